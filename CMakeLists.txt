@@ -1,0 +1,38 @@
+cmake_minimum_required(VERSION 3.25)
+project(tally VERSION 1.0.0 LANGUAGES C CXX ASM)
+
+option(TALLY_TESTS "Build the tests" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_FLAGS_RELEASE -O2)
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+# The build folder is laid out like an install, so that tally finds its plugins in one way.
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/tally)
+add_compile_options(-Wall -Wextra -Wshadow -Werror -Wno-missing-field-initializers -ffunction-sections -fdata-sections)
+add_link_options(-Wl,--gc-sections,--as-needed)
+
+include(cmake/dependencies.cmake)
+include(cmake/stage.cmake)
+
+# Each folder of src/ is one stage, and names the stages that it depends on.
+file(GLOB stages CONFIGURE_DEPENDS src/*/CMakeLists.txt)
+foreach(stage IN LISTS stages)
+  cmake_path(GET stage PARENT_PATH folder)
+  add_subdirectory(${folder})
+endforeach()
+
+add_executable(tally src/main.cc)
+target_link_libraries(tally PRIVATE tally_commands)
+
+if(TALLY_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

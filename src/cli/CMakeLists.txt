@@ -1,0 +1,1 @@
+tally_stage(cli tally_support)

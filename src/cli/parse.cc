@@ -1,0 +1,156 @@
+#include <CLI/CLI.hpp>
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <cstdio>
+#include <new>
+
+#include "cli/command.h"
+#include "support/error.h"
+
+namespace tally::cli {
+namespace {
+
+// CLI11's own conversions wrap negative and oversized numbers, and read 010 as octal.
+template <typename Number>
+Number parse_number(const Option& option, const std::string& text) {
+  Number value{};
+  const char* end = text.data() + text.size();
+  const auto [stop, error] = std::from_chars(text.data(), end, value);
+  const auto real = static_cast<double>(value);
+  if (error != std::errc() || stop != end || !std::isfinite(real) || real < 0 || (option.positive && real == 0)) {
+    fail("{} takes a {} {}number, not '{}'", option.names.substr(option.names.rfind(',') + 1),
+         option.positive ? "positive" : "non-negative", std::is_integral_v<Number> ? "whole " : "", text);
+  }
+  return value;
+}
+
+CLI::Option* bind(CLI::App& app, const Option& option, bool* target) {
+  return app.add_flag(option.names, *target, option.help);
+}
+
+CLI::Option* bind(CLI::App& app, const Option& option, std::string* target) {
+  return app.add_option(option.names, *target, option.help);
+}
+
+CLI::Option* bind(CLI::App& app, const Option& option, std::vector<std::string>* target) {
+  // One value at a time keeps brackets and commas in globs as they are.
+  const auto append = [target](const CLI::results_t& values) {
+    target->insert(target->end(), values.begin(), values.end());
+    return true;
+  };
+  CLI::Option* bound = app.add_option(option.names, append, option.help)->take_all();
+  return option.names.starts_with('-') ? bound : bound->expected(0, -1)->allow_extra_args();
+}
+
+template <typename Number>
+CLI::Option* bind(CLI::App& app, const Option& option, Number* target) {
+  const auto store = [&option, target](const std::string& text) { *target = parse_number<Number>(option, text); };
+  return app.add_option_function<std::string>(option.names, store, option.help);
+}
+
+class HelpFormatter : public CLI::Formatter {
+ public:
+  explicit HelpFormatter(const Command& command) : command_(command) { column_width(28); }
+
+  std::string make_usage(const CLI::App* app, std::string name) const override {
+    std::string usage = CLI::Formatter::make_usage(app, name);
+    if (command_.program != nullptr) usage.insert(usage.size() - 1, " -- CMD...");
+    return "\n" + usage;
+  }
+
+  std::string make_option_opts(const CLI::Option* option) const override {
+    return option->get_positional() || option->get_type_size() == 0 ? "" : " " + option->get_type_name();
+  }
+
+ private:
+  const Command& command_;
+};
+
+void describe(CLI::App& app, const Command& command) {
+  app.formatter(std::make_shared<HelpFormatter>(command));
+  for (const Option& option : command.options) {
+    CLI::Option* bound = std::visit([&](auto* target) { return bind(app, option, target); }, option.target);
+    bound->type_name(option.value_name)->required(option.required);
+    if (!option.choices.empty()) bound->check(CLI::IsMember(option.choices).description(""));
+  }
+  std::string footer = "Examples:";
+  for (const Example& example : command.examples) {
+    footer += fmt::format("\n  {}\n      {}", example.command, example.purpose);
+  }
+  app.footer(footer);
+}
+
+// The index at which the program to run starts, or at which `--` stands before it.
+size_t find_program_start(const CLI::App& app, const std::vector<std::string>& words) {
+  size_t i = 0;
+  for (; i < words.size() && words[i] != "--" && words[i].starts_with('-'); i++) {
+    const CLI::Option* option = app.get_option_no_throw(words[i]);
+    if (option != nullptr && option->get_items_expected_max() > 0) i++;
+  }
+  return std::min(i, words.size());
+}
+
+int parse_and_run(const Command& command, std::vector<std::string> words) {
+  const std::string name = "tally " + command.name;
+  CLI::App app(command.description.empty() ? command.summary : command.summary + "\n\n" + command.description, name);
+  describe(app, command);
+  if (command.program != nullptr) {
+    const auto start = words.begin() + static_cast<long>(find_program_start(app, words));
+    command.program->assign(start + (start != words.end() && *start == "--" ? 1 : 0), words.end());
+    words.erase(start, words.end());
+  }
+  try {
+    std::ranges::reverse(words);
+    app.parse(words);
+  } catch (const CLI::Success& request) {
+    return app.exit(request);
+  } catch (const CLI::ParseError& error) {
+    fail("{}; see `{} --help`", error.what(), name);
+  }
+  if (command.program != nullptr && command.program->empty()) fail("no command to run; write `{} -- CMD...`", name);
+  return command.run();
+}
+
+void print_overview(const std::vector<Command>& commands, std::FILE* out) {
+  fmt::print(out, "tally counts every instruction, branch and call of a program as shipped.\n\n");
+  fmt::print(out, "Usage: tally COMMAND [OPTIONS]\n\nCommands:\n");
+  for (const Command& command : commands) fmt::print(out, "  {:12}{}\n", command.name, command.summary);
+  fmt::print(out, "\nStart with `tally record -- CMD...`, then `tally report`. Each command has --help.\n");
+}
+
+}  // namespace
+
+int run_command_line(const std::vector<Command>& commands, int argc, char** argv) {
+  const std::string first = argc > 1 ? argv[1] : "";
+  const auto command = std::ranges::find(commands, first, &Command::name);
+  const int failure_status = command != commands.end() ? command->failure_status : 2;
+  try {
+    int status = 0;
+    if (command != commands.end()) {
+      status = parse_and_run(*command, {argv + 2, argv + argc});
+    } else if (first == "--version") {
+      fmt::print("tally {}\n", TALLY_VERSION);
+    } else if (first == "--help" || first == "-h" || first == "help") {
+      print_overview(commands, stdout);
+    } else if (first.empty()) {
+      print_overview(commands, stderr);
+      return failure_status;
+    } else {
+      fail("'{}' is not a command; see `tally --help`", first);
+    }
+    if (std::fflush(stdout) != 0) fail_with_errno("cannot write the output");
+    return status;
+  } catch (const Error& error) {
+    tell_user(error.what());
+    return error.exit_status() != 0 ? error.exit_status() : failure_status;
+  } catch (const std::bad_alloc&) {
+    tell_user("out of memory");
+  } catch (const std::exception& error) {
+    tell_user(error.what());
+  }
+  return failure_status;
+}
+
+}  // namespace tally::cli

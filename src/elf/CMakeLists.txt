@@ -1,0 +1,1 @@
+tally_stage(elf tally_support)

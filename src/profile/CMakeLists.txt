@@ -1,0 +1,1 @@
+tally_stage(profile tally_support)

@@ -1,0 +1,3 @@
+tally_stage(support fmt::fmt)
+target_link_libraries(tally_support PRIVATE TBB::tbb zstd::libzstd_shared xxhash)
+target_compile_definitions(tally_support PUBLIC TALLY_VERSION="${PROJECT_VERSION}")
