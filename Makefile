@@ -3,12 +3,12 @@ BUILD ?= build
 .PHONY: all test clean
 
 all:
-	@scripts/install-packages packages/build.txt
+	@scripts/install-packages packages/build*.txt
 	@test -f $(BUILD)/build.ninja || cmake -S . -B $(BUILD) -G Ninja
 	@cmake --build $(BUILD)
 
 test:
-	@scripts/install-packages packages/build.txt packages/test*.txt
+	@scripts/install-packages packages/build*.txt packages/test*.txt
 	@cmake -S . -B $(BUILD) -G Ninja -DTALLY_TESTS=ON
 	@cmake --build $(BUILD)
 	ctest --test-dir $(BUILD) --output-on-failure --parallel $$(nproc)
