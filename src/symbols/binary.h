@@ -1,0 +1,84 @@
+// The files behind a profile's modules. They are opened when first asked for, so one object serves one thread at a
+// time.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "elf/file.h"
+#include "profile/profile.h"
+#include "symbols/debug_info.h"
+#include "symbols/locate.h"
+#include "symbols/search.h"
+#include "symbols/symbol_table.h"
+
+namespace tally::symbols {
+
+// An ELF file with its debug info, wherever that is kept.
+class Binary {
+ public:
+  Binary(const std::string& path, const SearchOptions& search);
+  // Fails if the module's file is missing, or if every candidate is another build.
+  Binary(const Module& module, const SearchOptions& search);
+
+  // Where the file was when it was recorded. elf().name() is where it was found.
+  const std::string& path() const { return path_; }
+  const elf::File& elf() const { return file_->elf; }
+
+  // The separate debug file if there is one, else elf().
+  const elf::File& debug_elf() const;
+  const DebugInfo& debug_info() const;
+  const SymbolTable& symbols() const;
+
+  // One line that says that there is no debug info, and how to get it.
+  std::string debug_info_advice() const;
+
+ private:
+  std::string path_;
+  SearchOptions search_;
+  std::unique_ptr<OpenElf> file_;
+  mutable std::optional<std::unique_ptr<OpenElf>> debug_file_;
+  mutable std::optional<DebugInfo> debug_info_;
+  mutable std::optional<SymbolTable> symbols_;
+};
+
+class Binaries {
+ public:
+  // `profile` must outlive this. Fails on bad options.
+  Binaries(const Profile& profile, SearchOptions search);
+
+  const SearchOptions& search() const { return search_; }
+
+  // Null if the module has no file (the vDSO, generated code, LLVM IR), or if it is missing or does not match.
+  const Binary* find(ModuleId module);
+  // Fails with the reason instead.
+  const Binary& require(ModuleId module);
+
+  // Empty if find() returns null.
+  const DebugInfo& debug_info(ModuleId module);
+
+  // For the user, one line for each module that was asked for and lacks its file or its debug info.
+  std::vector<std::string> advice() const;
+
+ private:
+  struct Entry {
+    std::unique_ptr<Binary> binary;
+    std::string problem;
+    bool lacks_debug_info = false;
+  };
+
+  const Profile& profile_;
+  SearchOptions search_;
+  std::vector<Entry> entries_;
+  DebugInfo no_debug_info_;
+};
+
+// Whether a module stands for an ELF file.
+bool has_file(const Module& module);
+
+// Names the nameless functions of stripped modules from separate debug info. With none, it costs a few stat calls.
+void name_functions(Profile& profile, const SearchOptions& search);
+
+}  // namespace tally::symbols
