@@ -1,0 +1,1 @@
+tally_stage(settings tally_cli tally_profile)

@@ -1,0 +1,1 @@
+tally_stage(trace tally_profile)
