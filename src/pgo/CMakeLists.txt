@@ -1,1 +1,1 @@
-tally_stage(pgo tally_profile tally_elf)
+tally_stage(pgo tally_profile tally_symbols)

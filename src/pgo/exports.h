@@ -6,12 +6,13 @@
 
 #include "profile/profile.h"
 #include "support/file.h"
+#include "symbols/search.h"
 
 namespace tally::pgo {
 
 struct ExportOptions {
-  std::string module;       // --module GLOB; empty for the recorded command's own program
-  std::string binary;       // --binary ELF, for a module that has moved or has been stripped; may be empty
+  std::string module;  // --module GLOB; empty for the recorded command's own program
+  symbols::SearchOptions search;
   bool call_graph = false;  // --call-graph: `order` writes lld's call-graph file in place of its list of symbols
 };
 
