@@ -1,0 +1,1 @@
+tally_stage(load tally_format tally_merge)

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string>
+
+#include "profile/profile.h"
+#include "support/bytes.h"
+
+namespace tally {
+
+// Reads a profile in any of its forms, which its first bytes tell apart. The result is normalized.
+Profile read_profile(Bytes bytes, const std::string& name);
+
+}  // namespace tally

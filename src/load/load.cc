@@ -1,0 +1,133 @@
+#include "load/load.h"
+
+#include <fts.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <memory>
+#include <mutex>
+
+#include "load/detect.h"
+#include "merge/sum.h"
+#include "support/error.h"
+#include "support/file.h"
+#include "support/parallel.h"
+
+namespace tally {
+namespace {
+
+bool is_folder(const std::string& path) {
+  struct stat status{};
+  return stat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode);
+}
+
+// Links to folders are not followed, so no file is found twice. What cannot be read is listed, to fail by name later.
+std::vector<std::string> profiles_below(std::string folder) {
+  char* roots[] = {folder.data(), nullptr};
+  const int flags = FTS_PHYSICAL | FTS_COMFOLLOW | FTS_NOCHDIR;
+  const std::unique_ptr<FTS, decltype(&fts_close)> walk(fts_open(roots, flags, nullptr), fts_close);
+  if (!walk) fail_with_errno("cannot read " + folder);
+  std::vector<std::string> paths;
+  while (const FTSENT* entry = fts_read(walk.get())) {
+    const bool is_file = entry->fts_info == FTS_F || entry->fts_info == FTS_SL || entry->fts_info == FTS_NS;
+    const bool is_unreadable = entry->fts_info == FTS_DNR || entry->fts_info == FTS_ERR;
+    if (is_unreadable || (is_file && std::string_view(entry->fts_path).ends_with(".tally"))) {
+      paths.emplace_back(entry->fts_path);
+    }
+  }
+  std::ranges::sort(paths);
+  return paths;
+}
+
+std::vector<WeightedFile> expand_folders(const std::vector<WeightedFile>& inputs) {
+  std::vector<WeightedFile> files;
+  for (const WeightedFile& input : inputs) {
+    std::vector<std::string> paths = is_folder(input.path) ? profiles_below(input.path) : std::vector<std::string>();
+    if (paths.empty()) files.push_back(input);
+    for (std::string& path : paths) files.push_back({std::move(path), input.weight});
+  }
+  return files;
+}
+
+// The files that could not be read. They are told in the order of the inputs, whatever the threads did.
+class Failures {
+ public:
+  void add(size_t input, const std::string& message) {
+    const std::scoped_lock lock(mutex_);
+    messages_.emplace_back(input, message);
+    any_ = true;
+  }
+
+  bool any() const { return any_; }
+
+  void tell(bool skip_bad) {
+    std::ranges::sort(messages_);
+    for (const auto& [input, message] : messages_) {
+      if (!skip_bad) throw Error(message);
+      warn("skipped: {}", message);
+    }
+  }
+
+ private:
+  std::mutex mutex_;
+  std::vector<std::pair<size_t, std::string>> messages_;
+  std::atomic<bool> any_ = false;
+};
+
+}  // namespace
+
+Profile load_profile(const std::string& path) {
+  if (path == "-") return read_profile(MappedFile(STDIN_FILENO, "stdin").bytes(), "stdin");
+  if (!path.empty()) return read_profile(MappedFile(path).bytes(), path);
+  if (access(kDefaultProfile, F_OK) != 0) {
+    fail("there is no ./{}; make one with `tally record -- CMD...`, or name a profile", kDefaultProfile);
+  }
+  return load_profile(kDefaultProfile);
+}
+
+Profile sum_profiles(const std::vector<WeightedFile>& inputs, const SumOptions& options) {
+  const std::vector<WeightedFile> files = expand_folders(inputs);
+  ProfileSum sum;
+  Failures failures;
+  std::atomic<bool> saw_timeline = false;
+  const auto read_file = [&](const WeightedFile& file) {
+    if (is_folder(file.path)) {
+      if (access(file.path.c_str(), R_OK | X_OK) != 0) fail_with_errno("cannot read " + file.path);
+      fail("the folder {} holds no files named *.tally", file.path);
+    }
+    Profile profile = load_profile(file.path);
+    if (!profile.timeline.tracks.empty()) saw_timeline = true;
+    if (options.sum_threads) forget_thread_ids(profile);
+    scale(profile, file.weight);
+    return profile;
+  };
+  std::atomic<size_t> next = 0;
+  parallel_for(std::min(files.size(), thread_count()), [&](size_t) {
+    for (size_t i = 0; (options.skip_bad || !failures.any()) && (i = next++) < files.size();) {
+      std::optional<Profile> profile;
+      try {
+        profile = read_file(files[i]);
+      } catch (const Error& error) {
+        failures.add(i, error.what());
+      }
+      if (profile) sum.add(std::move(*profile));
+    }
+  });
+  failures.tell(options.skip_bad);
+  std::optional<Profile> result = sum.finish();
+  if (!result) fail("there is no readable profile to sum");
+  if (options.warn_of_lost_timelines && saw_timeline && result->timeline.tracks.empty()) {
+    warn("timelines cannot be summed, so the result has none; export them from the single profiles");
+  }
+  return std::move(*result);
+}
+
+Profile load_profiles(const std::vector<std::string>& paths, const SumOptions& options) {
+  std::vector<WeightedFile> files(std::max<size_t>(paths.size(), 1));
+  for (size_t i = 0; i < paths.size(); i++) files[i].path = paths[i];
+  return sum_profiles(files, options);
+}
+
+}  // namespace tally

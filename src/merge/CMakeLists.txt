@@ -1,0 +1,1 @@
+tally_stage(merge tally_profile)

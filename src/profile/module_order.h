@@ -1,0 +1,16 @@
+// The part of normalize() that deals with the tables of one module.
+#pragma once
+
+#include "profile/profile.h"
+
+namespace tally {
+
+// Orders modules by build id, else content hash, else path.
+bool has_lesser_identity(const Module& a, const Module& b);
+
+// Moves the rows of a module with the same identity into `kept`.
+void absorb_module(Module& kept, Module& other);
+
+void normalize_module(Module& module);
+
+}  // namespace tally
