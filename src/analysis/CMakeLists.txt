@@ -1,0 +1,1 @@
+tally_stage(analysis tally_names)
