@@ -1,0 +1,258 @@
+// Count mode. A block counts the edge by which it was entered: a phi picks the counter by predecessor. That gives every
+// edge and every block at one increment a block, and splits no edge, which those of `invoke`, `indirectbr` and
+// `asm goto` would not allow.
+#include <llvm/ADT/SetVector.h>
+#include <llvm/ADT/SmallString.h>
+#include <llvm/ADT/StringMap.h>
+#include <llvm/Bitcode/BitcodeReader.h>
+#include <llvm/IR/DebugInfoMetadata.h>
+#include <llvm/IR/IRBuilder.h>
+#include <llvm/IR/InlineAsm.h>
+#include <llvm/IR/IntrinsicInst.h>
+#include <llvm/IR/Module.h>
+#include <llvm/Linker/Linker.h>
+#include <llvm/Support/Path.h>
+#include <llvm/TargetParser/Triple.h>
+#include <llvm/Transforms/Utils/ModuleUtils.h>
+
+#include "ir/record.h"
+#include "ir/unit.h"
+#include "llvm_plugin/graph.h"
+#include "llvm_plugin/modes.h"
+#include "support/error.h"
+
+asm(".pushsection .rodata\n"
+    ".balign 4\n"
+    "tally_runtime_start: .incbin \"" TALLY_RUNTIME_BITCODE
+    "\"\n"
+    "tally_runtime_end:\n"
+    ".popsection");
+extern "C" [[gnu::visibility("hidden")]] const char tally_runtime_start[], tally_runtime_end[];
+
+namespace tally::llvm_plugin {
+namespace {
+
+// Where the counters of one block go, in the order of ir::BlockShape.
+struct BlockPlan {
+  llvm::BasicBlock* block = nullptr;
+  llvm::SmallSetVector<llvm::BasicBlock*, 2> predecessors;
+  std::vector<llvm::Instruction*> later_stretches;
+};
+
+using FunctionPlan = std::vector<BlockPlan>;
+
+// Markers for the debugger and the optimiser do nothing when they run.
+bool is_counted(const llvm::Instruction& instruction) {
+  return !instruction.isDebugOrPseudoInst() && !instruction.isLifetimeStartOrEnd();
+}
+
+// Whether what follows may run more or less often: the callee may exit, throw, fork or be returned to by longjmp.
+bool ends_stretch(const llvm::Instruction& instruction) {
+  const auto* call = llvm::dyn_cast<llvm::CallInst>(&instruction);
+  if (call == nullptr || call->isMustTailCall()) return false;  // nothing may stand between that and its return
+  if (call->canReturnTwice() || call->doesNotReturn()) return true;
+  return !llvm::isa<llvm::IntrinsicInst>(call) && !(call->willReturn() && call->doesNotThrow());
+}
+
+class Describer {
+ public:
+  explicit Describer(const llvm::Module& module) : unit_{.source = module.getSourceFileName()} {}
+
+  const ir::Unit& unit() const { return unit_; }
+
+  FunctionPlan add(llvm::Function& function) {
+    const BlockIds ids = number_blocks(function);
+    ir::FunctionShape shape{symbol_of(function), function.hasLocalLinkage(), graph_hash(function, ids)};
+    FunctionPlan plan(function.size());
+    for (llvm::BasicBlock& block : function) {
+      plan[ids.lookup(&block)].block = &block;
+      for (llvm::BasicBlock* successor : llvm::successors(&block))
+        plan[ids.lookup(successor)].predecessors.insert(&block);
+    }
+    for (BlockPlan& block : plan) shape.blocks.push_back(describe(block, ids));
+    unit_.functions.push_back(std::move(shape));
+    return plan;
+  }
+
+ private:
+  ir::BlockShape describe(BlockPlan& plan, const BlockIds& ids) {
+    ir::BlockShape shape{.stretches = {0}};
+    for (const llvm::BasicBlock* predecessor : plan.predecessors) shape.predecessors.push_back(ids.lookup(predecessor));
+    u32 index = 0;
+    for (llvm::Instruction& instruction : *plan.block) {
+      if (!is_counted(instruction)) continue;
+      note_line(shape.lines, index++, instruction.getDebugLoc().get());
+      ++shape.stretches.back();
+      if (!ends_stretch(instruction)) continue;
+      shape.stretches.push_back(0);
+      plan.later_stretches.push_back(instruction.getNextNode());
+    }
+    return shape;
+  }
+
+  void note_line(std::vector<ir::LineChange>& lines, u32 index, const llvm::DILocation* location) {
+    if (location == nullptr || location->getLine() == 0) return;
+    const ir::LineChange change{lines.empty() ? 0 : index, file_index(*location), location->getLine()};
+    if (lines.empty() || lines.back().file != change.file || lines.back().line != change.line) lines.push_back(change);
+  }
+
+  u32 file_index(const llvm::DILocation& location) {
+    llvm::SmallString<256> path;
+    if (!llvm::sys::path::is_absolute(location.getFilename())) path = location.getDirectory();
+    llvm::sys::path::append(path, location.getFilename());
+    llvm::sys::path::remove_dots(path);
+    const auto [entry, is_new] = files_.try_emplace(path, unit_.files.size());
+    if (is_new) unit_.files.emplace_back(path);
+    return entry->second;
+  }
+
+  ir::Unit unit_;
+  llvm::StringMap<u32> files_;
+};
+
+llvm::GlobalVariable* add_global(llvm::Module& module, llvm::Constant* value, bool is_constant, const char* name) {
+  auto* global = llvm::cast<llvm::GlobalVariable>(module.getOrInsertGlobal(name, value->getType()));
+  global->setLinkage(llvm::GlobalValue::InternalLinkage);
+  global->setInitializer(value);
+  global->setConstant(is_constant);
+  llvm::GlobalValue::SanitizerMetadata unchecked;
+  unchecked.NoAddress = unchecked.NoHWAddress = true;
+  global->setSanitizerMetadata(unchecked);
+  return global;
+}
+
+class Instrumenter {
+ public:
+  Instrumenter(llvm::Module& module, u64 counters) : builder_(module.getContext()) {
+    // The runtime maps the output file over these pages.
+    auto* pages = llvm::ArrayType::get(builder_.getInt8Ty(), ir::counters_size(counters));
+    counters_ = add_global(module, llvm::Constant::getNullValue(pages), false, "__tally_counters");
+    counters_->setAlignment(llvm::Align(ir::kPageSize));
+
+    // A locked increment is many times slower, so the prefix is jumped over while glibc knows of no second thread.
+    // With any other libc the flag is missing, and the lock is always taken.
+    single_threaded_ = module.getOrInsertGlobal("__libc_single_threaded", builder_.getInt8Ty());
+    auto* flag = llvm::cast<llvm::GlobalVariable>(single_threaded_);
+    if (flag->isDeclaration()) flag->setLinkage(llvm::GlobalValue::ExternalWeakLinkage);
+    never_ = add_global(module, builder_.getInt8(0), true, "__tally_never");
+    auto* type = llvm::FunctionType::get(builder_.getVoidTy(), {builder_.getPtrTy(), builder_.getPtrTy()}, false);
+    increment_ = llvm::InlineAsm::get(type, "cmpb $$0, $1; jne 1f; lock; 1: incq $0", "=*m,*m,~{flags}", true);
+  }
+
+  llvm::GlobalVariable* counters() const { return counters_; }
+
+  void instrument(const FunctionPlan& plan) {
+    llvm::BasicBlock& entry = *plan[0].block;
+    forget_purity(*entry.getParent());
+    builder_.SetInsertPoint(&entry, entry.getFirstNonPHIOrDbgOrAlloca());
+    flag_ = builder_.CreateSelect(builder_.CreateIsNull(single_threaded_), never_, single_threaded_);
+    increment(next_counter());
+    for (const BlockPlan& block : plan) {
+      if (!block.predecessors.empty()) count_ways_in(block);
+      for (llvm::Instruction* stretch : block.later_stretches) {
+        builder_.SetInsertPoint(stretch);
+        increment(next_counter());
+      }
+    }
+  }
+
+ private:
+  // Calls of a `pure` or `const` function could be merged or dropped, and it now has an effect.
+  static void forget_purity(llvm::Function& function) {
+    function.removeFnAttr(llvm::Attribute::Memory);
+    function.removeFnAttr(llvm::Attribute::Speculatable);
+    for (llvm::User* user : function.users()) {
+      if (auto* call = llvm::dyn_cast<llvm::CallBase>(user)) call->removeFnAttr(llvm::Attribute::Memory);
+    }
+  }
+
+  llvm::Value* next_counter() { return builder_.CreateConstInBoundsGEP1_64(builder_.getInt64Ty(), counters_, used_++); }
+
+  void count_ways_in(const BlockPlan& plan) {
+    llvm::SmallDenseMap<llvm::BasicBlock*, llvm::Value*> counters;
+    for (llvm::BasicBlock* predecessor : plan.predecessors) counters[predecessor] = next_counter();
+    llvm::Value* counter = counters.begin()->second;
+    if (counters.size() > 1) {
+      builder_.SetInsertPoint(plan.block, plan.block->begin());
+      llvm::PHINode* choice = builder_.CreatePHI(builder_.getPtrTy(), counters.size());
+      for (llvm::BasicBlock* from : llvm::predecessors(plan.block)) choice->addIncoming(counters[from], from);
+      counter = choice;
+    }
+    builder_.SetInsertPoint(plan.block, plan.block->getFirstInsertionPt());
+    increment(counter);
+  }
+
+  void increment(llvm::Value* counter) {
+    llvm::CallInst* call = builder_.CreateCall(increment_, {counter, flag_});
+    call->addParamAttr(0,
+                       llvm::Attribute::get(call->getContext(), llvm::Attribute::ElementType, builder_.getInt64Ty()));
+    call->addParamAttr(1, llvm::Attribute::get(call->getContext(), llvm::Attribute::ElementType, builder_.getInt8Ty()));
+    call->setDoesNotThrow();
+  }
+
+  llvm::IRBuilder<> builder_;
+  llvm::GlobalVariable* counters_;
+  llvm::Constant* single_threaded_;
+  llvm::Constant* never_;
+  llvm::InlineAsm* increment_;
+  llvm::Value* flag_ = nullptr;  // of the current function
+  u64 used_ = 0;
+};
+
+void add_initialiser(llvm::Module& module, const ir::Unit& unit, llvm::Constant* counters, u64 counter_count) {
+  llvm::LLVMContext& context = module.getContext();
+  llvm::IRBuilder<> builder(context);
+  const std::vector<u8> description = ir::encode_unit(unit);
+  llvm::Constant* registration = llvm::ConstantStruct::getAnon(  // an ir::Registration
+      {llvm::ConstantPointerNull::get(builder.getPtrTy()), counters,
+       add_global(module, llvm::ConstantDataArray::get(context, description), true, "__tally_description"),
+       builder.getInt64(hash64(description)), builder.getInt32(description.size()), builder.getInt32(counter_count)});
+
+  auto* initialiser =
+      llvm::Function::createWithDefaultAttr(llvm::FunctionType::get(builder.getVoidTy(), false),
+                                            llvm::GlobalValue::InternalLinkage, 0, "__tally_init", &module);
+  builder.SetInsertPoint(llvm::BasicBlock::Create(context, "", initialiser));
+  builder.CreateCall(module.getOrInsertFunction("__tally_register_v1", builder.getVoidTy(), builder.getPtrTy()),
+                     add_global(module, registration, false, "__tally_registration"));
+  builder.CreateRetVoid();
+  // Before the program's own initialisers, which may fork or start threads, but after those of the sanitizers.
+  constexpr int kPriority = 50;
+  llvm::appendToGlobalCtors(module, initialiser, kPriority);
+}
+
+void link_runtime(llvm::Module& module) {
+  const llvm::StringRef bitcode(tally_runtime_start, tally_runtime_end - tally_runtime_start);
+  auto runtime = llvm::parseBitcodeFile({bitcode, "tally's runtime"}, module.getContext());
+  if (!runtime) fail("cannot read the counting runtime: {}", llvm::toString(runtime.takeError()));
+  // The program's own settings hold.
+  for (const char* name : {"llvm.module.flags", "llvm.ident"}) {
+    if (llvm::NamedMDNode* node = (*runtime)->getNamedMetadata(name)) node->eraseFromParent();
+  }
+  (*runtime)->setTargetTriple(module.getTargetTriple());
+  (*runtime)->setDataLayout(module.getDataLayout());
+  if (llvm::Linker::linkModules(module, std::move(*runtime))) fail("cannot link the counting runtime into this file");
+}
+
+}  // namespace
+
+void count_blocks(llvm::Module& module) {
+  const llvm::Triple target(module.getTargetTriple());
+  if (target.getArch() != llvm::Triple::x86_64 || !target.isOSLinux() || target.isX32()) {
+    fail("count mode builds for x86-64 Linux only, not for {}; count there, and use that profile here", target.str());
+  }
+  Describer describer(module);
+  std::vector<FunctionPlan> plans;
+  for (llvm::Function& function : module) {
+    if (takes_part(function)) plans.push_back(describer.add(function));
+  }
+  if (plans.empty()) return;
+
+  u64 counters = 0;
+  for (const ir::FunctionShape& function : describer.unit().functions) counters += ir::counters_of(function);
+  Instrumenter instrumenter(module, counters);
+  for (const FunctionPlan& plan : plans) instrumenter.instrument(plan);
+  add_initialiser(module, describer.unit(), instrumenter.counters(), counters);
+  link_runtime(module);
+}
+
+}  // namespace tally::llvm_plugin
