@@ -1,0 +1,168 @@
+// BOLT's branch profile. A line is one edge: `1 FUNCTION OFFSET 1 FUNCTION OFFSET MISPREDICTS COUNT`, where an end
+// outside the file is `0 [unknown] 0`. BOLT drops, in silence, what it cannot find under its own names.
+#include "pgo/bolt_export.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "profile/query.h"
+#include "support/error.h"
+#include "support/text.h"
+
+namespace tally::pgo {
+namespace {
+
+constexpr const char* kOutside = "0 [unknown] 0";
+
+std::string escaped(std::string_view name) {
+  std::string text;
+  for (const char c : name) {
+    if (c == ' ' || c == '\\') text += '\\';
+    text += c;
+  }
+  return text;
+}
+
+// The functions of a file, as BOLT finds and names them.
+class BoltFunctions {
+ public:
+  explicit BoltFunctions(const Subject& subject) {
+    const elf::File& file = subject.binary->elf();
+    const bool is_stripped = file.symbols(SHT_SYMTAB).empty();
+    add_symbols((is_stripped ? subject.binary->debug_elf() : file).symbols(SHT_SYMTAB));
+    if (functions_.empty()) check_fit_for_bolt(file, subject.module->path);
+    for (const Function& function : subject.module->functions) {
+      if (!is_stub(function.symbol) || !is_one_word(function.symbol)) continue;
+      const std::string name = escaped(function.symbol.substr(0, function.symbol.rfind('@'))) + "@PLT";
+      functions_.try_emplace(function.address, Entry{name, function.size, true});
+    }
+  }
+
+  // Whether BOLT reads the code at `address`. It only calls a PLT stub.
+  bool is_code(u64 address) const {
+    const auto* function = holding(address);
+    return function != nullptr && !function->second.is_stub;
+  }
+
+  std::string location(u64 address) const {
+    const auto* function = holding(address);
+    return function == nullptr ? kOutside : fmt::format("1 {} {:x}", function->second.name, address - function->first);
+  }
+
+ private:
+  struct Entry {
+    std::string name;
+    u64 size = 0;  // with 0, it reaches to the next function
+    bool is_stub = false;
+  };
+
+  // Local symbols of one name, variables too, are NAME/1, NAME/2 and so on by address.
+  void add_symbols(std::vector<elf::Symbol> symbols) {
+    std::ranges::stable_sort(symbols, {}, &elf::Symbol::address);
+    std::unordered_map<std::string_view, u32> locals;
+    u64 end = 0;
+    for (const elf::Symbol& symbol : symbols) {
+      if (symbol.section == SHN_UNDEF || symbol.type == STT_FILE || symbol.type == STT_TLS) continue;
+      const u32 number = symbol.binding == STB_LOCAL ? ++locals[symbol.name] : 0;
+      const bool is_function = symbol.type == STT_FUNC || symbol.type == STT_GNU_IFUNC;
+      // A symbol within a function is an alias or a second entry, not a function of its own.
+      if (!is_function || symbol.address < end || symbol.name.empty() ||
+          symbol.name.find('\n') != std::string_view::npos)
+        continue;
+      functions_[symbol.address] = {escaped(symbol.name) + (number > 0 ? "/" + std::to_string(number) : ""),
+                                    symbol.size};
+      end = symbol.address + symbol.size;
+    }
+  }
+
+  const std::pair<const u64, Entry>* holding(u64 address) const {
+    const auto after = functions_.upper_bound(address);
+    if (after == functions_.begin()) return nullptr;
+    const auto& function = *std::prev(after);
+    return function.second.size == 0 || address - function.first < function.second.size ? &function : nullptr;
+  }
+
+  std::map<u64, Entry> functions_;
+};
+
+using Branches = std::map<std::pair<std::string, std::string>, u64>;
+
+Branches collect_branches(const Subject& subject, const BoltFunctions& functions) {
+  Branches branches;
+  std::unordered_map<u64, u64> known_entries;
+  for (const Edge& edge : subject.module->edges) {
+    if (!functions.is_code(edge.from)) continue;
+    const bool stays = edge.to_module == subject.id;
+    branches[{functions.location(edge.from), stays ? functions.location(edge.to) : kOutside}] += edge.count;
+    if (stays && (edge.kind == EdgeKind::call ||
+                  function_at(*subject.module, edge.from) != function_at(*subject.module, edge.to))) {
+      known_entries[edge.to] += edge.count;
+    }
+  }
+  // The other calls came from libraries, PLT stubs and the kernel.
+  for (const Function& function : subject.module->functions) {
+    const u64 known = known_entries[function.address];
+    if (function.calls > known && functions.is_code(function.address)) {
+      branches[{kOutside, functions.location(function.address)}] += function.calls - known;
+    }
+  }
+  return branches;
+}
+
+}  // namespace
+
+void check_fit_for_bolt(const elf::File& file, const std::string& path) {
+  if (!file.is_64_bit()) fail("{} is a 32-bit file, and BOLT takes only 64-bit ones; use --format llvm or gcc", path);
+  if (file.symbols(SHT_SYMTAB).empty()) {
+    fail(
+        "{} is stripped, and BOLT needs its symbol table; link it with -Wl,--emit-relocs, and strip only BOLT's output",
+        path);
+  }
+  if (file.find_section(".note.bolt_info") != nullptr) {
+    fail("{} has been through BOLT already, which refuses its own output; use the file that the linker wrote", path);
+  }
+}
+
+bool has_relocations(const elf::File& file) { return file.find_section(".rela.text") != nullptr; }
+
+std::vector<std::string> bolt_options(const elf::File& file) {
+  std::vector<std::string> options{"-reorder-blocks=ext-tsp", "-split-functions", "-split-all-cold", "-split-eh",
+                                   "-update-debug-sections"};
+  if (has_relocations(file)) options.emplace_back("-reorder-functions=cdsort");
+  return options;
+}
+
+void write_fdata(const Subjects& subjects, OutputFile& output) {
+  const Subject& subject = subjects.only();
+  const elf::File& file = subject.binary->elf();
+  if (file.find_section(".note.bolt_info") != nullptr) check_fit_for_bolt(file, subject.module->path);
+  const BoltFunctions functions(subject);
+  for (const auto& [ends, count] : collect_branches(subject, functions)) {
+    output.write(fmt::format("{} {} 0 {}\n", ends.first, ends.second, count));
+  }
+
+  if (file.symbols(SHT_SYMTAB).empty()) {
+    warn("{} is stripped, and BOLT needs its symbol table; give BOLT the file as it was before", subject.module->path);
+  } else if (!has_relocations(file)) {
+    warn("{} was linked without -Wl,--emit-relocs (-Wl,-q), so BOLT can reorder its blocks but not its functions",
+         subject.module->path);
+  }
+  u64 attributed = 0;
+  for (const Block& block : subject.module->blocks) {
+    if (functions.is_code(block.address)) attributed += block.count * block.instructions;
+  }
+  subjects.tell_share(attributed, "functions that BOLT knows");
+}
+
+void export_bolt(const Profile& profile, const ExportOptions& options, OutputFile& output) {
+  const Subjects subjects(profile, options);
+  write_fdata(subjects, output);
+  const Subject& subject = subjects.only();
+  const std::string& path = subject.module->path;
+  std::string command = fmt::format("llvm-bolt {} -o {} -data {}", shell_quote(path),
+                                    shell_quote(std::string(base_name(path)) + ".bolt"), output_word(output));
+  for (const std::string& option : bolt_options(subject.binary->elf())) command += " " + option;
+  tell_user("next: " + command);
+}
+
+}  // namespace tally::pgo
