@@ -1,0 +1,1 @@
+tally_stage(unwind tally_elf)
