@@ -6,6 +6,7 @@
 #include "names/names.h"
 #include "profile/frame_index.h"
 #include "profile/query.h"
+#include "profile/rows.h"
 #include "profile/thread_order.h"
 #include "support/error.h"
 #include "support/saturate.h"
@@ -50,6 +51,14 @@ void focus_thread(Thread& thread, FrameMatcher& matches) {
   thread.stacks.resize(kept);
   if (thread.open_node != kNoNode) thread.open_node = new_index[thread.open_node];
   thread = normalize_threads({&thread, 1});
+}
+
+std::vector<CallArc> sorted(std::vector<CallArc> arcs) {
+  const auto less = [](const CallArc& a, const CallArc& b) {
+    return std::tie(a.caller, a.callee) < std::tie(b.caller, b.callee);
+  };
+  sort_and_fold(arcs, less, [](CallArc& kept, const CallArc& other) { add_to(kept.calls, other.calls); });
+  return arcs;
 }
 
 }  // namespace
@@ -100,8 +109,22 @@ std::vector<CallArc> call_arcs(const Profile& profile) {
       path.pop_back();
     });
   }
-  std::ranges::sort(arcs, {}, [](const CallArc& arc) { return std::tie(arc.caller, arc.callee); });
-  return arcs;
+  return sorted(std::move(arcs));
+}
+
+std::vector<CallArc> edge_arcs(const Profile& profile) {
+  std::vector<CallArc> arcs;
+  for (ModuleId id = 0; id < profile.modules.size(); id++) {
+    for (const Edge& edge : profile.modules[id].edges) {
+      const Frame callee{edge.to_module, edge.to};
+      const bool is_entry = function_starting_at(profile.modules[callee.module], edge.to) != nullptr;
+      if (!is_entry && edge.kind != EdgeKind::call && callee.module == id) continue;
+      const Function* from = function_at(profile.modules[id], edge.from);
+      const Frame caller{id, from != nullptr ? from->address : edge.from};
+      if (edge.kind == EdgeKind::call || caller != callee) arcs.push_back({caller, callee, edge.count});
+    }
+  }
+  return sorted(std::move(arcs));
 }
 
 bool focus_stacks(Profile& profile, const std::vector<std::string>& patterns) {

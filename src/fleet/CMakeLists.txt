@@ -1,0 +1,1 @@
+tally_stage(fleet tally_analysis tally_table)

@@ -1,0 +1,1 @@
+tally_stage(table tally_support)
