@@ -47,6 +47,11 @@ const SymbolTable& Binary::symbols() const {
   return *symbols_;
 }
 
+const UnwindInfo& Binary::unwind_info() const {
+  if (!unwind_info_) unwind_info_.emplace(elf(), debug_elf());
+  return *unwind_info_;
+}
+
 std::string Binary::debug_info_advice() const {
   return fmt::format(
       "{} has no debug info; for source lines, build it with -g, install its -dbg or -dbgsym package, "
@@ -78,6 +83,11 @@ const Binary& Binaries::require(ModuleId module) {
 }
 
 const DebugInfo& Binaries::debug_info(ModuleId module) {
+  if (profile_.modules[module].architecture == Architecture::llvm_ir) {
+    std::unique_ptr<DebugInfo>& lines = entries_[module].stated_lines;
+    if (!lines) lines = std::make_unique<DebugInfo>(profile_.modules[module], search_);
+    return *lines;
+  }
   const Binary* binary = find(module);
   if (binary == nullptr) return no_debug_info_;
   entries_[module].lacks_debug_info = binary->debug_info().empty();
@@ -86,9 +96,17 @@ const DebugInfo& Binaries::debug_info(ModuleId module) {
 
 std::vector<std::string> Binaries::advice() const {
   std::vector<std::string> lines;
-  for (const Entry& entry : entries_) {
-    if (!entry.problem.empty()) lines.push_back(entry.problem);
-    if (entry.lacks_debug_info) lines.push_back(entry.binary->debug_info_advice());
+  // A run may load hundreds of stripped libraries, and one line does for them all.
+  const Binary* bare = nullptr;
+  size_t bare_count = 0;
+  for (ModuleId id = 0; id < entries_.size(); id++) {
+    if (!entries_[id].problem.empty()) lines.push_back(entries_[id].problem);
+    if (!entries_[id].lacks_debug_info) continue;
+    if (bare_count++ == 0 || profile_.modules[id].is_program) bare = entries_[id].binary.get();
+  }
+  if (bare != nullptr) {
+    const std::string others = fmt::format(" ({} more modules have none either)", bare_count - 1);
+    lines.push_back(bare->debug_info_advice() + (bare_count > 1 ? others : ""));
   }
   return lines;
 }
@@ -98,6 +116,7 @@ bool has_file(const Module& module) {
 }
 
 void name_functions(Profile& profile, const SearchOptions& search) {
+  check_search_options(search);
   const auto is_nameless = [](const Function& function) { return function.symbol.empty(); };
   for (Module& module : profile.modules) {
     if (!has_file(module) || std::ranges::none_of(module.functions, is_nameless)) continue;

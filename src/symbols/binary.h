@@ -13,6 +13,7 @@
 #include "symbols/locate.h"
 #include "symbols/search.h"
 #include "symbols/symbol_table.h"
+#include "symbols/unwind_info.h"
 
 namespace tally::symbols {
 
@@ -31,6 +32,7 @@ class Binary {
   const elf::File& debug_elf() const;
   const DebugInfo& debug_info() const;
   const SymbolTable& symbols() const;
+  const UnwindInfo& unwind_info() const;
 
   // One line that says that there is no debug info, and how to get it.
   std::string debug_info_advice() const;
@@ -42,6 +44,7 @@ class Binary {
   mutable std::optional<std::unique_ptr<OpenElf>> debug_file_;
   mutable std::optional<DebugInfo> debug_info_;
   mutable std::optional<SymbolTable> symbols_;
+  mutable std::optional<UnwindInfo> unwind_info_;
 };
 
 class Binaries {
@@ -56,15 +59,16 @@ class Binaries {
   // Fails with the reason instead.
   const Binary& require(ModuleId module);
 
-  // Empty if find() returns null.
+  // Empty if find() returns null, except for LLVM IR, whose lines the profile holds.
   const DebugInfo& debug_info(ModuleId module);
 
-  // For the user, one line for each module that was asked for and lacks its file or its debug info.
+  // For the user, lines about the modules that were asked for and lack their file or their debug info.
   std::vector<std::string> advice() const;
 
  private:
   struct Entry {
     std::unique_ptr<Binary> binary;
+    std::unique_ptr<DebugInfo> stated_lines;
     std::string problem;
     bool lacks_debug_info = false;
   };

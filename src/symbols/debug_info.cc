@@ -1,14 +1,7 @@
-// LLVM parses the DWARF; the look-ups are tally's own, for two reasons.
-//
-// The linker leaves the debug info of dropped functions in place and gives it address 0. It then overlaps real code in
-// firmware and in small position-independent programs, where LLVM's look-ups return whichever comes first.
-//
-// Debian and Fedora run `dwz`, which moves shared names and declarations to a second file. LLVM does not follow
-// references into it, so inlined functions would have no names.
+// LLVM parses the DWARF, but the look-ups are tally's own. LLVM's take the debug info of functions that the linker
+// dropped for that of the code it overlaps. They also do not follow references into the second file to which `dwz`
+// moves shared declarations in Debian and Fedora, so inlined functions would have no names.
 #include "symbols/debug_info.h"
-
-#include <llvm/DebugInfo/DWARF/DWARFContext.h>
-#include <llvm/Object/ObjectFile.h>
 
 #include <algorithm>
 #include <deque>
@@ -16,8 +9,10 @@
 #include <unordered_set>
 
 #include "support/error.h"
+#include "symbols/dwarf_file.h"
 #include "symbols/locate.h"
 #include "symbols/range_map.h"
+#include "symbols/stated_lines.h"
 
 namespace tally::symbols {
 namespace {
@@ -46,25 +41,19 @@ struct Unit {
   std::optional<RangeMap<Scope*>> scopes;
 };
 
-struct DwarfFile {
-  std::unique_ptr<llvm::object::ObjectFile> object;
-  std::unique_ptr<llvm::DWARFContext> context;
-};
-
 }  // namespace
 
 class DebugInfo::Reader {
  public:
   Reader(const elf::File& file, const std::string& path, SearchOptions search)
-      : file_(file), search_(std::move(search)), shared_file_(locate_shared_debug_file(file, search_)) {
-    main_ = open(file, first_existing(path + ".dwp"));
+      : file_(file),
+        search_(std::move(search)),
+        shared_file_(locate_shared_debug_file(file, search_)),
+        main_(file, first_existing(path + ".dwp"), error_handler()) {
     if (shared_file_) {
-      shared_ = open(shared_file_->elf, "");
+      shared_.emplace(shared_file_->elf, "", error_handler());
     } else if (file.find_section(".gnu_debugaltlink") != nullptr) {
       complain("the file that its .gnu_debugaltlink names is missing; give --search-dir its folder");
-    }
-    for (const elf::Symbol& symbol : file.symbols(SHT_SYMTAB)) {
-      has_code_at_zero_ |= symbol.type == STT_FUNC && symbol.section != SHN_UNDEF && symbol.address <= 1;
     }
     index_units();
   }
@@ -82,7 +71,7 @@ class DebugInfo::Reader {
     const auto* table = line_table(*unit.dwarf);
     if (table == nullptr) return *unit.lines;
     for (const auto& sequence : table->Sequences) {
-      if (!is_live(sequence.LowPC)) continue;
+      if (!main_.is_live(sequence.LowPC)) continue;
       for (u32 i = sequence.FirstRowIndex; i + 1 < sequence.LastRowIndex; i++) {
         const auto& row = table->Rows[i];
         unit.lines->paint(row.Address.Address, table->Rows[i + 1].Address.Address,
@@ -123,29 +112,13 @@ class DebugInfo::Reader {
     return found != places.end() ? *found : "";
   }
 
-  DwarfFile open(const elf::File& file, const std::string& package) {
-    auto object = llvm::object::ObjectFile::createObjectFile(llvm::MemoryBufferRef(to_text(file.bytes()), file.name()));
-    if (!object) fail("cannot read the debug info of {}: {}", file.name(), llvm::toString(object.takeError()));
-    auto context = llvm::DWARFContext::create(**object, llvm::DWARFContext::ProcessDebugRelocations::Ignore, nullptr,
-                                              package, error_handler(), llvm::consumeError);
-    return {std::move(*object), std::move(context)};
-  }
-
-  bool is_live(u64 address) const {
-    if (address <= 1 && !has_code_at_zero_) return false;
-    return std::ranges::any_of(file_.sections(), [&](const elf::Section& section) {
-      return (section.header.sh_flags & SHF_EXECINSTR) != 0 &&
-             address - section.header.sh_addr < section.header.sh_size;
-    });
-  }
-
   llvm::DWARFAddressRangesVector live_ranges(const DWARFDie& die) {
     auto ranges = die.getAddressRanges();
     if (!ranges) {
       error_handler()(ranges.takeError());
       return {};
     }
-    std::erase_if(*ranges, [&](const llvm::DWARFAddressRange& range) { return !is_live(range.LowPC); });
+    std::erase_if(*ranges, [&](const llvm::DWARFAddressRange& range) { return !main_.is_live(range.LowPC); });
     // Assemblers leave the Thumb bit in the address of a function.
     if (file_.header().e_machine == EM_ARM) {
       for (llvm::DWARFAddressRange& range : *ranges) range.LowPC &= ~u64{1};
@@ -155,7 +128,7 @@ class DebugInfo::Reader {
 
   // Several units claim an inline function that each of them emitted. The linker kept the first, so that is on top.
   void index_units() {
-    for (const auto& dwarf : llvm::reverse(main_.context->compile_units())) {
+    for (const auto& dwarf : llvm::reverse(main_->compile_units())) {
       const DWARFDie root = dwarf->getUnitDIE();
       if (!root || root.getTag() == dw::DW_TAG_partial_unit) continue;
       Unit& unit = units_.emplace_back(Unit{dwarf.get()});
@@ -225,16 +198,16 @@ class DebugInfo::Reader {
 
   std::string_view text_of(const std::optional<DWARFFormValue>& value) const {
     if (!value || value->getForm() != dw::DW_FORM_GNU_strp_alt) return dw::toStringRef(value);
-    if (!shared_.context) return {};
+    if (!shared_) return {};
     u64 offset = value->getRawUValue();
-    return shared_.context->getStringExtractor().getCStrRef(&offset);
+    return (*shared_)->getStringExtractor().getCStrRef(&offset);
   }
 
   DWARFDie origin_of(const DWARFDie& die) const {
     const auto link = die.find({dw::DW_AT_abstract_origin, dw::DW_AT_specification});
     if (!link) return {};
     if (link->getForm() != dw::DW_FORM_GNU_ref_alt) return die.getAttributeValueAsReferencedDie(*link);
-    return shared_.context ? shared_.context->getDIEForOffset(link->getRawUValue()) : DWARFDie();
+    return shared_ ? (*shared_)->getDIEForOffset(link->getRawUValue()) : DWARFDie();
   }
 
   std::string_view file_of(const DWARFDie& die, dw::Attribute attribute, Unit& unit) {
@@ -265,9 +238,8 @@ class DebugInfo::Reader {
   SearchOptions search_;
   std::unique_ptr<OpenElf> shared_file_;
   bool has_complained_ = false;
-  bool has_code_at_zero_ = false;
   DwarfFile main_;
-  DwarfFile shared_;
+  std::optional<DwarfFile> shared_;
   std::deque<Unit> units_;
   RangeMap<Unit*> units_by_address_;
   std::deque<Scope> scopes_;
@@ -280,15 +252,20 @@ DebugInfo::DebugInfo() = default;
 DebugInfo::DebugInfo(const elf::File& file, const std::string& path, const SearchOptions& search)
     : reader_(std::make_unique<Reader>(file, path, search)) {}
 
+DebugInfo::DebugInfo(const Module& module, const SearchOptions& search)
+    : stated_(std::make_unique<StatedLines>(module, search)) {}
+
 DebugInfo::~DebugInfo() = default;
 
 SourceLine DebugInfo::line_at(u64 address) const {
+  if (stated_) return stated_->frame_at(address).at;
   Unit* unit = reader_ ? reader_->unit_at(address) : nullptr;
   const SourceLine* line = unit != nullptr ? reader_->lines_of(*unit).find(address) : nullptr;
   return line != nullptr ? *line : SourceLine{};
 }
 
 std::vector<SourceFrame> DebugInfo::frames_at(u64 address) const {
+  if (stated_) return {stated_->frame_at(address)};
   Unit* unit = reader_ ? reader_->unit_at(address) : nullptr;
   return unit != nullptr ? reader_->frames_at(*unit, address) : std::vector<SourceFrame>();
 }
@@ -299,6 +276,7 @@ std::string_view DebugInfo::producer_at(u64 address) const {
 }
 
 void DebugInfo::for_each_line(const std::function<void(const LineRange&)>& visit) const {
+  if (stated_) stated_->for_each_line(visit);
   if (!reader_) return;
   for (const auto& [start, owned] : reader_->units()) {
     reader_->lines_of(*owned.value).for_each_within(start, owned.end, [&](u64 address, u64 end, const SourceLine& at) {

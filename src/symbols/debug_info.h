@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "elf/file.h"
+#include "profile/profile.h"
 #include "symbols/search.h"
 
 namespace tally::symbols {
@@ -42,15 +43,19 @@ struct LineRange {
   SourceLine at;
 };
 
+class StatedLines;
+
 class DebugInfo {
  public:
   // Knows nothing.
   DebugInfo();
   // `file` holds the DWARF and must outlive this. `path` is where the binary was, and its .dwp file beside it.
   DebugInfo(const elf::File& file, const std::string& path, const SearchOptions& search);
+  // The lines that the attributes of a module of LLVM IR state. `module` must outlive this.
+  DebugInfo(const Module& module, const SearchOptions& search);
   ~DebugInfo();
 
-  bool empty() const { return reader_ == nullptr; }
+  bool empty() const { return !reader_ && !stated_; }
 
   SourceLine line_at(u64 address) const;
 
@@ -66,6 +71,7 @@ class DebugInfo {
  private:
   class Reader;
   std::unique_ptr<Reader> reader_;
+  std::unique_ptr<StatedLines> stated_;
 };
 
 }  // namespace tally::symbols

@@ -2,6 +2,8 @@
 
 #include <map>
 
+#include "support/saturate.h"
+
 namespace tally::symbols {
 
 std::vector<LineTotal> line_totals(const Profile& profile, Binaries& binaries,
@@ -15,8 +17,7 @@ std::vector<LineTotal> line_totals(const Profile& profile, Binaries& binaries,
       u64 address = block.address;
       for (const u8 length : module.lengths_of(block)) {
         const SourceLine at = debug_info.line_at(address);
-        u64& total = files[at.file][at.line];
-        total += std::min(block.count, ~total);
+        add_to(files[at.file][at.line], block.count);
         address += length;
       }
     }

@@ -73,13 +73,6 @@ Paths ask_debuginfod(const std::string& kind, const std::string& build_id, const
   return {result.output.substr(result.output.rfind('\n') + 1)};
 }
 
-// A file of debug info alone has the build id of its binary, but no instructions.
-bool has_code(const elf::File& file) {
-  return std::ranges::none_of(file.sections(), [](const elf::Section& section) {
-    return section.name == ".text" && section.header.sh_type == SHT_NOBITS;
-  });
-}
-
 // .gnu_debuglink and .gnu_debugaltlink: a file name, and then what identifies that file.
 struct Link {
   std::string name;
@@ -128,6 +121,12 @@ std::unique_ptr<OpenElf> follow_debug_link(const std::string& path, const elf::F
 bool is_regular_file(const std::string& path) {
   struct stat status{};
   return stat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode);
+}
+
+bool has_code(const elf::File& file) {
+  return std::ranges::none_of(file.sections(), [](const elf::Section& section) {
+    return section.name == ".text" && section.header.sh_type == SHT_NOBITS;
+  });
 }
 
 bool has_dwarf(const elf::File& file) {

@@ -38,5 +38,7 @@ std::optional<std::string> fetch_source(const std::string& build_id, const std::
 
 bool is_regular_file(const std::string& path);
 bool has_dwarf(const elf::File& file);
+// A file of debug info alone has the build id of its binary, but no instructions.
+bool has_code(const elf::File& file);
 
 }  // namespace tally::symbols

@@ -39,6 +39,23 @@ const NamedRange* range_at(const std::vector<NamedRange>& ranges, u64 address) {
   return after != ranges.begin() && address - after[-1].address < after[-1].size ? &after[-1] : nullptr;
 }
 
+std::vector<NamedRange> find_imports(const elf::File& file) {
+  std::vector<NamedRange> imports;
+  if (file.header().e_machine != EM_X86_64) return imports;
+  const std::vector<elf::Symbol> symbols = file.symbols(SHT_DYNSYM);
+  for (const elf::Section& section : file.sections()) {
+    if (section.header.sh_type != SHT_RELA) continue;
+    for (ByteReader reader(file.content(section), file.name()); reader.remaining() >= sizeof(Elf64_Rela);) {
+      const auto [offset, info, addend] = reader.read<Elf64_Rela>();
+      const bool fills_slot = ELF64_R_TYPE(info) == R_X86_64_JUMP_SLOT || ELF64_R_TYPE(info) == R_X86_64_GLOB_DAT;
+      if (fills_slot && ELF64_R_SYM(info) < symbols.size())
+        imports.push_back({offset, 1, symbols[ELF64_R_SYM(info)].name});
+    }
+  }
+  std::ranges::sort(imports, {}, &NamedRange::address);
+  return imports;
+}
+
 }  // namespace
 
 SymbolTable::SymbolTable(const std::vector<const elf::File*>& files) {
@@ -70,6 +87,7 @@ SymbolTable::SymbolTable(const std::vector<const elf::File*>& files) {
       for (const elf::Symbol& symbol : file->symbols(table)) add(*file, symbol);
     }
   }
+  imports_ = find_imports(*files.front());
   functions_ = best_names(std::move(functions));
   variables_ = best_names(std::move(variables));
   data_in_code_ = best_names(std::move(markers));
@@ -79,6 +97,11 @@ SymbolTable::SymbolTable(const std::vector<const elf::File*>& files) {
 const NamedRange* SymbolTable::function_at(u64 address) const { return range_at(functions_, address); }
 
 const NamedRange* SymbolTable::variable_at(u64 address) const { return range_at(variables_, address); }
+
+std::string_view SymbolTable::import_at(u64 address) const {
+  const NamedRange* import = range_at(imports_, address);
+  return import != nullptr ? import->symbol : std::string_view();
+}
 
 u64 SymbolTable::end_of_data_in_code(u64 address) const {
   const NamedRange* data = range_at(data_in_code_, address);

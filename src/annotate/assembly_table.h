@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+
+#include "annotate/listing.h"
+#include "symbols/source_files.h"
+
+namespace tally::annotate {
+
+struct AssemblyOptions {
+  bool has_counts = false;
+  bool unwind = false;  // adds the unwind rule at each call
+};
+
+// The disassembly, indented under its source lines and inlined calls.
+std::string assembly_table(const Listing& listing, symbols::SourceFiles& sources, const AssemblyOptions& options);
+
+// The mnemonic and the operands, in two columns.
+std::string instruction_text(const disasm::Instruction& instruction);
+
+}  // namespace tally::annotate

@@ -1,0 +1,102 @@
+#include "annotate/flow_graph.h"
+
+#include <algorithm>
+
+#include "annotate/loops.h"
+#include "support/saturate.h"
+
+namespace tally::annotate {
+namespace {
+
+using disasm::Flow;
+
+std::optional<u32> row_at(const Listing& listing, u64 address) {
+  const auto row =
+      std::ranges::lower_bound(listing.rows, address, {}, [](const Row& r) { return r.instruction.address; });
+  if (row == listing.rows.end() || row->instruction.address != address || row->is_data) return std::nullopt;
+  return row - listing.rows.begin();
+}
+
+std::optional<u32> jump_target(const Listing& listing, const Row& row, const Destination& to) {
+  return row.instruction.flow == Flow::jump && to.module == listing.module ? row_at(listing, to.address) : std::nullopt;
+}
+
+bool may_fall_through(const Row& row) {
+  return row.instruction.flow == Flow::next || row.instruction.flow == Flow::call || row.instruction.is_conditional;
+}
+
+std::optional<u32> next_row(const Listing& listing, const Row& row) {
+  return may_fall_through(row) ? row_at(listing, row.instruction.address + row.instruction.length) : std::nullopt;
+}
+
+// Rows that control reaches other than by running on from the row before.
+std::vector<bool> find_entries(const Listing& listing) {
+  std::vector<bool> is_entry(listing.rows.size());
+  for (u32 i = 0; i < listing.rows.size(); i++) {
+    const Row& row = listing.rows[i];
+    for (const Destination& to : row.destinations) {
+      if (const auto target = jump_target(listing, row, to)) is_entry[*target] = true;
+    }
+    if (const auto next = next_row(listing, row); next && *next != i + 1) is_entry[*next] = true;
+  }
+  return is_entry;
+}
+
+void cut_blocks(Listing& listing) {
+  const std::vector<bool> is_entry = find_entries(listing);
+  for (u32 i = 0; i < listing.rows.size(); i++) {
+    Row& row = listing.rows[i];
+    const Row* before = i > 0 ? &listing.rows[i - 1] : nullptr;
+    const bool runs_on = before != nullptr && before->block != kNoBlock && next_row(listing, *before) == i;
+    if (row.is_data || (i > 0 && !runs_on && !is_entry[i] && row.count == 0 && disasm::is_padding(row.instruction)))
+      continue;
+    if (!runs_on || is_entry[i] || before->instruction.is_conditional || before->count != row.count) {
+      listing.blocks.push_back({.first = i, .count = row.count});
+    }
+    listing.blocks.back().end = i + 1;
+    row.block = listing.blocks.size() - 1;
+  }
+}
+
+u64 fall_through_count(const Row& row, const Row& next, const Module& module) {
+  for (const Edge& edge : std::ranges::equal_range(module.edges, row.instruction.address, {}, &Edge::from)) {
+    if (edge.kind == EdgeKind::fall_through) return edge.count;
+  }
+  // A call that ends one of the profile's blocks has an edge if it ever returned.
+  if (row.instruction.flow == Flow::call && !row.instruction.is_conditional) return 0;
+  return std::min(row.count - std::min(row.taken, row.count), next.count);
+}
+
+void add_successor(BasicBlock& block, u32 to, u64 count) {
+  const auto known = std::ranges::find(block.successors, to, &Successor::block);
+  if (known != block.successors.end()) return add_to(known->count, count);
+  block.successors.push_back({to, count});
+}
+
+void link_blocks(Listing& listing, const Module& module) {
+  for (BasicBlock& block : listing.blocks) {
+    Row& last = listing.rows[block.end - 1];
+    if (const auto next = next_row(listing, last)) {
+      const u64 count = fall_through_count(last, listing.rows[*next], module);
+      add_successor(block, listing.rows[*next].block, count);
+      if (last.instruction.flow == Flow::ret)
+        last.taken = last.count - std::min(count, last.count);  // returns have no edges
+    }
+    for (Destination& to : last.destinations) {
+      if (const auto target = jump_target(listing, last, to)) {
+        to.block = listing.rows[*target].block;
+        add_successor(block, to.block, to.count);
+      }
+    }
+  }
+}
+
+}  // namespace
+
+void build_flow_graph(Listing& listing, const Module& module) {
+  cut_blocks(listing);
+  link_blocks(listing, module);
+  mark_loops(listing.blocks);
+}
+
+}  // namespace tally::annotate

@@ -1,0 +1,2 @@
+tally_stage(disasm tally_elf Zydis::Zydis)
+add_dependencies(tally_disasm tally_disasm_llvm)
