@@ -15,3 +15,5 @@ foreach(folder IN LISTS folders)
   add_test(NAME ${name} COMMAND ${name}_test)
   set_tests_properties(${name} PROPERTIES ENVIRONMENT RC_PARAMS=seed=1)
 endforeach()
+
+add_subdirectory(fuzz)

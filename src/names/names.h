@@ -23,6 +23,9 @@ std::string_view whole_function_symbol(std::string_view symbol);
 // Also without the marks of a compiler's clones, such as `.isra.0`, `.constprop.1`, `.part.2` and `.llvm.123`.
 std::string_view source_symbol(std::string_view symbol);
 
+// Whether this is `f.part.N`: the body of `f`, which GCC split off so as to inline its head.
+inline bool is_outlined_part(std::string_view symbol) { return symbol.find(".part.") != std::string_view::npos; }
+
 // The name by which two builds know one function: source_symbol(), demangled, with no symbol version.
 std::string comparable_name(std::string_view symbol);
 

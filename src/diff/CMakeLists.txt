@@ -1,0 +1,1 @@
+tally_stage(diff tally_report)

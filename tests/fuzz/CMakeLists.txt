@@ -1,0 +1,36 @@
+# Each NAME_fuzzer.cc is a libFuzzer target, linked to the stages whose headers it includes. The ordinary tests replay
+# corpus/NAME through it. scripts/fuzz builds it with TALLY_FUZZ, and runs it.
+option(TALLY_FUZZ "Build the fuzz targets with libFuzzer, ASan and UBSan; needs clang" OFF)
+
+get_property(stages GLOBAL PROPERTY TALLY_STAGES)
+set(sanitizers -g -fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
+if(TALLY_FUZZ)
+  foreach(stage IN LISTS stages)
+    target_compile_options(${stage} PRIVATE ${sanitizers} -fsanitize=fuzzer-no-link)
+  endforeach()
+else()
+  add_library(fuzz_replay OBJECT replay.cc)
+  target_link_libraries(fuzz_replay PUBLIC tally_support)
+endif()
+
+file(GLOB sources CONFIGURE_DEPENDS *_fuzzer.cc)
+foreach(source IN LISTS sources)
+  cmake_path(GET source STEM target)
+  string(REGEX REPLACE "_fuzzer$" "" name ${target})
+  add_executable(${target} ${source})
+  set_target_properties(${target} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${source})
+  file(STRINGS ${source} used REGEX "^#include \"[a-z0-9_]+/")
+  list(TRANSFORM used REPLACE "^#include \"([a-z0-9_]+)/.*" "tally_\\1")
+  target_link_libraries(${target} PRIVATE ${used})
+
+  if(TALLY_FUZZ)
+    target_compile_options(${target} PRIVATE ${sanitizers} -fsanitize=fuzzer)
+    target_link_options(${target} PRIVATE -fsanitize=address,undefined,fuzzer)
+  else()
+    target_link_libraries(${target} PRIVATE fuzz_replay)
+    file(GLOB corpus CONFIGURE_DEPENDS corpus/${name}/*)
+    add_test(NAME fuzz_${name} COMMAND ${target} ${corpus})
+  endif()
+endforeach()

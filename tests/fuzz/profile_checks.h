@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdlib>
+#include <string>
+
+#include "analysis/counts.h"
+#include "analysis/functions.h"
+#include "analysis/stacks.h"
+#include "format/binary.h"
+#include "format/text.h"
+#include "profile/normalize.h"
+#include "profile/query.h"
+
+namespace tally {
+
+// Whatever a reader accepts must survive both forms, a sum and the analyses. An Error from here is a finding.
+inline void check_accepted_profile(Profile profile) {
+  if (decode_profile(encode_profile(profile), "binary") != profile) std::abort();
+
+  // The events of a timeline are checked only when they are read.
+  drop_timeline(profile);
+  std::string text;
+  dump_profile(profile, [&](std::string_view line) { text += line; });
+  if (parse_profile(text, "text") != profile) std::abort();
+
+  add_profile(profile, profile);
+  for (const Module& module : profile.modules) basic_blocks(module);
+  for (const Gap& gap : profile.gaps) describe(profile, gap);
+  function_totals(profile);
+  call_arcs(profile);
+  edge_arcs(profile);
+}
+
+}  // namespace tally
