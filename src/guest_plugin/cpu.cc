@@ -1,0 +1,252 @@
+#include "guest_plugin/cpu.h"
+
+#include <unistd.h>
+
+namespace tally::guest {
+namespace {
+
+constexpr u64 kNever = ~u64{0};
+// A transfer that fits nothing must not cost the whole depth of a runaway stack.
+constexpr size_t kMaxSearchedFrames = 1 << 14;
+// Thumb-1 switch routines return to a case of their caller, up to this far after the call.
+constexpr u64 kMaxReturnSkip = 1 << 13;
+
+bool may_hold(const Function& function, const Place& place) {
+  if (place.function != nullptr) return place.function == &function;
+  return !function.has_symbol && function.image == place.image;
+}
+
+}  // namespace
+
+Cpu::Cpu(Book& book, Code& code, u64* progress)
+    : row_(book.append(book.ledger().cpus, {.block = kNone, .node = kNone, .lane = kNone})), book_(book), code_(code) {
+  progress_ = progress != nullptr ? progress : &row_.progress;
+  no_block_.whole_progress = kNever;
+}
+
+void Cpu::set_resting(bool resting) {
+  if (!stopped_) row_.progress = *progress_;
+  row_.resting = resting;
+}
+
+// The parent counts the block that forked, so here it is owed before it is settled.
+void Cpu::continue_in_child() {
+  for (Context& context : contexts_) {
+    if (context.row.kind != ThreadKind::task) context.row.id = gettid();
+  }
+  charge();
+  for (const auto& level : task_->levels) level->stack.announce_frames();
+  node_->self = 0;
+  row_.clock -= block_->size;
+  block_->row->count--;
+  row_.block = block_->index;
+  row_.node = stack().top().node->index;
+  row_.lane = stack().lane();
+}
+
+void Cpu::settle_unusual(Block& next) {
+  if (stopped_) return;
+  const u64 limit = book_.request().numbers.instruction_limit;
+  const bool must_check = row_.clock + block_->size >= row_.check_at;
+  if (must_check) {
+    row_.check_at = limit == 0 ? kNever : book_.has_threads() ? 0 : limit;
+    row_.progress = *progress_;
+    book_.wait_while_held(row_);
+  }
+  if (block_ == &no_block_) {
+    reset_ = book_.status().is_user_mode ? nullptr : next.place;
+    const u64 id = book_.status().is_user_mode ? gettid() : 0;
+    begin_task(add_task(), *next.place, contexts_.emplace_back(book_, ThreadKind::thread, nullptr, id));
+    node_ = stack().top().node->row;
+    row_.node = stack().top().node->index;
+    row_.lane = stack().lane();
+    return start(next);
+  }
+  Block& whole = *block_;
+  u32 ran = instructions_run({&book_.ledger().steps.rows[whole.row->first_step], whole.size}, *progress_);
+  if (ran < whole.size && next.place->address == whole.instructions[ran].end() && next.place->vector == kNoVector)
+    ran++;
+  Block& from = code_.prefix(whole, ran);
+  if (must_check && limit != 0 && stop_at_limit(from)) return;
+  settle(from, next);
+}
+
+bool Cpu::stop_at_limit(Block& from) {
+  const u64 clock = row_.clock + from.size;
+  const u64 total = book_.add_instructions(clock - std::exchange(reported_clock_, clock));
+  const u64 limit = book_.request().numbers.instruction_limit;
+  if (total < limit) return false;
+  count(code_.prefix(from, from.size - std::min<u64>(total - limit, from.size)));
+  row_.node = stack().top().node->index;
+  row_.block = kNone;
+  row_.resting = stopped_ = true;
+  block_ = &no_block_;
+  book_.end_run();
+  return true;
+}
+
+void Cpu::settle(Block& from, Block& next) {
+  if (is_trap(from, *next.place)) [[unlikely]] {
+    take_trap(from, next);
+  } else {
+    count(from);
+    follow(from, next);
+  }
+  const Node& node = *stack().top().node;
+  node_ = node.row;
+  row_.node = node.index;
+  start(next);
+}
+
+void Cpu::count(Block& block) {
+  book_.increment(block.row->count);
+  if (!block.crossings.empty()) [[unlikely]] {
+    return count_crossings(block);
+  }
+  row_.clock += block.size;
+  charge();
+}
+
+void Cpu::count_crossings(const Block& block) {
+  const u64 start = row_.clock;
+  for (const Block::Crossing& crossing : block.crossings) {
+    row_.clock = start + crossing.step;
+    charge();
+    stay_in(*crossing.place);
+    node_ = stack().top().node->row;
+  }
+  row_.clock = start + block.size;
+  charge();
+}
+
+void Cpu::charge() {
+  node_->self += row_.clock - row_.charged_until;
+  row_.charged_until = row_.clock;
+}
+
+u64& Cpu::edge(const Block& from, const Place& to, EdgeKind kind) {
+  CachedEdge& cached = edges_[(from.index * 0x9e5U + (to.address >> 1)) % edges_.size()];
+  if (cached.from != &from || cached.to != &to) cached = {&from, &to, &code_.edge(from, to, kind)};
+  return *cached.count;
+}
+
+void Cpu::follow(Block& from, Block& next) {
+  const Instruction& last = from.last;
+  Place& to = *next.place;
+  if (returns_from_signal_ || last.flow == Flow::trap_return) [[unlikely]] {
+    leave_handler(from);
+    return resume(next, from);
+  }
+  if (last.falls_through() && to.address == last.end()) {
+    note_handler_state(last);
+    if (from.size > 0) go_on(from, to, EdgeKind::fall_through);
+  } else if (last.flow == Flow::ret) {
+    return_to(from, next);
+  } else if (last.flow == Flow::call) {
+    call(from, to);
+  } else if (last.indirect) {
+    jump_indirectly(from, next);
+  } else if (last.flow == Flow::jump) {
+    go_on(from, to, EdgeKind::jump);
+  }
+}
+
+// A direct jump or a fall-through. One that stays in its function takes a shortcut from now on.
+void Cpu::go_on(Block& from, Place& to, EdgeKind kind) {
+  u64& counter = edge(from, to, kind);
+  book_.increment(counter);
+  stay_in(to);
+  const Function* function = from.place->function;
+  const bool stays =
+      function != nullptr ? may_hold(*function, to) : to.function == nullptr && to.image == from.place->image;
+  if (!stays || !from.crossings.empty() || from.last.sets_resume_address || from.last.flow == Flow::system_call) return;
+  const auto guard = book_.lock();
+  Block::Shortcut& shortcut = from.shortcuts[kind == EdgeKind::jump ? 1 : 0];
+  if (shortcut.count != nullptr) return;
+  shortcut.count = &counter;
+  shortcut.to.store(&to, std::memory_order_release);
+}
+
+// Control that reaches another function without a call takes over the frame.
+void Cpu::stay_in(Place& place) {
+  if (may_hold(*stack().top().function, place)) return;
+  const Function& function = code_.function_of(place);
+  stack().replace_top(function, place.is_entry);
+}
+
+void Cpu::call(Block& from, Place& to) {
+  book_.increment(edge(from, to, EdgeKind::call));
+  // Calls also serve as long jumps, and to read the program counter.
+  if (!to.is_entry && (to.function == stack().top().function || to.address == from.last.end())) return;
+  const Function& function = to.function != nullptr ? *to.function : code_.function_of(to);
+  stack().push(function, to.is_entry, from.last.end(), from.returns, next_serial_++);
+}
+
+void Cpu::jump_indirectly(Block& from, Block& next) {
+  Place& to = *next.place;
+  const bool leaves_function = !may_hold(*stack().top().function, to);
+  const bool may_switch = from.last.on_new_stack || (level_->restore.happened && (leaves_function || in_handler()));
+  if (to.address == stack().top().return_address || may_switch || ends_handler(from, &to)) return return_to(from, next);
+  book_.increment(edge(from, to, EdgeKind::jump));
+  if (!leaves_function) return;
+  if (!to.is_entry) unwind_to(to);
+  stay_in(to);
+}
+
+void Cpu::return_to(Block& from, Block& next) {
+  Place& to = *next.place;
+  Restore& restore = level_->restore;
+  if (restore.happened && return_from_save(to)) return;
+  if (to.address == stack().top().return_address) [[likely]] {
+    // A handler may restore a task's registers in a subroutine, and switch to it only as it ends.
+    if (restore.happened && (!in_handler() || restore.owner() == task_)) restore = {};
+    return return_from_top(to);
+  }
+  if (ends_handler(from, &to)) {
+    leave_handler(from);
+    return resume(next, from);
+  }
+  return_astray(from, to);
+}
+
+void Cpu::return_from_top(Place& to) {
+  book_.increment(*stack().top().returns);
+  stack().pop();
+  stay_in(to);
+}
+
+// A return, or a jump like one, that does not go where the innermost call came from.
+void Cpu::return_astray(Block& from, Place& to) {
+  const size_t depth = stack().depth();
+  for (size_t i = depth; i-- > 1 && depth - i < kMaxSearchedFrames;) {
+    if (stack()[i].return_address != to.address) continue;
+    level_->restore = {};
+    stack().pop_to(i + 1);
+    return return_from_top(to);
+  }
+  const bool is_new_task = starts_task(from, to);
+  if (!may_hold(*stack().top().function, to) || from.last.flow == Flow::ret) level_->restore = {};
+  if (is_new_task) return begin_task(add_task(), to);
+
+  book_.increment(edge(from, to, EdgeKind::jump));
+  const bool is_return = from.last.flow == Flow::ret;
+  if (to.function == nullptr && depth > 1 && is_return && to.address - stack().top().return_address < kMaxReturnSkip) {
+    stack().pop();
+  } else if (!to.is_entry && !unwind_to(to) && depth > 1 && is_return) {
+    note_unexplained();
+  }
+  stay_in(to);
+}
+
+// Drops frames until the function of `to` is innermost, as an exception does. Returns whether it is open at all.
+bool Cpu::unwind_to(const Place& to) {
+  const size_t depth = stack().depth();
+  for (size_t i = depth; i-- > 0 && depth - i < kMaxSearchedFrames;) {
+    if (stack()[i].function != to.function) continue;
+    stack().pop_to(i + 1);
+    return true;
+  }
+  return false;
+}
+
+}  // namespace tally::guest

@@ -1,0 +1,188 @@
+// Follows one CPU, or one thread in user mode, from block to block, without reading any register.
+//
+// A block is settled when the next one begins, since only then is it known how far it got and where it went.
+// cpu.cc does that, and follows calls and returns; traps.cc enters and leaves handlers; tasks.cc switches tasks.
+#pragma once
+
+#include <array>
+#include <memory>
+#include <unordered_map>
+
+#include "guest_plugin/call_stack.h"
+
+namespace tally::guest {
+
+class Cpu {
+ public:
+  // `progress` is where QEMU adds up the progress of blocks, if that is not the CPU's row.
+  Cpu(Book& book, Code& code, u64* progress);
+
+  template <bool kMayHaveThreads>
+  void begin_block(Block& next) {
+    Block& from = *block_;
+    const u64 clock = row_.clock + from.size;
+    if (*progress_ != from.whole_progress || clock >= row_.check_at.load(std::memory_order_relaxed)) [[unlikely]] {
+      return settle_unusual(next);
+    }
+    const bool taken = from.shortcuts[1].to.load(std::memory_order_acquire) == next.place;
+    if (!taken && from.shortcuts[0].to.load(std::memory_order_acquire) != next.place) return settle(from, next);
+    for (u64* counter : {&from.row->count, from.shortcuts[taken].count}) {
+      if constexpr (kMayHaveThreads) {
+        book_.increment(*counter);
+      } else {
+        ++*counter;
+      }
+    }
+    row_.clock = clock;
+    start(next);
+  }
+
+  void add_progress(u64 amount) { *progress_ += amount; }
+
+  // For each memory access of an instruction that has a register_set.
+  void note_access(const Instruction& instruction, u64 address) {
+    if (std::exchange(noted_, &instruction) == &instruction) return;
+    note_register_set(instruction.register_set, address + instruction.register_offset);
+  }
+
+  void set_resting(bool resting);
+  void note_signal_return() { returns_from_signal_ = true; }
+  void continue_in_child();
+
+ private:
+  struct Task;
+
+  // The last store of callee-saved registers to some address.
+  struct Save {
+    Task* task = nullptr;  // null once the registers have been taken back for good
+    size_t level = 0;
+    size_t depth = 0;
+    u64 frame_serial = 0;
+    u64 caller_serial = 0;
+    u64 return_address = kNoAddress;
+    u64* returns = nullptr;
+  };
+
+  // A load of callee-saved registers that is not just an epilogue. The next transfer shows what it was for.
+  struct Restore {
+    bool happened = false;
+    Save* save = nullptr;  // null if the registers were never stored there, as for a new task
+
+    Task* owner() const { return save != nullptr ? save->task : nullptr; }
+  };
+
+  // What a trap has cut into. A trap hides where the last block went, so that is settled on resuming.
+  struct Interruption {
+    Block* from = nullptr;
+    const Place* vector = nullptr;  // null if the stack left the CPU by a call, and now `from` returns to it
+    Block* whole = nullptr;         // `from` with one more instruction, if that is only thought to have faulted
+    bool resume_address_set = false;
+    bool fault_stepped_over = false;
+    bool by_switch = false;
+  };
+
+  // A task's own stack is its first level, and each handler that is open on top of it is another.
+  struct Level {
+    CallStack stack;
+    Interruption interruption;
+    Restore restore;
+  };
+
+  struct Task {
+    std::vector<std::unique_ptr<Level>> levels;  // the first is null until the task's first instruction is known
+    Task* left_for_this = nullptr;               // until then: the task that may be going on after all
+    bool has_saves = false;
+  };
+
+  struct CachedEdge {
+    const Block* from = nullptr;
+    const Place* to = nullptr;
+    u64* count = nullptr;
+  };
+
+  enum class Fit : u8 { no, possible, certain };
+
+  // cpu.cc
+  void start(Block& next) {
+    *progress_ = 0;
+    noted_ = nullptr;
+    block_ = &next;
+    row_.block = next.index;
+  }
+  void settle(Block& from, Block& next);
+  void settle_unusual(Block& next);
+  bool stop_at_limit(Block& from);
+  void count(Block& block);
+  void count_crossings(const Block& block);
+  void charge();
+  void follow(Block& from, Block& next);
+  void go_on(Block& from, Place& to, EdgeKind kind);
+  void call(Block& from, Place& to);
+  void jump_indirectly(Block& from, Block& next);
+  void return_to(Block& from, Block& next);
+  void return_from_top(Place& to);
+  void return_astray(Block& from, Place& to);
+  bool unwind_to(const Place& to);
+  void stay_in(Place& place);
+  u64& edge(const Block& from, const Place& to, EdgeKind kind);
+  void note_unexplained() { book_.increment(book_.status().unexplained); }
+
+  // traps.cc
+  bool is_trap(const Block& from, const Place& to) const;
+  bool has_faulted(const Block& from, const Place& vector);
+  void take_trap(Block& from, Block& vector);
+  void enter_handler(Block& vector);
+  bool ends_handler(const Block& from, const Place* to) const;
+  void leave_handler(Block& from);
+  void note_handler_state(const Instruction& instruction);
+  void resume(Block& next, const Block& exit);
+  Fit fit(const Level& level, const Place& to) const;
+  bool settle_doubtful_instruction(const Interruption& interruption, Block& next);
+  void resume_elsewhere(const Interruption& interruption, Block& next, const Block& exit);
+  void close_levels(Task& task, size_t keep);
+
+  // tasks.cc
+  void note_register_set(Access access, u64 address);
+  bool is_open(const Save& save) const;
+  bool is_suspended_at(const Save& save) const;
+  bool can_return_from(const Save& save) const;
+  bool return_from_save(Place& to);
+  void switch_by_restore(const Restore& restore);
+  bool starts_task(const Block& from, const Place& to) const;
+  Task& add_task();
+  void begin_task(Task& task, Place& entry, Context& context);
+  void begin_task(Task& task, Place& entry);
+  Task* find_task_resuming_at(const Place& to);
+  std::unique_ptr<Level> new_level(Context& context, bool is_folded);
+  void run(Task& task);
+
+  CallStack& stack() { return level_->stack; }
+  bool in_handler() const { return task_->levels.size() > 1; }
+
+  Block no_block_;
+  Block* block_ = &no_block_;
+  u64* progress_;
+  const Instruction* noted_ = nullptr;  // the last one of this block whose first access has been seen
+  CpuRow& row_;
+  Book& book_;
+  Code& code_;
+  Level* level_ = nullptr;  // the one that runs
+  Task* task_ = nullptr;
+  NodeRow* node_ = nullptr;
+  u64 next_serial_ = 1;
+
+  const Place* reset_ = nullptr;
+  bool returns_from_signal_ = false;
+  bool stopped_ = false;
+  u64 reported_clock_ = 0;  // what this CPU has added to the count for the instruction limit
+
+  std::deque<Task> tasks_;
+  std::deque<Context> contexts_;  // the first is the CPU's own
+  size_t task_contexts_ = 0;
+  Context* other_tasks_ = nullptr;
+  std::unordered_map<const Place*, Context*> interrupts_;  // by vector and by handler
+  std::unordered_map<u64, Save> saves_;
+  std::array<CachedEdge, 4096> edges_;
+};
+
+}  // namespace tally::guest
