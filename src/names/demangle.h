@@ -9,7 +9,7 @@ namespace tally {
 // out. A suffix such as `.cold` or `@plt` stays.
 std::string demangle(std::string_view symbol);
 
-// A C++ symbol's name with no return type and no parameters: "ns::f<int>". Empty for other symbols.
+// The same with no return type and no parameters: "ns::f<int>". Empty for a symbol that is not mangled.
 std::string name_without_signature(std::string_view symbol);
 
 }  // namespace tally
