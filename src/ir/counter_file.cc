@@ -13,11 +13,23 @@
 namespace tally::ir {
 namespace {
 
-// The records of one program or library in one run. A forked child has records of its own for the same units.
+// A forked child has records of its own for the same units, and they are summed here.
+struct LoadedUnit {
+  CountedUnit counted;
+  std::set<std::pair<u64, size_t>> functions;  // the run-time address and the index of each that stored one
+  std::map<u64, u64> calls;                    // by CallSlot::key
+};
+
+// A program or a library.
 struct LoadedFile {
   bool is_program = false;
-  std::map<u64, CountedUnit> units;  // by the hash of their descriptions
+  u64 lost_calls = 0;
+  ModuleId id = kNoModule;
+  std::map<u64, LoadedUnit> units;  // by the hash of their descriptions
 };
+
+// The files of one run, by path. They share an address space.
+using Run = std::map<std::string, LoadedFile>;
 
 std::vector<std::string> split_command(std::string_view text) {
   std::vector<std::string> words;
@@ -29,18 +41,56 @@ std::vector<std::string> split_command(std::string_view text) {
   return words;
 }
 
+// The units fix every address, so they are the module's identity: runs of one build merge, and builds stay apart.
+void add_module(Profile& profile, const std::string& path, LoadedFile& file) {
+  ByteWriter hashes;
+  std::vector<CountedUnit*> units;
+  for (auto& [hash, unit] : file.units) {
+    hashes.write(hash);
+    units.push_back(&unit.counted);
+  }
+  file.id = profile.modules.size();
+  Module& module = profile.modules.emplace_back(lay_out(units, file.id));
+  module.path = path;
+  module.content_hash = content_hash(hashes.bytes());
+  module.is_program = file.is_program;
+  if (file.lost_calls > 0) {
+    profile.gaps.push_back({GapKind::unexplained, file.id, 0,
+                            "indirect calls had too many targets to list; the counts of blocks hold", file.lost_calls});
+  }
+}
+
+struct Target {
+  Frame frame;  // with kNoModule if libraries that were closed and opened have put several functions at the address
+  std::string_view symbol;
+};
+
+std::map<u64, Target> targets_by_address(const Run& run) {
+  std::map<u64, Target> targets;
+  for (const auto& [path, file] : run) {
+    for (const auto& [hash, unit] : file.units) {
+      for (const auto& [address, index] : unit.functions) {
+        const Target target{{file.id, unit.counted.function_addresses[index]},
+                            unit.counted.unit->functions[index].symbol};
+        Target& known = targets.try_emplace(address, target).first->second;
+        if (known.symbol != target.symbol) known.frame = {};
+      }
+    }
+  }
+  return targets;
+}
+
 class Reader {
  public:
   Reader(Bytes bytes, const std::string& name) : in_(bytes, name), name_(name) {}
 
   Profile read() {
     while (!in_.at_end()) read_record();
-    std::set<u64> runs;
-    for (const auto& [key, file] : files_) {
-      runs.insert(key.first);
-      add_module(key.second, file);
+    for (auto& [id, run] : runs_) {
+      for (auto& [path, file] : run) add_module(profile_, path, file);
+      add_indirect_calls(run);
     }
-    profile_.runs = runs.size();
+    profile_.runs = runs_.size();
     profile_.commands.assign(commands_.begin(), commands_.end());
     normalize(profile_);
     return std::move(profile_);
@@ -51,60 +101,67 @@ class Reader {
     const u64 start = in_.position();
     const auto header = in_.read<RecordHeader>();
     if (header.magic != kRecordMagic) fail_damaged(name_);
-    LoadedFile& file = files_[{header.run, std::string(to_text(in_.take(header.path_size)))}];
+    LoadedFile& file = runs_[header.run][std::string(to_text(in_.take(header.path_size)))];
     file.is_program = header.is_program != 0;
     if (header.command_size > 0) commands_.insert(split_command(to_text(in_.take(header.command_size))));
     const Bytes description = in_.take(header.description_size);
     if (hash64(description) != header.description_hash) fail_damaged(name_);
 
-    CountedUnit& counted = file.units[header.description_hash];
-    if (counted.unit == nullptr) counted.unit = &unit(header.description_hash, description);
+    LoadedUnit& unit = file.units[header.description_hash];
+    unit.counted.unit = &described_unit(header.description_hash, description);
+    const CounterLayout layout = counter_layout(*unit.counted.unit);
+    if (header.counters != layout.end) fail_damaged(name_);
     in_.seek(start + counters_offset(header));
-    add_counters(counted, header.counters);
+    ByteReader words(in_.take(counters_size(layout.end)), name_);
+    unit.counted.counters.resize(layout.addresses);
+    for (u64& sum : unit.counted.counters) sum += read_count(words);
+    for (size_t index = 0; index < unit.counted.unit->functions.size(); ++index) {
+      if (const auto address = words.read<u64>(); address != 0) unit.functions.emplace(address, index);
+    }
+    file.lost_calls += read_count(words);
+    for (u32 slot = 0; slot < unit.counted.unit->call_slots; ++slot) {
+      const auto key = words.read<u64>();
+      if (const u64 count = read_count(words); count > 0) unit.calls[key] += count;
+    }
   }
 
-  const Unit& unit(u64 hash, Bytes description) {
+  const Unit& described_unit(u64 hash, Bytes description) {
     auto found = units_.find(hash);
     if (found == units_.end()) found = units_.emplace(hash, decode_unit(description, name_)).first;
     return found->second;
   }
 
-  void add_counters(CountedUnit& counted, u64 count) {
-    u64 expected = 0;
-    for (const FunctionShape& function : counted.unit->functions) expected += counters_of(function);
-    if (count != expected) fail_damaged(name_);
-    ByteReader values(in_.take(counters_size(count)), name_);
-    counted.counters.resize(count);
-    for (u64& sum : counted.counters) {
-      // No program runs for long enough to reach this, and below it no later sum can wrap.
-      constexpr u64 kMaxTotal = u64{1} << 62;
-      const auto value = values.read<u64>();
-      if (value > kMaxTotal - total_) fail_damaged(name_);
-      total_ += value;
-      sum += value;
-    }
+  u64 read_count(ByteReader& words) {
+    // No program runs for long enough to reach this, and below it no later sum can wrap.
+    constexpr u64 kMaxTotal = u64{1} << 62;
+    const auto count = words.read<u64>();
+    if (count > kMaxTotal - total_) fail_damaged(name_);
+    total_ += count;
+    return count;
   }
 
-  // The units fix every address, so they are the module's identity: runs of one build merge, and builds stay apart.
-  void add_module(const std::string& path, const LoadedFile& file) {
-    ByteWriter hashes;
-    std::vector<const CountedUnit*> units;
-    for (const auto& [hash, counted] : file.units) {
-      hashes.write(hash);
-      units.push_back(&counted);
+  void add_indirect_calls(const Run& run) {
+    const std::map<u64, Target> targets = targets_by_address(run);
+    for (const auto& [path, file] : run) {
+      for (const auto& [hash, unit] : file.units) {
+        for (const auto& [key, count] : unit.calls) {
+          const u64 site = key >> kAddressBits;
+          if (site >= unit.counted.call_addresses.size()) fail_damaged(name_);
+          const auto target = targets.find(key - (site << kAddressBits));
+          if (target == targets.end() || target->second.frame.module == kNoModule) continue;
+          const auto [module, address] = target->second.frame;
+          profile_.modules[file.id].edges.push_back(
+              {unit.counted.call_addresses[site], address, count, module, EdgeKind::call, true});
+        }
+      }
     }
-    Module module = lay_out(units, profile_.modules.size());
-    module.path = path;
-    module.content_hash = content_hash(hashes.bytes());
-    module.is_program = file.is_program;
-    profile_.modules.push_back(std::move(module));
   }
 
   ByteReader in_;
   const std::string& name_;
   u64 total_ = 0;
   std::map<u64, Unit> units_;
-  std::map<std::pair<u64, std::string>, LoadedFile> files_;  // by run and path
+  std::map<u64, Run> runs_;
   std::set<std::vector<std::string>> commands_;
   Profile profile_;
 };

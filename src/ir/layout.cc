@@ -26,12 +26,13 @@ struct SummedFunction {
   const Unit* unit = nullptr;
   const FunctionShape* shape = nullptr;
   std::vector<u64> counters;
+  std::vector<u64> addresses;  // of each block, and then of the function's end
 };
 
 FunctionKey key_of(const Unit& unit, const FunctionShape& function) {
   FunctionKey key{function.symbol, function.is_local ? unit.source : std::string_view(), function.graph_hash};
   for (const BlockShape& block : function.blocks) {
-    for (const std::vector<u32>* numbers : {&block.predecessors, &block.stretches}) {
+    for (const std::vector<u32>* numbers : {&block.predecessors, &block.stretches, &block.indirect_calls}) {
       key.shape.push_back(numbers->size());
       key.shape.insert(key.shape.end(), numbers->begin(), numbers->end());
     }
@@ -39,7 +40,7 @@ FunctionKey key_of(const Unit& unit, const FunctionShape& function) {
   return key;
 }
 
-std::map<FunctionKey, SummedFunction> sum_copies(const std::vector<const CountedUnit*>& units) {
+std::map<FunctionKey, SummedFunction> sum_copies(const std::vector<CountedUnit*>& units) {
   std::map<FunctionKey, SummedFunction> functions;
   for (const CountedUnit* counted : units) {
     auto counter = counted->counters.begin();
@@ -52,7 +53,6 @@ std::map<FunctionKey, SummedFunction> sum_copies(const std::vector<const Counted
   return functions;
 }
 
-// The address of each block, and then the function's end.
 std::vector<u64> block_addresses(const FunctionShape& shape, u64 start) {
   std::vector<u64> addresses{start};
   for (const BlockShape& block : shape.blocks) {
@@ -61,7 +61,8 @@ std::vector<u64> block_addresses(const FunctionShape& shape, u64 start) {
   return addresses;
 }
 
-void add_counts(Module& module, ModuleId id, const SummedFunction& function, const std::vector<u64>& addresses) {
+void add_counts(Module& module, ModuleId id, const SummedFunction& function) {
+  const std::vector<u64>& addresses = function.addresses;
   auto counter = function.counters.begin();
   const auto add_edge = [&](u64 from, u64 to, EdgeKind kind) {
     if (*counter > 0)
@@ -81,15 +82,29 @@ void add_counts(Module& module, ModuleId id, const SummedFunction& function, con
   }
 }
 
-void add_block_attributes(Module& module, const SummedFunction& function, const std::vector<u64>& addresses) {
+void add_block_attributes(Module& module, const SummedFunction& function) {
+  const std::vector<u64>& addresses = function.addresses;
   u32 file = ~u32{0};
   for (size_t index = 0; index < function.shape->blocks.size(); ++index) {
     module.attributes.push_back({addresses[index], "block", std::to_string(index)});
+    for (const u32 call : function.shape->blocks[index].indirect_calls)
+      module.attributes.push_back({addresses[index] + call, "call", ""});
     for (const LineChange& change : function.shape->blocks[index].lines) {
       const u64 address = addresses[index] + change.instruction;
       if (change.file != file) module.attributes.push_back({address, "file", function.unit->files[change.file]});
       file = change.file;
       module.attributes.push_back({address, "line", std::to_string(change.line)});
+    }
+  }
+}
+
+void note_addresses(CountedUnit& counted, const std::map<FunctionKey, SummedFunction>& functions) {
+  for (const FunctionShape& shape : counted.unit->functions) {
+    const std::vector<u64>& addresses = functions.at(key_of(*counted.unit, shape)).addresses;
+    counted.function_addresses.push_back(addresses[0]);
+    for (size_t index = 0; index < shape.blocks.size(); ++index) {
+      for (const u32 call : shape.blocks[index].indirect_calls)
+        counted.call_addresses.push_back(addresses[index] + call);
     }
   }
 }
@@ -106,6 +121,8 @@ std::vector<CountedBlock> uncounted_blocks(const Module& module, const Function&
   std::string_view file;
   for (const Attribute& attribute : rows_in(module.attributes, &Attribute::address, function.address, function.size)) {
     if (attribute.key == "block") blocks.push_back({.address = attribute.address});
+    if (attribute.key == "call" && !blocks.empty())
+      blocks.back().indirect_calls.push_back({.address = attribute.address});
     if (attribute.key == "file") file = attribute.value;
     if (attribute.key != "line" || blocks.empty()) continue;
     const SourceLine line{file, static_cast<u32>(std::strtoul(attribute.value.c_str(), nullptr, 10))};
@@ -117,18 +134,21 @@ std::vector<CountedBlock> uncounted_blocks(const Module& module, const Function&
 
 }  // namespace
 
-Module lay_out(const std::vector<const CountedUnit*>& units, ModuleId id) {
+Module lay_out(const std::vector<CountedUnit*>& units, ModuleId id) {
   Module module{.architecture = Architecture::llvm_ir};
   u64 start = kFirstAddress;
-  for (const auto& [key, function] : sum_copies(units)) {
-    const std::vector<u64> addresses = block_addresses(*function.shape, start);
-    module.functions.push_back({start, addresses.back() - start, function.shape->symbol, function.counters[0]});
+  std::map<FunctionKey, SummedFunction> functions = sum_copies(units);
+  for (auto& [key, function] : functions) {
+    function.addresses = block_addresses(*function.shape, start);
+    module.functions.push_back(
+        {start, function.addresses.back() - start, function.shape->symbol, function.counters[0]});
     module.attributes.push_back({start, "graph", graph_text(key.graph_hash)});
     if (!key.unit.empty()) module.attributes.push_back({start, "unit", std::string(key.unit)});
-    add_counts(module, id, function, addresses);
-    add_block_attributes(module, function, addresses);
-    start = addresses.back();
+    add_counts(module, id, function);
+    add_block_attributes(module, function);
+    start = function.addresses.back();
   }
+  for (CountedUnit* counted : units) note_addresses(*counted, functions);
   return module;
 }
 
@@ -150,9 +170,17 @@ std::vector<CountedBlock> blocks_of(const Module& module, const Function& functi
     return std::ranges::upper_bound(blocks, address, {}, &CountedBlock::address) - 1;
   };
   for (const Block& stretch : rows_in(module.blocks, &Block::address, function.address, function.size)) {
-    if (const auto block = holding(stretch.address); block->address == stretch.address) block->count += stretch.count;
+    const auto block = holding(stretch.address);
+    if (block->address == stretch.address) block->count += stretch.count;
+    for (IndirectCall& call : block->indirect_calls) {
+      if (call.address - stretch.address < stretch.instructions) call.count += stretch.count;
+    }
   }
   for (const Edge& edge : rows_in(module.edges, &Edge::from, function.address, function.size)) {
+    for (IndirectCall& call : holding(edge.from)->indirect_calls) {
+      if (edge.kind == EdgeKind::call && call.address == edge.from)
+        call.targets[{edge.to_module, edge.to}] += edge.count;
+    }
     if (edge.kind != EdgeKind::jump || edge.to - function.address >= function.size) continue;
     holding(edge.from)->successors[holding(edge.to) - blocks.begin()] += edge.count;
   }

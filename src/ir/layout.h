@@ -7,6 +7,7 @@
 //   graph   at a function: the hash of its control-flow graph, in hex
 //   unit    at a local function: the source file of its translation unit
 //   block   at each basic block: its id
+// call    at each indirect call: nothing; its targets are the only call edges
 //   file    the source file of the instructions from here to the function's end, or to the next `file`
 //   line    likewise their line
 #pragma once
@@ -23,11 +24,15 @@ namespace tally::ir {
 
 struct CountedUnit {
   const Unit* unit = nullptr;
-  std::vector<u64> counters;
+  std::vector<u64> counters;  // of its functions
+
+  // Set by lay_out(), in the unit's order.
+  std::vector<u64> function_addresses;
+  std::vector<u64> call_addresses;
 };
 
 // The module with index `id`. The copies that several units have of an inline function become one function.
-Module lay_out(const std::vector<const CountedUnit*>& units, ModuleId id);
+Module lay_out(const std::vector<CountedUnit*>& units, ModuleId id);
 
 struct SourceLine {
   std::string_view file;
@@ -36,10 +41,17 @@ struct SourceLine {
   bool operator==(const SourceLine&) const = default;
 };
 
+struct IndirectCall {
+  u64 address = 0;
+  u64 count = 0;
+  std::map<Frame, u64> targets;  // those that were built with the plugin
+};
+
 struct CountedBlock {
   u64 address = 0;
   u64 count = 0;
   std::map<u32, u64> successors;  // how often control went to each block, by id
+  std::vector<IndirectCall> indirect_calls;
   std::vector<SourceLine> lines;  // each once, in order of appearance
 };
 

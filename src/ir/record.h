@@ -4,7 +4,7 @@
 // it starts and maps their counters into memory, so the file is complete however the process ends. A record is:
 //
 //   RecordHeader, the path of the program or library, the command (each word ends in NUL), the unit's description,
-//   zeros up to a page boundary, the 64-bit counters, zeros up to a page boundary.
+//   zeros up to a page boundary, the 64-bit counters (see unit.h), zeros up to a page boundary.
 //
 // The runtime includes this header, so it must stay free of library code.
 #pragma once
@@ -33,6 +33,15 @@ constexpr u64 counters_offset(const RecordHeader& header) {
 }
 
 constexpr u64 counters_size(u64 counters) { return align_up(counters * sizeof(u64), kPageSize); }
+
+// A unit's counters end in a hash table of its indirect calls.
+struct CallSlot {
+  u64 key;  // 0 while the slot is free; then the call's number in the unit above the address of the target
+  u64 count;
+};
+
+constexpr int kAddressBits = 47;
+constexpr u64 kMaxCallSites = u64{1} << (64 - kAddressBits);
 
 // What the plugin generates for each translation unit, and the unit's initialiser hands to the runtime.
 struct Registration {

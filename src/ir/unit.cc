@@ -20,6 +20,7 @@ void write_numbers(ByteWriter& out, const std::vector<u32>& numbers) {
 void write_block(ByteWriter& out, const BlockShape& block) {
   write_numbers(out, block.predecessors);
   write_numbers(out, block.stretches);
+  write_numbers(out, block.indirect_calls);
   out.uleb(block.lines.size());
   for (const LineChange& change : block.lines) {
     out.uleb(change.instruction);
@@ -34,7 +35,7 @@ class Decoder {
       : in_(bytes, what), what_(what), instructions_left_(kMaxStretch + bytes.size() * kMaxInstructionsPerByte) {}
 
   Unit unit() {
-    Unit unit{.source = std::string(in_.c_string())};
+    Unit unit{.source = std::string(in_.c_string()), .call_slots = below(u64{1} << 32)};
     for (u32 i = length(); i > 0; --i) unit.files.emplace_back(in_.c_string());
     for (u32 i = length(); i > 0; --i) unit.functions.push_back(function(unit.files.size()));
     if (!in_.at_end()) fail_damaged(what_);
@@ -70,6 +71,7 @@ class Decoder {
       instructions_left_ -= block.stretches.back();
     }
     if (block.stretches.empty()) fail_damaged(what_);
+    for (u32 i = length(); i > 0; --i) block.indirect_calls.push_back(below(instructions));
     for (u32 i = length(); i > 0; --i) block.lines.push_back({below(instructions), below(files), below(u64{1} << 32)});
     return block;
   }
@@ -87,9 +89,19 @@ u64 counters_of(const FunctionShape& function) {
   return counters;
 }
 
+CounterLayout counter_layout(const Unit& unit) {
+  CounterLayout layout;
+  for (const FunctionShape& function : unit.functions) layout.addresses += counters_of(function);
+  layout.lost_calls = layout.addresses + unit.functions.size();
+  layout.call_slots = layout.lost_calls + 1;
+  layout.end = layout.call_slots + u64{unit.call_slots} * 2;
+  return layout;
+}
+
 std::vector<u8> encode_unit(const Unit& unit) {
   ByteWriter out;
   out.c_string(unit.source);
+  out.uleb(unit.call_slots);
   out.uleb(unit.files.size());
   for (const std::string& file : unit.files) out.c_string(file);
   out.uleb(unit.functions.size());

@@ -21,7 +21,8 @@ struct LineChange {
 // Its counters are one for each predecessor (or one for the calls of an entry block), then one for each later stretch.
 struct BlockShape {
   std::vector<u32> predecessors;
-  std::vector<u32> stretches;  // their numbers of instructions
+  std::vector<u32> stretches;       // their numbers of instructions
+  std::vector<u32> indirect_calls;  // their places among the block's instructions
   std::vector<LineChange> lines;
 };
 
@@ -32,13 +33,26 @@ struct FunctionShape {
   std::vector<BlockShape> blocks;  // the entry block first; a block's index is its id
 };
 
+// Its counters are those of its functions; then the run-time address of each function, which a possible target of an
+// indirect call stores when it runs; then the number of indirect calls that found no slot; then the CallSlots.
 struct Unit {
   std::string source;
+  u32 call_slots = 0;
   std::vector<std::string> files;
   std::vector<FunctionShape> functions;  // in the order of their counters
 };
 
 u64 counters_of(const FunctionShape& function);
+
+// Where the parts of a unit's counters start, in 64-bit words.
+struct CounterLayout {
+  u64 addresses = 0;
+  u64 lost_calls = 0;
+  u64 call_slots = 0;
+  u64 end = 0;
+};
+
+CounterLayout counter_layout(const Unit& unit);
 
 std::vector<u8> encode_unit(const Unit& unit);
 

@@ -15,6 +15,8 @@
 #include <llvm/TargetParser/Triple.h>
 #include <llvm/Transforms/Utils/ModuleUtils.h>
 
+#include <bit>
+
 #include "ir/record.h"
 #include "ir/unit.h"
 #include "llvm_plugin/graph.h"
@@ -32,11 +34,15 @@ extern "C" [[gnu::visibility("hidden")]] const char tally_runtime_start[], tally
 namespace tally::llvm_plugin {
 namespace {
 
+constexpr u64 kLeastCallSlots = 1024;
+constexpr u64 kSlotsPerCall = 8;
+
 // Where the counters of one block go, in the order of ir::BlockShape.
 struct BlockPlan {
   llvm::BasicBlock* block = nullptr;
   llvm::SmallSetVector<llvm::BasicBlock*, 2> predecessors;
   std::vector<llvm::Instruction*> later_stretches;
+  std::vector<llvm::CallBase*> indirect_calls;
 };
 
 using FunctionPlan = std::vector<BlockPlan>;
@@ -71,6 +77,9 @@ class Describer {
     }
     for (BlockPlan& block : plan) shape.blocks.push_back(describe(block, ids));
     unit_.functions.push_back(std::move(shape));
+    // All calls share the table, so one call can have hundreds of targets.
+    if (indirect_calls_ > 0)
+      unit_.call_slots = std::bit_ceil(std::max(kLeastCallSlots, indirect_calls_ * kSlotsPerCall));
     return plan;
   }
 
@@ -81,6 +90,11 @@ class Describer {
     u32 index = 0;
     for (llvm::Instruction& instruction : *plan.block) {
       if (!is_counted(instruction)) continue;
+      if (llvm::CallBase* call = as_indirect_call(instruction)) {
+        shape.indirect_calls.push_back(index);
+        plan.indirect_calls.push_back(call);
+        ++indirect_calls_;
+      }
       note_line(shape.lines, index++, instruction.getDebugLoc().get());
       ++shape.stretches.back();
       if (!ends_stretch(instruction)) continue;
@@ -108,6 +122,7 @@ class Describer {
 
   ir::Unit unit_;
   llvm::StringMap<u32> files_;
+  u64 indirect_calls_ = 0;
 };
 
 llvm::GlobalVariable* add_global(llvm::Module& module, llvm::Constant* value, bool is_constant, const char* name) {
@@ -123,9 +138,10 @@ llvm::GlobalVariable* add_global(llvm::Module& module, llvm::Constant* value, bo
 
 class Instrumenter {
  public:
-  Instrumenter(llvm::Module& module, u64 counters) : builder_(module.getContext()) {
+  Instrumenter(llvm::Module& module, const ir::Unit& unit)
+      : builder_(module.getContext()), layout_(ir::counter_layout(unit)), call_slots_(unit.call_slots) {
     // The runtime maps the output file over these pages.
-    auto* pages = llvm::ArrayType::get(builder_.getInt8Ty(), ir::counters_size(counters));
+    auto* pages = llvm::ArrayType::get(builder_.getInt8Ty(), ir::counters_size(layout_.end));
     counters_ = add_global(module, llvm::Constant::getNullValue(pages), false, "__tally_counters");
     counters_->setAlignment(llvm::Align(ir::kPageSize));
 
@@ -147,12 +163,14 @@ class Instrumenter {
     builder_.SetInsertPoint(&entry, entry.getFirstNonPHIOrDbgOrAlloca());
     flag_ = builder_.CreateSelect(builder_.CreateIsNull(single_threaded_), never_, single_threaded_);
     increment(next_counter());
+    store_own_address(*entry.getParent());
     for (const BlockPlan& block : plan) {
       if (!block.predecessors.empty()) count_ways_in(block);
       for (llvm::Instruction* stretch : block.later_stretches) {
         builder_.SetInsertPoint(stretch);
         increment(next_counter());
       }
+      for (llvm::CallBase* call : block.indirect_calls) count_target(*call);
     }
   }
 
@@ -166,7 +184,24 @@ class Instrumenter {
     }
   }
 
-  llvm::Value* next_counter() { return builder_.CreateConstInBoundsGEP1_64(builder_.getInt64Ty(), counters_, used_++); }
+  llvm::Value* word(u64 index) { return builder_.CreateConstInBoundsGEP1_64(builder_.getInt64Ty(), counters_, index); }
+  llvm::Value* next_counter() { return word(used_++); }
+
+  // This tells the reader which function an indirect call reached. A table of addresses would keep dead code alive.
+  void store_own_address(llvm::Function& function) {
+    llvm::Value* place = word(layout_.addresses + functions_++);
+    if (function.hasAvailableExternallyLinkage() || (function.hasLocalLinkage() && !function.hasAddressTaken())) return;
+    builder_.CreateStore(&function, place, /*isVolatile=*/true)->setAtomic(llvm::AtomicOrdering::Unordered);
+  }
+
+  void count_target(llvm::CallBase& call) {
+    builder_.SetInsertPoint(&call);
+    const llvm::FunctionCallee count =
+        call.getModule()->getOrInsertFunction("__tally_call_v1", builder_.getVoidTy(), builder_.getPtrTy(),
+                                              builder_.getInt64Ty(), builder_.getInt64Ty(), builder_.getPtrTy());
+    builder_.CreateCall(count, {word(layout_.lost_calls), builder_.getInt64(call_slots_), builder_.getInt64(sites_++),
+                                call.getCalledOperand()});
+  }
 
   void count_ways_in(const BlockPlan& plan) {
     llvm::SmallDenseMap<llvm::BasicBlock*, llvm::Value*> counters;
@@ -191,22 +226,27 @@ class Instrumenter {
   }
 
   llvm::IRBuilder<> builder_;
+  ir::CounterLayout layout_;
+  u64 call_slots_;
   llvm::GlobalVariable* counters_;
   llvm::Constant* single_threaded_;
   llvm::Constant* never_;
   llvm::InlineAsm* increment_;
   llvm::Value* flag_ = nullptr;  // of the current function
   u64 used_ = 0;
+  u64 functions_ = 0;
+  u64 sites_ = 0;
 };
 
-void add_initialiser(llvm::Module& module, const ir::Unit& unit, llvm::Constant* counters, u64 counter_count) {
+void add_initialiser(llvm::Module& module, const ir::Unit& unit, llvm::Constant* counters) {
   llvm::LLVMContext& context = module.getContext();
   llvm::IRBuilder<> builder(context);
   const std::vector<u8> description = ir::encode_unit(unit);
   llvm::Constant* registration = llvm::ConstantStruct::getAnon(  // an ir::Registration
       {llvm::ConstantPointerNull::get(builder.getPtrTy()), counters,
        add_global(module, llvm::ConstantDataArray::get(context, description), true, "__tally_description"),
-       builder.getInt64(hash64(description)), builder.getInt32(description.size()), builder.getInt32(counter_count)});
+       builder.getInt64(hash64(description)), builder.getInt32(description.size()),
+       builder.getInt32(ir::counter_layout(unit).end)});
 
   auto* initialiser =
       llvm::Function::createWithDefaultAttr(llvm::FunctionType::get(builder.getVoidTy(), false),
@@ -247,11 +287,9 @@ void count_blocks(llvm::Module& module) {
   }
   if (plans.empty()) return;
 
-  u64 counters = 0;
-  for (const ir::FunctionShape& function : describer.unit().functions) counters += ir::counters_of(function);
-  Instrumenter instrumenter(module, counters);
+  Instrumenter instrumenter(module, describer.unit());
   for (const FunctionPlan& plan : plans) instrumenter.instrument(plan);
-  add_initialiser(module, describer.unit(), instrumenter.counters(), counters);
+  add_initialiser(module, describer.unit(), instrumenter.counters());
   link_runtime(module);
 }
 

@@ -4,6 +4,7 @@
 #include <llvm/ADT/DenseMap.h>
 #include <llvm/IR/CFG.h>
 #include <llvm/IR/Function.h>
+#include <llvm/IR/InstrTypes.h>
 
 #include "support/hash.h"
 
@@ -13,6 +14,11 @@ namespace tally::llvm_plugin {
 inline bool takes_part(const llvm::Function& function) {
   return !function.isDeclaration() && !function.hasFnAttribute(llvm::Attribute::Naked) &&
          !function.hasFnAttribute(llvm::Attribute::NoProfile);
+}
+
+inline llvm::CallBase* as_indirect_call(llvm::Instruction& instruction) {
+  auto* call = llvm::dyn_cast<llvm::CallBase>(&instruction);
+  return call != nullptr && call->isIndirectCall() ? call : nullptr;
 }
 
 inline std::string symbol_of(const llvm::Function& function) {

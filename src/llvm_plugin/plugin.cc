@@ -7,6 +7,7 @@
 #include <llvm/Passes/PassBuilder.h>
 #include <llvm/Passes/PassPlugin.h>
 #include <llvm/Support/CommandLine.h>
+#include <llvm/Transforms/Instrumentation/PGOInstrumentation.h>
 
 #include "llvm_plugin/modes.h"
 #include "support/text.h"
@@ -18,6 +19,8 @@ namespace {
 llvm::cl::opt<std::string> profile_path("tally-use", llvm::cl::value_desc("file"),
                                         llvm::cl::desc("Optimise with this tally profile instead of counting"));
 
+bool is_use_mode() { return profile_path.getNumOccurrences() > 0; }
+
 struct TallyPass : llvm::PassInfoMixin<TallyPass> {
   static bool isRequired() { return true; }
 
@@ -27,7 +30,7 @@ struct TallyPass : llvm::PassInfoMixin<TallyPass> {
     if (module.getNamedMetadata(kDone) != nullptr) return llvm::PreservedAnalyses::all();
     module.getOrInsertNamedMetadata(kDone);
     try {
-      if (profile_path.getNumOccurrences() == 0) {
+      if (!is_use_mode()) {
         count_blocks(module);
       } else {
         use_profile(module, profile_path);
@@ -42,7 +45,11 @@ struct TallyPass : llvm::PassInfoMixin<TallyPass> {
 
 void register_pass(llvm::PassBuilder& builder) {
   builder.registerPipelineEarlySimplificationEPCallback(
-      [](llvm::ModulePassManager& passes, llvm::OptimizationLevel) { passes.addPass(TallyPass()); });
+      [](llvm::ModulePassManager& passes, llvm::OptimizationLevel level) {
+        passes.addPass(TallyPass());
+        // The pipeline has this pass only when clang itself reads a profile.
+        if (is_use_mode() && level != llvm::OptimizationLevel::O0) passes.addPass(llvm::PGOIndirectCallPromotion());
+      });
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "load/load.h"
+#include "profile/query.h"
 #include "support/error.h"
 #include "support/file.h"
 
@@ -22,6 +23,12 @@ void add_to(std::vector<ir::CountedBlock>& sum, const std::vector<ir::CountedBlo
   for (size_t id = 0; id < blocks.size(); ++id) {
     sum[id].count += blocks[id].count;
     for (const auto& [successor, count] : blocks[id].successors) sum[id].successors[successor] += count;
+    std::vector<ir::IndirectCall>& calls = sum[id].indirect_calls;
+    calls.resize(std::max(calls.size(), blocks[id].indirect_calls.size()));
+    for (auto total = calls.begin(); const ir::IndirectCall& call : blocks[id].indirect_calls) {
+      for (const auto& [target, count] : call.targets) total->targets[target] += count;
+      (total++)->count += call.count;
+    }
   }
 }
 
@@ -64,6 +71,17 @@ Match ProfileIndex::find(const WantedFunction& wanted) const {
     if (blocks.size() == wanted.blocks) add_to(match.blocks, blocks);
   }
   return match;
+}
+
+std::string ProfileIndex::target_name(Frame target, const std::string& unit) const {
+  const Module& module = profile_.modules[target.module];
+  const Function* function = function_starting_at(module, target.address);
+  if (function == nullptr) return {};
+  const std::string_view own_unit = ir::identity_of(module, *function).unit;
+  if (own_unit.empty()) return function->symbol;
+  const auto is_target = [&](const Copy* copy) { return copy->function == function; };
+  return fmt::format("{};{}", std::ranges::any_of(candidates({function->symbol, unit}), is_target) ? unit : own_unit,
+                     function->symbol);
 }
 
 std::vector<std::vector<u64>> ProfileIndex::counts_for_summary() const {

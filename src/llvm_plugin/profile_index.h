@@ -30,6 +30,9 @@ class ProfileIndex {
 
   Match find(const WantedFunction& wanted) const;
 
+  // What LLVM calls the target of an indirect call while it compiles `unit`; empty if the profile does not say.
+  std::string target_name(Frame target, const std::string& unit) const;
+
   // For each function, its entry count and then the counts of its other blocks.
   std::vector<std::vector<u64>> counts_for_summary() const;
 

@@ -193,4 +193,23 @@ extern "C" [[gnu::used, gnu::noinline]] inline void __tally_register_v1(ir::Regi
   attach(*unit);
 }
 
+// `lost` is followed by the unit's table, whose size is a power of two. A thread takes a free slot for good.
+extern "C" [[gnu::used, gnu::noinline]] inline void __tally_call_v1(u64* lost, u64 slots, u64 site,
+                                                                    const void* target) {
+  constexpr u64 kMaxProbes = 128;
+  constexpr u64 kGoldenRatio = 0x9e3779b97f4a7c15;
+  const auto address = reinterpret_cast<u64>(target);
+  const u64 key = site << ir::kAddressBits | address;
+  const bool fits = site < ir::kMaxCallSites && address >> ir::kAddressBits == 0;
+  u64* count = lost;
+  for (u64 probe = 0; fits && probe < kMaxProbes && count == lost; ++probe) {
+    ir::CallSlot& slot = reinterpret_cast<ir::CallSlot*>(lost + 1)[((key * kGoldenRatio >> 40) + probe) & (slots - 1)];
+    u64 held = __atomic_load_n(&slot.key, __ATOMIC_RELAXED);
+    if (held == 0 && __atomic_compare_exchange_n(&slot.key, &held, key, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED))
+      held = key;
+    if (held == key) count = &slot.count;
+  }
+  __atomic_fetch_add(count, 1, __ATOMIC_RELAXED);
+}
+
 }  // namespace tally::counting_v1

@@ -42,6 +42,31 @@ void set_branch_weights(llvm::Instruction& terminator, const ir::CountedBlock& c
   llvm::setBranchWeights(terminator, weights, /*IsExpected=*/false);
 }
 
+// A guard precedes a promoted call, so targets that have gone stale cost time but are never wrong.
+void set_call_targets(llvm::BasicBlock& block, const ir::CountedBlock& counted, const ProfileIndex& profile) {
+  llvm::SmallVector<llvm::CallBase*> calls;
+  for (llvm::Instruction& instruction : block) {
+    if (llvm::CallBase* call = as_indirect_call(instruction)) calls.push_back(call);
+  }
+  if (calls.size() != counted.indirect_calls.size()) return;
+  llvm::Module& module = *block.getModule();
+  for (const auto& [call, counts] : llvm::zip(calls, counted.indirect_calls)) {
+    std::map<u64, u64> by_name;
+    u64 total = 0;
+    for (const auto& [target, count] : counts.targets) {
+      by_name[llvm::MD5Hash(profile.target_name(target, module.getSourceFileName()))] += count;
+      total += count;
+    }
+    std::vector<InstrProfValueData> targets;
+    targets.reserve(by_name.size());
+    for (const auto& [name, count] : by_name) targets.push_back({name, count});
+    std::ranges::stable_sort(targets, std::greater(), &InstrProfValueData::Count);
+    constexpr u32 kMostTargets = 3;  // as many as LLVM promotes
+    llvm::annotateValueSite(module, *call, targets, std::max(total, counts.count), llvm::IPVK_IndirectCallTarget,
+                            kMostTargets);
+  }
+}
+
 struct Thresholds {
   u64 hot;
   u64 cold;
@@ -99,6 +124,9 @@ void use_profile(llvm::Module& module, const std::string& path) {
     knows_any |= match.is_known;
     if (!match.blocks.empty()) {
       apply_counts(function, ids, match.blocks, thresholds);
+      for (llvm::BasicBlock& block : function) set_call_targets(block, match.blocks[ids.lookup(&block)], profile);
+      // Link-time optimisation renames local functions, and must still find them as targets.
+      llvm::createPGOFuncNameMetadata(function, llvm::getIRPGOFuncName(function));
     } else if (match.is_known) {
       warn_of_change(function, path);
     }
