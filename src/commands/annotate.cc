@@ -63,7 +63,7 @@ int run(Arguments& arguments) {
   if (arguments.text.source_only && (arguments.text.unwind || arguments.text.instrumented)) {
     fail("--source shows no instructions; leave out either it, or --unwind and --instrumented");
   }
-  arguments.text.syntax = arguments.syntax == "att" ? disasm::Syntax::att : disasm::Syntax::intel;
+  arguments.text.syntax = disasm::syntax_named(arguments.syntax);
   const Profile profile = load_subject(arguments);
   if (arguments.choice.top == kUnset)
     arguments.choice.top = arguments.choice.functions.empty() && profile.runs > 0 ? kDefaultTop : 0;

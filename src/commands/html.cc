@@ -1,10 +1,77 @@
+#include <memory>
+
 #include "commands/commands.h"
+#include "html/page.h"
+#include "load/load.h"
 #include "support/error.h"
+#include "symbols/binary.h"
 
 namespace tally {
+namespace {
+
+constexpr u64 kUnset = ~u64{0};
+
+struct Arguments {
+  std::vector<std::string> files;
+  std::string output;
+  std::string syntax = "intel";
+  u64 top = kUnset;
+  html::Options options;
+};
+
+int run(Arguments& arguments) {
+  if (arguments.files.size() > 2) fail("html takes one profile, or two to compare; sum more with `tally merge`");
+  if (arguments.files.empty()) arguments.files.emplace_back(kDefaultProfile);
+  if (arguments.top != kUnset) arguments.options.top = arguments.top;
+  arguments.options.syntax = disasm::syntax_named(arguments.syntax);
+  OutputFile output(arguments.output);
+  std::vector<diff::NamedProfile> runs;
+  for (const std::string& file : arguments.files) {
+    runs.push_back({file, load_profile(file)});
+    symbols::name_functions(runs.back().profile, arguments.options.search);
+  }
+  const std::vector<std::string> advice = html::write_page(std::move(runs), arguments.options, output);
+  output.commit();
+  for (const std::string& line : advice) tell_user(line);
+  return 0;
+}
+
+}  // namespace
 
 cli::Command html_command() {
-  return {.name = "html", .run = []() -> int { fail("html is not built yet"); }};
+  const auto arguments = std::make_shared<Arguments>();
+  cli::Command command{
+      .name = "html",
+      .summary = "Write a profile as one self-contained web page",
+      .description =
+          "The page has a summary, a function table, a flame graph, callers and callees, source beside\n"
+          "assembly, and control-flow graphs. It holds the source lines that it shows.",
+      .options = {{.names = "FILE",
+                   .target = &arguments->files,
+                   .help = "The profile (default profile.tally), or an old and a new one"},
+                  {.names = "-o,--output",
+                   .target = &arguments->output,
+                   .help = "The page to write",
+                   .value_name = "OUT.html",
+                   .required = true},
+                  {.names = "--top",
+                   .target = &arguments->top,
+                   .help = "Hold the code of the N hottest functions, or 0 for all (default: 6 MiB of it)",
+                   .value_name = "N"},
+                  {.names = "--function",
+                   .target = &arguments->options.functions,
+                   .help = "Also hold the code of these functions (repeatable)",
+                   .value_name = "GLOB"},
+                  {.names = "--syntax",
+                   .target = &arguments->syntax,
+                   .help = "For x86-64: intel (default) or att",
+                   .value_name = "NAME",
+                   .choices = {"intel", "att"}}},
+      .examples = {{"tally html -o profile.html", "The last recording; with --stacks it has a full flame graph."},
+                   {"tally html old.tally new.tally -o change.html", "What changed between two runs or builds."}},
+      .run = [arguments] { return run(*arguments); }};
+  symbols::add_search_options(command.options, arguments->options.search);
+  return command;
 }
 
 }  // namespace tally

@@ -11,6 +11,8 @@ namespace tally::disasm {
 
 enum class Syntax : u8 { intel, att };
 
+inline Syntax syntax_named(std::string_view name) { return name == "att" ? Syntax::att : Syntax::intel; }
+
 // Where control goes. A conditional instruction may go on to the next one instead.
 enum class Flow : u8 { next, jump, call, ret, stop };
 

@@ -61,7 +61,7 @@ struct Subject {
 class Coverage {
  public:
   void add_module(const Module& module, const symbols::DebugInfo& debug_info, const symbols::Binary* binary) {
-    if (debug_info.empty()) return;
+    if (debug_info.empty() || !has_own_sources(module, debug_info)) return;
     const Subject subject{
         module, debug_info, binary, instruction_counts(module),
         binary != nullptr ? disasm::make_disassembler(binary->elf(), disasm::Syntax::intel) : nullptr};
@@ -82,6 +82,14 @@ class Coverage {
   // genhtml stops at a file that it cannot read, and counts a line past the end as covered.
   bool is_readable(const symbols::SourceLine& at) {
     return !at.file.empty() && at.line - 1 < sources_.read_local(at.file).lines.size();
+  }
+
+  // With only its debug info installed, a system library would still bring in the compiler's headers that it inlines.
+  bool has_own_sources(const Module& module, const symbols::DebugInfo& debug_info) {
+    return std::ranges::any_of(module.functions, [&](const Function& function) {
+      const std::vector<SourceFrame> frames = debug_info.frames_at(function.address);
+      return !frames.empty() && is_readable(frames.back().at);
+    });
   }
 
   void add_machine_code(const Subject& subject, const symbols::LineRange& range) {

@@ -20,16 +20,6 @@ bool is_source_file(const std::string& path, struct stat& status) {
          status.st_size <= kMaxSourceSize;
 }
 
-std::vector<std::string_view> split_lines(std::string_view text) {
-  std::vector<std::string_view> lines;
-  while (!text.empty()) {
-    const size_t end = std::min(text.find('\n'), text.size());
-    lines.push_back(text.substr(0, end > 0 && text[end - 1] == '\r' ? end - 1 : end));
-    text.remove_prefix(std::min(end + 1, text.size()));
-  }
-  return lines;
-}
-
 std::string and_others(const std::vector<std::string_view>& paths) {
   return paths.size() == 1 ? std::string(paths[0]) : fmt::format("{} and {} more", paths[0], paths.size() - 1);
 }
@@ -73,6 +63,16 @@ std::vector<std::string> SourceFiles::advice() const {
   }
   if (!newer.empty())
     lines.push_back(fmt::format("{} changed after the build, so lines may have moved", and_others(newer)));
+  return lines;
+}
+
+std::vector<std::string_view> split_lines(std::string_view text) {
+  std::vector<std::string_view> lines;
+  while (!text.empty()) {
+    const size_t end = std::min(text.find('\n'), text.size());
+    lines.push_back(text.substr(0, end > 0 && text[end - 1] == '\r' ? end - 1 : end));
+    text.remove_prefix(std::min(end + 1, text.size()));
+  }
   return lines;
 }
 

@@ -41,6 +41,9 @@ class SourceFiles {
   std::map<std::string, Entry, std::less<>> files_;
 };
 
+// Without their LF or CRLF.
+std::vector<std::string_view> split_lines(std::string_view text);
+
 // A source line that is safe to show: tabs become spaces, and a very long line is cut.
 std::string displayed_line(std::string_view line);
 

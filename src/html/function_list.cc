@@ -1,0 +1,31 @@
+#include "html/function_list.h"
+
+#include <algorithm>
+
+#include "html/limits.h"
+#include "names/names.h"
+
+namespace tally::html {
+
+FunctionList::FunctionList(const Profile& profile) : rows_(function_totals(profile)) {
+  if (rows_.size() > kMaxFunctions) {
+    std::ranges::stable_sort(rows_, std::greater(),
+                             [](const FunctionTotal& row) { return std::max(row.instructions, row.inclusive); });
+    left_out_ = rows_.size() - kMaxFunctions;
+    rows_.resize(kMaxFunctions);
+  }
+  std::ranges::stable_sort(rows_, std::greater(), &FunctionTotal::instructions);
+  for (const FunctionTotal& row : rows_) index_.intern(row.frame);
+}
+
+std::string shortened(std::string name) {
+  if (name.size() > kMaxNameLength) name.replace(kMaxNameLength, std::string::npos, "...");
+  return name;
+}
+
+std::string pairing_name(const Profile& profile, Frame frame) {
+  const std::string_view symbol = frame_symbol(profile, frame);
+  return symbol.empty() ? frame_name(profile, frame) : comparable_name(symbol);
+}
+
+}  // namespace tally::html

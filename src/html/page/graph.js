@@ -1,0 +1,127 @@
+// The control-flow graph of a function, laid out by dagre.
+
+import {placeText} from './code.js';
+import {h, svg} from './dom.js';
+import {count, greatest, heat, share} from './numbers.js';
+import {viewLink} from './state.js';
+
+// dagre's time grows faster than the graph.
+const MAX_BLOCKS = 60;
+const MAX_EDGES = 120;
+const MAX_NODE_ROWS = 6;
+const MAX_NODE_COLUMNS = 34;
+const LETTER_WIDTH = 7.25;
+const ROW_HEIGHT = 16;
+const PADDING = 9;
+
+function shownPart(code) {
+  const byCost = [...code.blocks].sort((a, b) => b.cost - a.cost);
+  const isCut = byCost.length > MAX_BLOCKS;
+  const blocks = byCost.slice(0, MAX_BLOCKS).filter(block => !isCut || block.cost > 0);
+  blocks.sort((a, b) => a.index - b.index);
+  const indexes = new Set(blocks.map(block => block.index));
+  const between = blocks.flatMap(from =>
+    from.successors.filter(([to]) => indexes.has(to)).map(([to, runs]) => ({from, to, runs})));
+  const edges = between.sort((a, b) => Number(b.runs) - Number(a.runs)).slice(0, MAX_EDGES);
+  return {blocks, edges, edgesLeftOut: between.length - edges.length};
+}
+
+function nodeLines(code, block) {
+  const rows = code.rows.slice(block.first, block.end).map(row => `${row.mnemonic} ${row.operands}`);
+  if (rows.length > MAX_NODE_ROWS) {
+    rows.splice(MAX_NODE_ROWS - 3, rows.length - MAX_NODE_ROWS + 1, `⋮ ${rows.length - MAX_NODE_ROWS + 1} more`);
+  }
+  const lines = rows.map(text => (text.length > MAX_NODE_COLUMNS ? `${text.slice(0, MAX_NODE_COLUMNS - 1)}…` : text));
+  return [`B${block.index}  ×${count(block.runs)}  ${placeText(code, code.rows[block.first].place)}`, ...lines];
+}
+
+function layOut(code, {blocks, edges}) {
+  const graph = new dagre.graphlib.Graph();
+  graph.setGraph({nodesep: 24, ranksep: 30, edgesep: 14, marginx: 16, marginy: 16});
+  for (const block of blocks) {
+    const lines = nodeLines(code, block);
+    const width = greatest(lines.map(line => line.length)) * LETTER_WIDTH + 2 * PADDING;
+    graph.setNode(block.index, {block, lines, width, height: lines.length * ROW_HEIGHT + 2 * PADDING});
+  }
+  const heaviest = greatest(edges.map(edge => edge.runs));
+  for (const {from, to, runs} of edges) {
+    const isChoice = from.successors.length > 1 && Number(runs) > 0;
+    const text = isChoice ? `${count(runs)} (${share(runs, from.runs)})` : count(runs);
+    const strength = Math.sqrt(Number(runs) / (heaviest || 1));
+    // Heavy edges are kept short and straight.
+    const weight = 1 + Math.round(8 * strength);
+    graph.setEdge(from.index, to, {runs, text, strength, weight, width: text.length * 6.4, height: 14, labelpos: 'c'});
+  }
+  dagre.layout(graph);
+  return graph;
+}
+
+// Rounds each corner, from the middle of one leg to the middle of the next.
+function smoothPath([first, ...rest]) {
+  const last = rest.pop();
+  const curves = rest.map((point, i) => {
+    const next = rest[i + 1];
+    const end = next ? {x: (point.x + next.x) / 2, y: (point.y + next.y) / 2} : last;
+    return `Q${point.x},${point.y} ${end.x},${end.y}`;
+  });
+  return `M${first.x},${first.y}${curves.join('')}`;
+}
+
+function drawEdge(edge) {
+  return svg(Number(edge.runs) > 0 ? 'g.edge' : 'g.edge.cold', {style: `--heat:${edge.strength}`},
+    svg('path', {d: smoothPath(edge.points), 'stroke-width': 1 + 2.5 * edge.strength, 'marker-end': 'url(#arrow)'}),
+    svg('text', {x: edge.x, y: edge.y + 4}, edge.text));
+}
+
+function drawNode(run, fn, {block, lines, x, y, width, height}, hottest) {
+  const kind = (block.cost > 0 ? '' : '.cold') + (block.isLoopHeader ? '.header' : '');
+  const href = viewLink(run, 'function', {fn: fn.index, block: block.index});
+  return svg(`a.node${kind}`, {href, style: heat(block.cost, hottest)},
+    svg('g', {transform: `translate(${x - width / 2},${y - height / 2})`},
+      svg('rect', {width, height, rx: 6}),
+      lines.map((line, i) =>
+        svg(i === 0 ? 'text.title' : 'text', {x: PADDING, y: PADDING + 12 + i * ROW_HEIGHT}, line))));
+}
+
+function graphNote(fn, code, {blocks, edgesLeftOut}) {
+  const cost = blocks.reduce((sum, block) => sum + BigInt(block.runs) * BigInt(block.end - block.first), BigInt(0));
+  const all = count(code.blocks.length);
+  const part = blocks.length === code.blocks.length ? `All ${all} blocks.` :
+    `The ${blocks.length} hottest of ${all} blocks, with ${share(cost, fn.self)} of the instructions.`;
+  const edges = edgesLeftOut > 0 ? ` The ${count(edgesLeftOut)} lightest edges between them are left out.` : '';
+  return `${part}${edges} A thick border marks a loop header.`;
+}
+
+export function flowGraph(run, fn, code) {
+  const part = shownPart(code);
+  const graph = layOut(code, part);
+  const {width, height} = graph.graph();
+  const nodes = graph.nodes().map(id => graph.node(id));
+  const hottest = greatest(part.blocks.map(block => block.cost));
+  const arrow = svg('marker', {id: 'arrow', viewBox: '0 0 8 8', refX: 7, refY: 4, markerWidth: 10, markerHeight: 10,
+    markerUnits: 'userSpaceOnUse', orient: 'auto'}, svg('path', {d: 'M0,0L8,4L0,8z'}));
+  const picture = svg('svg.graph', {viewBox: `0 0 ${width} ${height}`, width}, arrow,
+    graph.edges().map(id => drawEdge(graph.edge(id))), nodes.map(node => drawNode(run, fn, node, hottest)));
+  const canvas = h('.canvas', {tabindex: 0, 'aria-label': 'Control-flow graph'}, picture);
+
+  let scale = 1;
+  const zoomTo = (wanted, x = (canvas.scrollLeft + canvas.clientWidth / 2) / scale,
+    y = (canvas.scrollTop + canvas.clientHeight / 2) / scale) => {
+    scale = Math.min(Math.max(wanted, 0.05), 3);
+    picture.setAttribute('width', width * scale);
+    canvas.scrollTo(x * scale - canvas.clientWidth / 2, y * scale - canvas.clientHeight / 2);
+  };
+  const fitted = () => Math.min(1, (canvas.clientWidth - 30) / width, (canvas.clientHeight - 30) / height);
+  canvas.addEventListener('pointermove', event => {
+    if (event.buttons === 1) canvas.scrollBy(-event.movementX, -event.movementY);
+  });
+  const start = nodes.find(node => node.block.cost === hottest);
+  queueMicrotask(() => zoomTo(Math.max(fitted(), 0.85), start.x, start.y));
+
+  return h('.framed', {},
+    h('.toolbar', {}, h('span.details.quiet', {}, graphNote(fn, code, part)),
+      h('button', {onclick: () => zoomTo(scale / 1.3), 'aria-label': 'Zoom out'}, '−'),
+      h('button', {onclick: () => zoomTo(scale * 1.3), 'aria-label': 'Zoom in'}, '+'),
+      h('button', {onclick: () => zoomTo(fitted())}, 'Fit')),
+    canvas);
+}
