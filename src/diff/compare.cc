@@ -129,9 +129,7 @@ class Pairing {
     if (symbol.empty() && frame.module != kNoModule) {
       const Module& module = profile.modules[frame.module];
       if (same_file_in(other, module) != nullptr) {
-        key += '\0' + (!module.build_id.empty()       ? module.build_id
-                       : !module.content_hash.empty() ? module.content_hash
-                                                      : module.path);
+        key += '\0' + identity_of(module);
       } else {
         key = name = fmt::format("[unnamed code of {}]", role_of(module));
         has_unnamed_code_ = true;

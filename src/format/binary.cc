@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "format/sections.h"
+#include "format/code_sections.h"
+#include "format/named_sections.h"
 #include "format/stack_sections.h"
-#include "profile/normalize.h"
 #include "profile/query.h"
-#include "support/error.h"
+#include "profile/rows.h"
 #include "support/parallel_rows.h"
 
 namespace tally {
@@ -14,20 +14,18 @@ namespace tally {
 using namespace format;
 
 std::vector<u8> encode_profile(const Profile& profile) {
-  const StackPieces pieces(profile);
+  const StackParts parts(profile);
   StringPoolWriter strings;
+  std::vector<PackedSection> sections(parts.size());
+  std::vector<PackedSection> code;
   std::vector<PackedSection> named;
-  std::vector<PackedSection> sections(2 + pieces.size());
-  parallel_for_rows(row_count(profile), sections.size() + 1, [&](size_t task) {
-    if (task == sections.size()) {
-      named = pack_named_sections(profile, strings);
-    } else {
-      sections[task] = task == 0   ? pack_flow(profile)
-                       : task == 1 ? pack_blocks(profile)
-                                   : pieces.pack(profile, task - 2);
-    }
+  parallel_for_rows(row_count(profile), 2 + parts.size(), [&](size_t task) {
+    if (task == 0) code = pack_code(profile);
+    if (task == 1) named = pack_named_sections(profile, strings);
+    if (task >= 2) sections[task - 2] = parts.pack(profile, task - 2);
   });
-  std::ranges::move(named, std::back_inserter(sections));
+  move_rows(sections, code);
+  move_rows(sections, named);
   std::ranges::stable_sort(sections, {}, &PackedSection::kind);
   return encode_container(sections, strings.copied_text());
 }
@@ -42,20 +40,13 @@ Profile decode_profile(Bytes bytes, const std::string& name) {
   const Container file(bytes, name);
   Profile profile;
   read_named_sections(file, profile);
-  const StackPieces pieces(profile);
+  read_code(file, profile);
+  const StackParts parts(profile);
   const std::vector<Container::Section> stacks = file.all(SectionKind::stacks);
-  if (stacks.size() != pieces.size()) fail_damaged(name);
-  parallel_for_rows(row_count(profile), 1 + pieces.size(), [&](size_t task) {
-    if (task > 0) return pieces.read(file, stacks[task - 1], task - 1, profile);
-    read_blocks(file, profile);
-    read_flow(file, profile);
-  });
+  if (stacks.size() != parts.size()) fail_damaged(name);
+  parallel_for(parts.size(), [&](size_t part) { parts.read(file, stacks[part], part, profile); });
   for (Thread& thread : profile.threads) link_parents(thread, name);
-  try {
-    normalize(profile);
-  } catch (const Error& error) {
-    fail("{}: {}", name, error.what());
-  }
+  normalize_read_profile(profile, name);
   return profile;
 }
 

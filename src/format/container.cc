@@ -74,14 +74,16 @@ void fail_as_newer(std::string_view name, std::string_view what, u64 value) {
 }
 
 PackedSection pack_section(SectionKind kind, std::span<const ByteWriter> columns) {
-  constexpr int kLevel = 1;
+  // Short matches in the dense columns of code save nothing, and are slow to decode.
+  const bool is_dense = kind == SectionKind::shapes || kind == SectionKind::counts;
+  ZSTD_CCtx_setParameter(compressor(), ZSTD_c_compressionLevel, 1);
+  ZSTD_CCtx_setParameter(compressor(), ZSTD_c_minMatch, is_dense ? 7 : 0);
   PackedSection section{kind};
   for (const ByteWriter& column : columns) {
     const size_t start = section.bytes.size();
     const size_t room = ZSTD_compressBound(column.size());
     section.bytes.resize(start + room);
-    const size_t size =
-        ZSTD_compressCCtx(compressor(), &section.bytes[start], room, column.bytes().data(), column.size(), kLevel);
+    const size_t size = ZSTD_compress2(compressor(), &section.bytes[start], room, column.bytes().data(), column.size());
     if (ZSTD_isError(size) != 0) fail("cannot compress: {}", ZSTD_getErrorName(size));
     section.bytes.resize(start + size);
     section.unpacked_size += column.size();

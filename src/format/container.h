@@ -19,9 +19,8 @@ enum class SectionKind : u32 {
   strings = 1,
   run,
   modules,
-  functions,
-  blocks,
-  flow,
+  shapes,
+  counts,
   attributes,
   threads,
   stacks,
@@ -40,6 +39,14 @@ PackedSection pack_section(SectionKind kind, std::span<const ByteWriter> columns
 // `copied_text` is the total length of the strings that the sections refer to, once for each reference.
 std::vector<u8> encode_container(std::span<const PackedSection> sections, u64 copied_text);
 
+// An array of what `make` returns, call after call.
+template <size_t Count>
+auto array_from(auto make) {
+  return [&]<size_t... I>(std::index_sequence<I...>) {
+    return std::array{(static_cast<void>(I), make())...};
+  }(std::make_index_sequence<Count>());
+}
+
 // The unpacked columns of one section.
 class Columns {
  public:
@@ -50,9 +57,7 @@ class Columns {
 
   template <size_t Count>
   std::array<ByteReader, Count> next() {
-    return [this]<size_t... I>(std::index_sequence<I...>) {
-      return std::array<ByteReader, Count>{(static_cast<void>(I), next())...};
-    }(std::make_index_sequence<Count>());
+    return array_from<Count>([this] { return next(); });
   }
 
  private:

@@ -3,7 +3,9 @@
 #include <utility>
 
 #include "format/fields.h"
-#include "format/sections.h"
+#include "format/named_sections.h"
+#include "profile/normalize.h"
+#include "support/error.h"
 
 namespace tally::format {
 namespace {
@@ -66,35 +68,6 @@ void read_modules(Source source, Columns& columns) {
     for (auto* text : {&module.path, &module.build_id, &module.content_hash}) *text = source.strings.read(in);
     module.architecture = read_enum<Architecture>(in, source.name, "architecture");
     module.is_program = (in.uleb() & 1) != 0;
-  }
-}
-
-PackedSection pack_functions(Sink sink) {
-  std::array<ByteWriter, 5> columns;
-  auto& [rows, addresses, sizes, symbols, calls] = columns;
-  for (const Module& module : sink.profile.modules) {
-    rows.uleb(module.functions.size());
-    u64 end = 0;
-    for (const Function& function : module.functions) {
-      write_difference(addresses, function.address, end);
-      sizes.uleb(function.size);
-      sink.strings.write(symbols, function.symbol);
-      calls.uleb(function.calls);
-      end = function.address + function.size;
-    }
-  }
-  return pack_section(SectionKind::functions, columns);
-}
-
-void read_functions(Source source, Columns& columns) {
-  auto [rows, addresses, sizes, symbols, calls] = columns.next<5>();
-  for (Module& module : source.profile.modules) {
-    module.functions.resize(read_row_count(rows, calls, source.name));
-    u64 end = 0;
-    for (Function& function : module.functions) {
-      function = {read_difference(addresses, end), sizes.uleb(), source.strings.read(symbols), calls.uleb()};
-      end = function.address + function.size;
-    }
   }
 }
 
@@ -226,7 +199,6 @@ struct Codec {
 constexpr Codec kCodecs[] = {
     {SectionKind::run, pack_run, read_run},
     {SectionKind::modules, pack_modules, read_modules},
-    {SectionKind::functions, pack_functions, read_functions},
     {SectionKind::attributes, pack_attributes, read_attributes},
     {SectionKind::threads, pack_threads, read_threads},
     {SectionKind::timeline, pack_timeline, read_timeline},
@@ -252,6 +224,14 @@ void read_named_sections(const Container& file, Profile& profile) {
     Columns columns = file.unpack(codec.kind);
     strings.start_section();
     codec.read({file, profile, strings, file.name()}, columns);
+  }
+}
+
+void normalize_read_profile(Profile& profile, std::string_view name) {
+  try {
+    normalize(profile);
+  } catch (const Error& error) {
+    fail("{}: {}", name, error.what());
   }
 }
 

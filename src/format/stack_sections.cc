@@ -27,28 +27,28 @@ u64 levels_up(const std::vector<StackNode>& nodes, u32 index) {
 
 }  // namespace
 
-StackPieces::StackPieces(const Profile& profile) {
+StackParts::StackParts(const Profile& profile) {
   size_t room = 0;
   for (size_t thread = 0; thread < profile.threads.size(); thread++) {
     const size_t size = profile.threads[thread].stacks.size();
     for (size_t first = 0; first < size;) {
       if (room == 0) {
-        pieces_.emplace_back();
+        parts_.emplace_back();
         room = kNodesPerSection;
       }
       const size_t length = std::min(room, size - first);
-      pieces_.back().push_back({thread, first, first + length});
+      parts_.back().push_back({thread, first, first + length});
       first += length;
       room -= length;
     }
   }
-  if (!pieces_.empty()) functions_.emplace(profile);
+  if (!parts_.empty()) functions_.emplace(profile);
 }
 
-PackedSection StackPieces::pack(const Profile& profile, size_t piece) const {
+PackedSection StackParts::pack(const Profile& profile, size_t part) const {
   std::array<ByteWriter, 4> columns;
   auto& [levels, frames, calls, weights] = columns;
-  for (const Slice& slice : pieces_[piece]) {
+  for (const Slice& slice : parts_[part]) {
     const std::vector<StackNode>& nodes = profile.threads[slice.thread].stacks;
     for (size_t i = slice.first; i < slice.last; i++) {
       const StackNode& node = nodes[i];
@@ -68,10 +68,10 @@ PackedSection StackPieces::pack(const Profile& profile, size_t piece) const {
   return pack_section(SectionKind::stacks, columns);
 }
 
-void StackPieces::read(const Container& file, const Container::Section& section, size_t piece, Profile& profile) const {
+void StackParts::read(const Container& file, const Container::Section& section, size_t part, Profile& profile) const {
   Columns columns = file.unpack(section);
   auto [levels, frames, calls, weights] = columns.next<4>();
-  for (const Slice& slice : pieces_[piece]) {
+  for (const Slice& slice : parts_[part]) {
     for (size_t i = slice.first; i < slice.last; i++) {
       StackNode& node = profile.threads[slice.thread].stacks[i];
       node.parent = read_below(levels, kNoNode, file.name());
@@ -84,7 +84,7 @@ void StackPieces::read(const Container& file, const Container::Section& section,
   }
 }
 
-// read() leaves the number of levels in `parent`, since an ancestor may be in a piece that is not read yet.
+// read() leaves the number of levels in `parent`, since an ancestor may be in a part that is not read yet.
 void link_parents(Thread& thread, std::string_view name) {
   std::vector<u32> path;
   for (u32 i = 0; i < thread.stacks.size(); i++) {

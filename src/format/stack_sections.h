@@ -9,15 +9,15 @@
 
 namespace tally::format {
 
-class StackPieces {
+class StackParts {
  public:
-  explicit StackPieces(const Profile& profile);
+  explicit StackParts(const Profile& profile);
 
-  size_t size() const { return pieces_.size(); }
-  PackedSection pack(const Profile& profile, size_t piece) const;
+  size_t size() const { return parts_.size(); }
+  PackedSection pack(const Profile& profile, size_t part) const;
 
-  // Each thread must have its number of nodes already. Once all pieces are read, call link_parents().
-  void read(const Container& file, const Container::Section& section, size_t piece, Profile& profile) const;
+  // Each thread must have its number of nodes already. Once all parts are read, call link_parents().
+  void read(const Container& file, const Container::Section& section, size_t part, Profile& profile) const;
 
  private:
   struct Slice {
@@ -26,7 +26,7 @@ class StackPieces {
     size_t last = 0;
   };
 
-  std::vector<std::vector<Slice>> pieces_;
+  std::vector<std::vector<Slice>> parts_;
   std::optional<FrameIndex> functions_;
 };
 

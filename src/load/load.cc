@@ -1,5 +1,6 @@
 #include "load/load.h"
 
+#include <fcntl.h>
 #include <fts.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -9,6 +10,8 @@
 #include <memory>
 #include <mutex>
 
+#include "format/binary.h"
+#include "format/shape_sum.h"
 #include "load/detect.h"
 #include "merge/sum.h"
 #include "support/error.h"
@@ -76,6 +79,45 @@ class Failures {
   std::atomic<bool> any_ = false;
 };
 
+// Reads the inputs of a sum on one thread. Where it can, it adds a file's code to the sum by a short cut, and returns
+// only the rest.
+class SummingReader {
+ public:
+  SummingReader(ProfileSum& sum, bool takes_short_cuts)
+      : shapes_([&sum](Profile code) { sum.add(std::move(code)); }), takes_short_cuts_(takes_short_cuts) {}
+
+  Profile read(const WeightedFile& file) {
+    struct stat status{};
+    if (file.path == "-" || stat(file.path.c_str(), &status) != 0) return load_profile(file.path);
+    if (S_ISDIR(status.st_mode)) {
+      if (access(file.path.c_str(), R_OK | X_OK) != 0) fail_with_errno("cannot read " + file.path);
+      fail("the folder {} holds no files named *.tally", file.path);
+    }
+    const bool is_copied = S_ISREG(status.st_mode) && copy_if_small(file.path, status.st_size);
+    const MappedFile mapping = is_copied ? MappedFile() : MappedFile(file.path);
+    const Bytes bytes = is_copied ? Bytes(copy_) : mapping.bytes();
+    std::optional<Profile> rest;
+    if (takes_short_cuts_ && is_binary_profile(bytes)) rest = shapes_.add(bytes, file.path, file.weight);
+    return rest ? std::move(*rest) : read_profile(bytes, file.path);
+  }
+
+  void finish() { shapes_.flush(); }
+
+ private:
+  // Mapping a small file costs more than reading it, and unmapping it interrupts the other threads.
+  bool copy_if_small(const std::string& path, off_t size) {
+    constexpr off_t kMaxSize = 1 << 20;
+    if (size == 0 || size > kMaxSize) return false;
+    copy_.resize(size);
+    const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+    return file && ::read(file.get(), copy_.data(), size) == size;
+  }
+
+  format::ShapeSum shapes_;
+  bool takes_short_cuts_;
+  std::vector<u8> copy_;
+};
+
 }  // namespace
 
 Profile load_profile(const std::string& path) {
@@ -92,28 +134,23 @@ Profile sum_profiles(const std::vector<WeightedFile>& inputs, const SumOptions& 
   ProfileSum sum;
   Failures failures;
   std::atomic<bool> saw_timeline = false;
-  const auto read_file = [&](const WeightedFile& file) {
-    if (is_folder(file.path)) {
-      if (access(file.path.c_str(), R_OK | X_OK) != 0) fail_with_errno("cannot read " + file.path);
-      fail("the folder {} holds no files named *.tally", file.path);
-    }
-    Profile profile = load_profile(file.path);
-    if (!profile.timeline.tracks.empty()) saw_timeline = true;
-    if (options.sum_threads) forget_thread_ids(profile);
-    scale(profile, file.weight);
-    return profile;
-  };
   std::atomic<size_t> next = 0;
   parallel_for(std::min(files.size(), thread_count()), [&](size_t) {
+    SummingReader reader(sum, files.size() > 1);
     for (size_t i = 0; (options.skip_bad || !failures.any()) && (i = next++) < files.size();) {
-      std::optional<Profile> profile;
+      Profile profile;
       try {
-        profile = read_file(files[i]);
+        profile = reader.read(files[i]);
       } catch (const Error& error) {
         failures.add(i, error.what());
+        continue;
       }
-      if (profile) sum.add(std::move(*profile));
+      if (!profile.timeline.tracks.empty()) saw_timeline = true;
+      if (options.sum_threads) forget_thread_ids(profile);
+      scale(profile, files[i].weight);
+      sum.add(std::move(profile));
     }
+    reader.finish();
   });
   failures.tell(options.skip_bad);
   std::optional<Profile> result = sum.finish();

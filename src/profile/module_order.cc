@@ -81,6 +81,11 @@ void normalize_edges(Module& module) {
 
 bool has_lesser_identity(const Module& a, const Module& b) { return identity(a) < identity(b); }
 
+std::string identity_of(const Module& module) {
+  const auto& [is_ir, kind, text] = identity(module);
+  return fmt::format("{:d}{}{}", is_ir, kind, text);
+}
+
 void absorb_module(Module& kept, Module& other) {
   keep_least(kept.path, other.path);
   keep_least(kept.content_hash, other.content_hash);

@@ -8,6 +8,9 @@ namespace tally {
 // Orders modules by build id, else content hash, else path.
 bool has_lesser_identity(const Module& a, const Module& b);
 
+// Equal for two modules only if their identities are.
+std::string identity_of(const Module& module);
+
 // Moves the rows of a module with the same identity into `kept`.
 void absorb_module(Module& kept, Module& other);
 

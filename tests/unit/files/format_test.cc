@@ -93,13 +93,14 @@ TEST(Format, ASmallFileCannotAskForMuchMemory) {
 
   const PackedSection run = section(SectionKind::run, {{1, 0}});
   const PackedSection module = section(SectionKind::modules, {{0, 0, 0, 0, 0}});
-  const std::vector<PackedSection> many_rows = {run, module, section(SectionKind::functions, {{u64{1} << 40}})};
+  const std::vector<PackedSection> many_rows = {run, module, section(SectionKind::counts, {{0, u64{1} << 40}})};
   EXPECT_NE(error_of(encode_container(many_rows, 0)).find("damaged"), std::string::npos);
 
   std::vector<u64> references(10'000, 1);
   std::ranges::copy(std::vector<u64>{1, 0, 3}, references.begin());
   const std::vector<PackedSection> many_copies = {
-      section(SectionKind::strings, {{9'000}, std::vector<u64>(9'000, 'x')}), section(SectionKind::run, {references})};
+      section(SectionKind::strings, {{9'000}, std::vector<u64>(9'000, 'x')}), section(SectionKind::run, {references}),
+      section(SectionKind::counts, {{0}})};
   EXPECT_NE(error_of(encode_container(many_copies, 0)).find("damaged"), std::string::npos);
   EXPECT_EQ(error_of(encode_container(many_copies, 90'000'000)), "");
 }

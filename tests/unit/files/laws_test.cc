@@ -8,6 +8,7 @@
 #include "analysis/counts.h"
 #include "analysis/functions.h"
 #include "format/binary.h"
+#include "format/shape_sum.h"
 #include "format/text.h"
 #include "merge/sum.h"
 #include "profile/query.h"
@@ -83,6 +84,30 @@ RC_GTEST_PROP(Sum, IsCommutativeAndAssociative, (const Dice& first, const Dice& 
   RC_ASSERT(text_of((a + b) + c) == text_of(a + (b + c)));
   RC_ASSERT(encode_profile((a + b) + c) == encode_profile((c + a) + b));
   RC_ASSERT(instruction_total(a + b) == saturating_sum(instruction_total(a), instruction_total(b)));
+}
+
+// Each input is a variation of the first, so that some shapes are known and others are new.
+RC_GTEST_PROP(Sum, ByShapesIsTheSame, (const Dice& dice, const std::vector<u8>& variations)) {
+  Profile base = RandomProfile(dice).normalized();
+  base.threads.clear();
+  drop_timeline(base);
+  Profile expected = base;
+  Profile actual = base;
+  format::ShapeSum shapes([&](Profile code) { add_profile(actual, std::move(code)); });
+  for (const u8 variation : variations) {
+    Profile input = base;
+    Module& module = input.modules[variation % input.modules.size()];
+    if (!module.blocks.empty()) module.blocks[variation % module.blocks.size()].count = variation % 3;
+    if (!module.edges.empty()) module.edges[variation % module.edges.size()].count = u64{variation} << variation % 58;
+    normalize(input);
+    const u64 weight = 1 + variation % 4;
+    Profile rest = shapes.add(encode_profile(input), "file", weight).value_or(input);
+    for (Profile* profile : {&input, &rest}) scale(*profile, weight);
+    add_profile(expected, input);
+    add_profile(actual, rest);
+  }
+  shapes.flush();
+  RC_ASSERT(text_of(actual) == text_of(expected));
 }
 
 RC_GTEST_PROP(Sum, IsNormalized, (const Dice& first, const Dice& second)) {

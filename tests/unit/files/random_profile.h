@@ -51,7 +51,7 @@ class RandomProfile {
   }
 
   u64 count() { return below(100) == 1 ? kMaxCount / (1 + below(3)) : one_of<u64>({0, 1, 1, 2, 300, u64{1} << 40}); }
-  u64 address() { return below(40) == 1 ? kMaxCount - 4096 : 2 * below(8); }
+  u64 address() { return below(40) == 1 ? kMaxCount - 4096 : 2 * below(8) + one_of({0, 0, 0, 4096}); }
   Frame frame() { return below(8) == 1 ? Frame{} : Frame{static_cast<ModuleId>(below(module_count_)), address()}; }
 
   std::string text() {
