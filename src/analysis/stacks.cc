@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <tuple>
 
+#include "analysis/call_edges.h"
 #include "names/names.h"
 #include "profile/frame_index.h"
 #include "profile/query.h"
@@ -114,16 +115,7 @@ std::vector<CallArc> call_arcs(const Profile& profile) {
 
 std::vector<CallArc> edge_arcs(const Profile& profile) {
   std::vector<CallArc> arcs;
-  for (ModuleId id = 0; id < profile.modules.size(); id++) {
-    for (const Edge& edge : profile.modules[id].edges) {
-      const Frame callee{edge.to_module, edge.to};
-      const bool is_entry = function_starting_at(profile.modules[callee.module], edge.to) != nullptr;
-      if (!is_entry && edge.kind != EdgeKind::call && callee.module == id) continue;
-      const Function* from = function_at(profile.modules[id], edge.from);
-      const Frame caller{id, from != nullptr ? from->address : edge.from};
-      if (edge.kind == EdgeKind::call || caller != callee) arcs.push_back({caller, callee, edge.count});
-    }
-  }
+  for (const CallEdge& edge : call_edges(profile)) arcs.push_back({edge.caller, edge.callee, edge.count});
   return sorted(std::move(arcs));
 }
 

@@ -7,6 +7,7 @@
 #include "report/notes.h"
 #include "report/view.h"
 #include "support/error.h"
+#include "support/phrases.h"
 #include "support/text.h"
 
 namespace tally::report {
@@ -52,33 +53,27 @@ const ViewKind& view_for(const Request& request) {
   return *kind;
 }
 
-std::string joined(const std::vector<std::string>& words, std::string_view between) {
-  std::string text;
-  for (const std::string& word : words) (text += text.empty() ? "" : between) += shell_quote(word);
-  return text;
-}
-
 std::vector<std::string> heading_of(const Subject& subject) {
   constexpr size_t kMaxLabels = 12;
   const Profile& profile = subject.profile;
   std::vector<std::string> lines;
   if (!profile.commands.empty()) {
     const size_t others = profile.commands.size() - 1;
-    lines.push_back(joined(profile.commands.front(), " ") +
+    lines.push_back(command_text(profile.commands.front()) +
                     (others > 0 ? fmt::format("  (and {} more)", with_separators(others)) : ""));
   }
   std::vector<std::string> labels;
   for (const Label& label : std::span(profile.labels).first(std::min(profile.labels.size(), kMaxLabels))) {
     labels.push_back(label.key + "=" + label.value);
   }
-  if (!labels.empty()) lines.push_back(joined(labels, " ") + (profile.labels.size() > kMaxLabels ? " ..." : ""));
+  if (!labels.empty()) lines.push_back(command_text(labels) + (profile.labels.size() > kMaxLabels ? " ..." : ""));
 
   const u64 whole = instruction_total(profile);
   std::string total = with_separators(whole) + " instructions";
   if (profile.runs != 1) total += fmt::format(" in {} runs", with_separators(profile.runs));
   if (subject.total != whole) {
     total += fmt::format(", of which {} ({}) are in focus", with_separators(subject.total),
-                         table::share_of(subject.total, whole));
+                         share_text(subject.total, whole));
   }
   lines.push_back(total);
   return lines;

@@ -6,6 +6,7 @@
 #include "names/names.h"
 #include "profile/query.h"
 #include "support/error.h"
+#include "support/phrases.h"
 #include "support/saturate.h"
 #include "support/text.h"
 
@@ -74,9 +75,7 @@ void keep_least(std::vector<std::pair<u64, size_t>>& keys, size_t limit) {
 }
 
 Column share_column(const Subject& subject, CountOf count) {
-  const auto share = [&subject, count = std::move(count)](size_t row) {
-    return table::share_of(count(row), subject.total);
-  };
+  const auto share = [&subject, count = std::move(count)](size_t row) { return share_text(count(row), subject.total); };
   return {.heading = "share", .cell = share, .is_figure = true};
 }
 

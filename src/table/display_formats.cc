@@ -127,10 +127,6 @@ std::string fit_to(std::string text, size_t width, Fit fit) {
   return "…" + text.substr(offset_of(text, full - width + 1));
 }
 
-std::string share_of(u64 part, u64 whole) {
-  return whole == 0 ? "" : fmt::format("{:.1f}%", 100.0 * static_cast<double>(part) / static_cast<double>(whole));
-}
-
 void write_text(const Table& table, Terminal terminal, OutputFile& out) {
   if (table.rows == 0) return;
   std::vector<Layout> layouts = measure(table);

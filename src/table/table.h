@@ -72,7 +72,4 @@ std::string to_markdown_code(std::string_view text);
 // Cuts text that is safe on a terminal to `width` characters (0 for no limit), with a mark where it was cut.
 std::string fit_to(std::string text, size_t width, Fit fit);
 
-// "12.3%".
-std::string share_of(u64 part, u64 whole);
-
 }  // namespace tally::table
