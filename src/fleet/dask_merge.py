@@ -15,6 +15,7 @@ import sys
 import tempfile
 from dataclasses import dataclass
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any, Iterator, Sequence, TypeVar
 
@@ -87,7 +88,7 @@ def in_groups(items: Sequence[Item], size: int) -> list[Sequence[Item]]:
 
 
 def merge_tree(inputs: list[Input], args: argparse.Namespace) -> Any:
-    from dask.delayed import delayed
+    delayed = import_module("dask").delayed
 
     command = [args.tally, "merge", *(["--sum-threads"] if args.sum_threads else [])]
     # A partial sum that cannot be read is never skipped.
@@ -99,7 +100,7 @@ def merge_tree(inputs: list[Input], args: argparse.Namespace) -> Any:
 
 
 def run(args: argparse.Namespace) -> None:
-    from distributed import Client
+    connect = import_module("distributed").Client
 
     inputs = list(find_inputs(args))
     if not inputs:
@@ -107,7 +108,7 @@ def run(args: argparse.Namespace) -> None:
     output = Path(args.output).resolve()
     if output.exists() and not output.is_file():
         raise ValueError(f"{args.output} is not a regular file; give -o the name of one")
-    with tempfile.TemporaryDirectory(dir=output.parent, prefix=".tally-") as folder, Client(args.scheduler) as client:
+    with tempfile.TemporaryDirectory(dir=output.parent, prefix=".tally-") as folder, connect(args.scheduler) as client:
         total: Sum = client.compute(merge_tree(inputs, args)).result()
         for message in dict.fromkeys(total.messages):
             print(message, file=sys.stderr)

@@ -21,7 +21,9 @@ def write_text_profile(name: str, *lines: str) -> Path:
     return path
 
 
-def write_flat_profile(name: str, counts: dict[str, int], *lines: str, build_id: str = "aa", path: str = "/app") -> Path:
+def write_flat_profile(
+    name: str, counts: dict[str, int], *lines: str, build_id: str = "aa", path: str = "/app"
+) -> Path:
     """One function of one instruction for each symbol, at 0x10, 0x20 and so on. `lines` follow them."""
     code = [f"module app {quoted(path)} build_id {build_id} program"]
     for index, (symbol, count) in enumerate(counts.items(), 1):

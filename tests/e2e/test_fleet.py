@@ -32,12 +32,12 @@ def query(duckdb: str, sql: str) -> list[list[str]]:
 
 def test_parquet_holds_the_counts_and_labels(duckdb: str) -> None:
     tally("export", "--format", "parquet", GOLDEN, "-o", "golden")
-    assert query(duckdb, "SELECT sum(instructions), max(inclusive), any_value(labels['host']) FROM 'golden/functions.parquet'") == [
-        ["161", "155", "web-1,wéb 2"]
-    ]
-    assert query(duckdb, "SELECT from_function, to_function, count FROM 'golden/branches.parquet' WHERE indirect ORDER BY 1") == [
-        ["exit", "None", "4"], ["main", "exit", "2"]
-    ]
+    assert query(
+        duckdb, "SELECT sum(instructions), max(inclusive), any_value(labels['host']) FROM 'golden/functions.parquet'"
+    ) == [["161", "155", "web-1,wéb 2"]]
+    assert query(
+        duckdb, "SELECT from_function, to_function, count FROM 'golden/branches.parquet' WHERE indirect ORDER BY 1"
+    ) == [["exit", "None", "4"], ["main", "exit", "2"]]
 
 
 def test_parquet_keeps_odd_text_and_large_counts(duckdb: str) -> None:
@@ -56,12 +56,19 @@ def test_parquet_without_duckdb() -> None:
 
 def test_the_documented_queries(duckdb: str) -> None:
     for host, release, parse in (("a", "1.0", 100), ("b", "1.0", 300), ("c", "1.1", 500)):
-        profile = write_flat_profile(host, {"main": 10, "parse": parse}, f"call 0x10 0x20 {parse} indirect",
-                                     f"label host {host}", f"label release {release}")
+        profile = write_flat_profile(
+            host,
+            {"main": 10, "parse": parse},
+            f"call 0x10 0x20 {parse} indirect",
+            f"label host {host}",
+            f"label release {release}",
+        )
         tally("export", "--format", "parquet", profile, "-o", f"tables/{host}")
     queries = re.findall(r"```sql\n(.*?)```", (ROOT / "docs/fleet.md").read_text(), re.DOTALL)
     assert [query(duckdb, sql)[0] for sql in queries] == [
-        ["parse", "900", "3"], ["parse", "200.0", "500.0", "300.0"], ["main", "0x10", "parse", "900", "100.0"],
+        ["parse", "900", "3"],
+        ["parse", "200.0", "500.0", "300.0"],
+        ["main", "0x10", "parse", "900", "100.0"],
     ]
 
 
@@ -76,6 +83,7 @@ def wait_until(condition: Callable[[], Any]) -> None:
 def start() -> Iterator[Callable[..., subprocess.Popen[bytes]]]:
     """Starts Python with these arguments, and kills it at the end of the test."""
     with ExitStack() as stack:
+
         def start_python(*argv: object) -> subprocess.Popen[bytes]:
             process = stack.enter_context(subprocess.Popen([sys.executable, *map(str, argv)]))
             stack.callback(process.kill)
@@ -85,8 +93,19 @@ def start() -> Iterator[Callable[..., subprocess.Popen[bytes]]]:
 
 
 def test_dask_gives_the_bytes_of_a_local_merge(start: Callable[..., subprocess.Popen[bytes]]) -> None:
-    start("-m", "distributed.cli.dask_scheduler", "--host", "127.0.0.1", "--port", 0, "--no-dashboard",
-          "--dashboard-address", "127.0.0.1:0", "--scheduler-file", "scheduler.json")
+    start(
+        "-m",
+        "distributed.cli.dask_scheduler",
+        "--host",
+        "127.0.0.1",
+        "--port",
+        0,
+        "--no-dashboard",
+        "--dashboard-address",
+        "127.0.0.1:0",
+        "--scheduler-file",
+        "scheduler.json",
+    )
     for i in range(40):
         text = write_flat_profile("text", {"f": i, "g": i % 3}, f"label run {i}", build_id=f"0{i % 2}")
         os.makedirs("runs", exist_ok=True)
@@ -94,17 +113,37 @@ def test_dask_gives_the_bytes_of_a_local_merge(start: Callable[..., subprocess.P
     tally("merge", "runs", "-o", "local")
     wait_until(lambda: Path("scheduler.json").exists() and Path("scheduler.json").read_text().endswith("}"))
     address = json.loads(Path("scheduler.json").read_text())["address"]
-    workers = [start("-m", "distributed.cli.dask_worker", address, "--host", "127.0.0.1", "--nthreads", 1, "--no-nanny",
-                     "--no-dashboard", "--dashboard-address", "127.0.0.1:0", "--local-directory", Path.cwd()) for _ in range(2)]
+    workers = [
+        start(
+            "-m",
+            "distributed.cli.dask_worker",
+            address,
+            "--host",
+            "127.0.0.1",
+            "--nthreads",
+            1,
+            "--no-nanny",
+            "--no-dashboard",
+            "--dashboard-address",
+            "127.0.0.1:0",
+            "--local-directory",
+            Path.cwd(),
+        )
+        for _ in range(2)
+    ]
 
     # Each worker waits in its third merge, so that the one to be killed has results to lose and work in hand.
-    Path("paused-tally").write_text(f"""#!/bin/sh
+    Path("paused-tally").write_text(
+        f"""#!/bin/sh
         cd '{Path.cwd()}' && printf . >>calls.$PPID
         while [ "$(cat calls.$PPID)" = ... ] && [ ! -e go ]; do sleep 0.05; done
         exec '{TALLY}' "$@"
-    """)
+    """
+    )
     Path("paused-tally").chmod(0o755)
-    job = start(JOB, "runs", "-o", "survived", "--scheduler", address, "--fan-in", 2, "--tally", Path("paused-tally").absolute())
+    job = start(
+        JOB, "runs", "-o", "survived", "--scheduler", address, "--fan-in", 2, "--tally", Path("paused-tally").absolute()
+    )
     calls = [Path(f"calls.{worker.pid}") for worker in workers]
     try:
         wait_until(lambda: any(file.exists() and file.read_text() == "..." for file in calls))

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Callable
 
 import pytest
-from harness import failure, report, tally
+from harness import ROOT, failure, report, tally
 from profiles import GOLDEN, GOLDEN_TEXT, write_flat_profile, write_text_profile
 
 MAX_COUNT = 2**64 - 1
@@ -34,49 +34,64 @@ def test_the_text_form_loses_nothing() -> None:
     assert merged("-", input=GOLDEN_TEXT.read_text()) == merged(GOLDEN)
 
 
-@pytest.mark.parametrize("edit", [
-    lambda text: "\ufeff" + text,
-    lambda text: text.replace("\n", "\r\n"),
-    lambda text: "# first\n\n" + text.replace("\n", " \t\n\n  # between\n"),
-    lambda text: text.replace(" 0x", "\t0x").rstrip(),
-])
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda text: "\ufeff" + text,
+        lambda text: text.replace("\n", "\r\n"),
+        lambda text: "# first\n\n" + text.replace("\n", " \t\n\n  # between\n"),
+        lambda text: text.replace(" 0x", "\t0x").rstrip(),
+    ],
+)
 def test_text_as_editors_leave_it(edit: Callable[[str], str]) -> None:
     Path("edited").write_bytes(edit(GOLDEN_TEXT.read_text()).encode())
     assert merged("edited") == merged(GOLDEN)
 
 
-@pytest.mark.parametrize("line, cause", [
-    ("block 0x10 1,000 lengths 1", "'1,000'"),
-    ("block 0x10 -1 lengths 1", "'-1'"),
-    (f"block 0x10 {2**64} lengths 1", "2^64"),
-    ("block 16 1 lengths 1", "address"),
-    ("block 0x10 1 lengths 0", "1 to 255"),
-    ("blok 0x10 1 lengths 1", "'blok'"),
-    ("call 0x10 libz:0x20 1", "'libz'"),
-    ("function 0x10 1 1 two words", "quotes"),
-    ('function 0x10 1 1 "open', "closing quote"),
-    ("frame 0 app:0x10 1 1", "'thread' line"),
-    ("module app /again", "twice"),
-])
+@pytest.mark.parametrize(
+    "line, cause",
+    [
+        ("block 0x10 1,000 lengths 1", "'1,000'"),
+        ("block 0x10 -1 lengths 1", "'-1'"),
+        (f"block 0x10 {2**64} lengths 1", "2^64"),
+        ("block 16 1 lengths 1", "address"),
+        ("block 0x10 1 lengths 0", "1 to 255"),
+        ("blok 0x10 1 lengths 1", "'blok'"),
+        ("call 0x10 libz:0x20 1", "'libz'"),
+        ("function 0x10 1 1 two words", "quotes"),
+        ('function 0x10 1 1 "open', "closing quote"),
+        ("frame 0 app:0x10 1 1", "'thread' line"),
+        ("module app /again", "twice"),
+    ],
+)
 def test_a_mistake_in_text_gets_its_line(line: str, cause: str) -> None:
     message = failure("report", write_text_profile("edited", "module app /app", line))
     assert "edited: line 3: " in message and cause in message
 
 
-@pytest.mark.parametrize("content", [b"", b"\x7fELF\2\1\1\0", GOLDEN.read_bytes()[:-1], GOLDEN_TEXT.read_bytes()[:-4]],
-                         ids=["empty", "elf", "cut", "cut-text"])
+@pytest.mark.parametrize(
+    "content",
+    [b"", b"\x7fELF\2\1\1\0", GOLDEN.read_bytes()[:-1], GOLDEN_TEXT.read_bytes()[:-4]],
+    ids=["empty", "elf", "cut", "cut-text"],
+)
 def test_every_reader_refuses_what_is_no_profile(content: bytes) -> None:
     Path("bad").write_bytes(content)
-    for argv in (["report"], ["dump"], ["diff", GOLDEN], ["merge", "-o", "out"]):
+    for argv in (["report"], ["dump"], ["diff", str(GOLDEN)], ["merge", "-o", "out"]):
         assert failure(*argv, "bad").startswith("tally: bad")
     assert not Path("out").exists()
 
 
 def test_order_grouping_form_and_threads_do_not_change_the_bytes() -> None:
-    texts = [write_flat_profile(f"text/{i}", {"f": i, "g": i % 3, "h": 7}, f"label run {i}", f"jump 0x10 0x20 {i % 2}",
-                                build_id=f"0{i % 2}") for i in range(12)]
-    files = [binary(write_text_profile(f"runs/{i % 3}/{i}.tally", *text.read_text().splitlines()[1:-1]))
-             for i, text in enumerate(texts)]
+    texts = [
+        write_flat_profile(
+            f"text/{i}", {"f": i, "g": i % 3, "h": 7}, f"label run {i}", f"jump 0x10 0x20 {i % 2}", build_id=f"0{i % 2}"
+        )
+        for i in range(12)
+    ]
+    files = [
+        binary(write_text_profile(f"runs/{i % 3}/{i}.tally", *text.read_text().splitlines()[1:-1]))
+        for i, text in enumerate(texts)
+    ]
     whole = merged(*texts)
     assert merged(*reversed(files)) == whole
     assert merged("runs", env={**os.environ, "TALLY_THREADS": "5"}) == whole
@@ -88,8 +103,11 @@ def test_copies_of_one_file_are_one_module() -> None:
     stripped = write_flat_profile("stripped", {"": 2}, path="/a/app")
     named = write_flat_profile("named", {"main": 3}, path="/b/app")
     other = write_flat_profile("other", {"main": 10}, path="/a/app", build_id="bb")
-    assert [(row["module"], row["name"], row["instructions"]) for row in report("function", stripped, named, other)] == [
-        ("/a/app", "main", 10), ("/a/app", "main", 5),
+    assert [
+        (row["module"], row["name"], row["instructions"]) for row in report("function", stripped, named, other)
+    ] == [
+        ("/a/app", "main", 10),
+        ("/a/app", "main", 5),
     ]
 
 
@@ -136,8 +154,10 @@ def test_a_failed_write_leaves_the_old_file() -> None:
 
 
 def test_threads_stay_apart_unless_summed() -> None:
-    runs = [write_flat_profile(f"{pid}", {"f": pid}, f"thread {pid} {pid} thread app", f"frame 0 app:0x10 1 {pid}")
-            for pid in (3, 4)]
+    runs = [
+        write_flat_profile(f"{pid}", {"f": pid}, f"thread {pid} {pid} thread app", f"frame 0 app:0x10 1 {pid}")
+        for pid in (3, 4)
+    ]
     assert [row["instructions"] for row in report("thread", *runs)] == [4, 3]
     tally("merge", *runs, "--sum-threads", "-o", "sum")
     assert [(row["name"], row["instructions"]) for row in report("thread", "sum")] == [("app", 7)]
@@ -149,3 +169,8 @@ def test_what_cannot_be_summed_is_said() -> None:
     assert "timelines cannot be summed" in warnings and "without --stacks" in warnings
     assert sum(row["instructions"] for row in report("thread", "sum")) == sum(counts("sum").values()) == 161 + 18
     assert "timeline" not in tally("dump", "sum").stdout
+
+
+def test_the_example_of_the_specification() -> None:
+    Path("example").write_text((ROOT / "docs/file-format.md").read_text().split("```")[1])
+    assert counts("example") == {"main": 2, "step": 2}

@@ -62,11 +62,19 @@ def test_modules_include_those_that_ran_uncounted() -> None:
 
 def test_overlapping_blocks_add_up() -> None:
     rows = report("instruction", GOLDEN, "--function", "demo::step")
-    assert dict(fields(rows, "address", "count")) == {"0x1040": 21, "0x1042": 21, "0x1048": 19, "0x1800": 1, "0x1804": 1}
+    assert {row["address"]: row["count"] for row in rows} == {
+        "0x1040": 21,
+        "0x1042": 21,
+        "0x1048": 19,
+        "0x1800": 1,
+        "0x1804": 1,
+    }
 
 
 def test_branches_are_taken_jumps_and_calls() -> None:
-    assert fields(report("branch", GOLDEN, "--module", "app"), "from", "to_module", "to", "kind", "indirect", "count") == [
+    assert fields(
+        report("branch", GOLDEN, "--module", "app"), "from", "to_module", "to", "kind", "indirect", "count"
+    ) == [
         ("0x100b", "/opt/app", "0x1040", "call", False, 20),
         ("0x1013", "/opt/app", "0x1009", "jump", False, 18),
         ("0x1015", "/lib/libc.so.6", "0x2000", "call", True, 2),
@@ -75,7 +83,9 @@ def test_branches_are_taken_jumps_and_calls() -> None:
 
 
 def test_threads_and_interrupts() -> None:
-    assert fields(report("thread", GOLDEN), "thread", "name", "instructions", "stack", "count", "least", "mean", "greatest") == [
+    assert fields(
+        report("thread", GOLDEN), "thread", "name", "instructions", "stack", "count", "least", "mean", "greatest"
+    ) == [
         (7, "app", 155, ["main", "exit"], None, None, None, None),
         (15, "SysTick", 6, [], 3, 2, 2, 2),
     ]
@@ -83,10 +93,17 @@ def test_threads_and_interrupts() -> None:
 
 def test_trees() -> None:
     assert fields(report("top-down", GOLDEN, "--depth", 2), "depth", "name", "inclusive", "instructions") == [
-        (0, "main", 155, 88), (1, STEP, 57, 57), (1, "[folded]", 6, 0), (1, "exit", 4, 4), (0, "0x1900", 6, 6),
+        (0, "main", 155, 88),
+        (1, STEP, 57, 57),
+        (1, "[folded]", 6, 0),
+        (1, "exit", 4, 4),
+        (0, "0x1900", 6, 6),
     ]
     assert fields(report("bottom-up", GOLDEN, "--function", "demo::*"), "depth", "name", "instructions", "calls") == [
-        (0, STEP, 63, 20), (1, "main", 57, 18), (1, "[folded]", 6, 2), (2, "main", 6, 2),
+        (0, STEP, 63, 20),
+        (1, "main", 57, 18),
+        (1, "[folded]", 6, 2),
+        (2, "main", 6, 2),
     ]
     assert fields(report("top-down", GOLDEN, "--top", 3), "name") == [("main",), (STEP,), ("0x1900",)]
 
@@ -102,7 +119,9 @@ def test_callers_and_callees() -> None:
 def test_focus() -> None:
     assert fields(report("function", GOLDEN, "--focus", "demo::*"), "name", "calls", "instructions") == [(STEP, 20, 63)]
     assert fields(report("module", GOLDEN, "--focus", "exit", "--module", "libc*"), "instructions") == [(4,)]
-    assert fields(report("thread", GOLDEN, "--focus", "demo::step"), "instructions", "stack") == [(63, ["main", "exit"])]
+    assert fields(report("thread", GOLDEN, "--focus", "demo::step"), "instructions", "stack") == [
+        (63, ["main", "exit"])
+    ]
 
 
 def test_several_files_are_summed_and_the_default_is_profile_tally() -> None:
@@ -112,7 +131,9 @@ def test_several_files_are_summed_and_the_default_is_profile_tally() -> None:
     assert fields(report("function", "profile.tally", "profile.tally"), "instructions") == [(6,)]
 
 
-@pytest.mark.parametrize("view", ["function", "module", "thread", "line", "instruction", "branch", "callers", "top-down"])
+@pytest.mark.parametrize(
+    "view", ["function", "module", "thread", "line", "instruction", "branch", "callers", "top-down"]
+)
 def test_every_report_names_what_ran_uncounted(view: str) -> None:
     assert "[vdso] ran uncounted" in tally("report", GOLDEN, "--by", view).stdout
     for form in ("json", "csv"):
@@ -139,32 +160,49 @@ def test_a_terminal_gets_colour_and_lines_that_fit() -> None:
 
 def test_symbols_stay_text() -> None:
     profile = write_flat_profile("odd", {name: 100 - i for i, name in enumerate(ODD_NAMES)}, path="/=\x1b[2J")
-    assert [row["name"] for row in report("function", profile)] == [name.replace("\udcff", "\\xff") for name in ODD_NAMES]
+    assert [row["name"] for row in report("function", profile)] == [
+        name.replace("\udcff", "\\xff") for name in ODD_NAMES
+    ]
     rows = csv.DictReader(io.StringIO(tally("report", profile, "--format", "csv").stdout))
     assert [row["name"] for row in rows] == [
-        "'=cmd|\"x\",y", "'+1", "' @a", "new\\x0aline\\x1b[31m", "bad\\xff", "semi;colon", "é",
+        '\'=cmd|"x",y',
+        "'+1",
+        "' @a",
+        "new\\x0aline\\x1b[31m",
+        "bad\\xff",
+        "semi;colon",
+        "é",
     ]
     assert "\x1b" not in tally("report", profile).stdout
     stacks = collapsed(profile)
     assert len(stacks) == len(ODD_NAMES) and not any(";" in stack for stack in stacks)
 
 
-@pytest.mark.parametrize("options, advice", [
-    (["--focus", "f"], "--stacks"),
-    (["--by", "thread"], "--stacks"),
-    (["--by", "top-down"], "--stacks"),
-    (["--by", "branch", "--focus", "f"], "--function"),
-    (["--module", "libz*"], "--by module"),
-    (["--function", "g"], "no function"),
-    (["--by", "colour"], "bottom-up"),
-    (["--top", "-1"], "--top"),
-])
+@pytest.mark.parametrize(
+    "options, advice",
+    [
+        (["--focus", "f"], "--stacks"),
+        (["--by", "thread"], "--stacks"),
+        (["--by", "top-down"], "--stacks"),
+        (["--by", "branch", "--focus", "f"], "--function"),
+        (["--module", "libz*"], "--by module"),
+        (["--function", "g"], "no function"),
+        (["--by", "colour"], "bottom-up"),
+        (["--top", "-1"], "--top"),
+    ],
+)
 def test_a_request_that_cannot_be_met(options: list[str], advice: str) -> None:
     assert advice in failure("report", write_flat_profile("flat", {"f": 1}), *options)
 
 
 def test_collapsed_stacks_load_in_flamegraph() -> None:
-    assert collapsed(GOLDEN) == {"main": 88, f"main;{STEP}": 57, f"main;[folded];{STEP}": 6, "main;exit": 4, "0x1900": 6}
+    assert collapsed(GOLDEN) == {
+        "main": 88,
+        f"main;{STEP}": 57,
+        f"main;[folded];{STEP}": 6,
+        "main;exit": 4,
+        "0x1900": 6,
+    }
     assert collapsed(GOLDEN, "--module", "libc*") == {"main;exit": 4}
     tally("export", "--format", "collapsed", GOLDEN, "-o", "stacks")
     graph = run("perl", "/usr/share/perl5/Devel/NYTProf/flamegraph.pl", "stacks")
@@ -174,7 +212,9 @@ def test_collapsed_stacks_load_in_flamegraph() -> None:
 def test_200000_open_frames() -> None:
     depth = 200_000
     frames = [f"frame {i} app:{0x10 + 0x10 * (i % 2):#x} 1 1" for i in range(depth)]
-    text = write_flat_profile("deep", {"f": depth // 2, "g": depth // 2}, "thread 1 1 thread t", *frames[:-1], frames[-1] + " open")
+    text = write_flat_profile(
+        "deep", {"f": depth // 2, "g": depth // 2}, "thread 1 1 thread t", *frames[:-1], frames[-1] + " open"
+    )
     tally("merge", text, text, "-o", "profile.tally")
     assert fields(report("function"), "name", "inclusive") == [("f", 2 * depth), ("g", 2 * depth - 2)]
     assert len(report("thread")[0]["stack"]) == depth

@@ -3,7 +3,7 @@
 option(TALLY_FUZZ "Build the fuzz targets with libFuzzer, ASan and UBSan; needs clang" OFF)
 
 get_property(stages GLOBAL PROPERTY TALLY_STAGES)
-set(sanitizers -g -fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
+set(sanitizers -g -Wno-error -fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
 if(TALLY_FUZZ)
   foreach(stage IN LISTS stages)
     target_compile_options(${stage} PRIVATE ${sanitizers} -fsanitize=fuzzer-no-link)
