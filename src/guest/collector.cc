@@ -187,7 +187,7 @@ Thread Collector::identify(Process& process, const ContextRow& context) {
   if (context.function != kNone) {
     const Frame frame = frame_of(process, context.function);
     const Image* image = modules_.image(frame.module);
-    const symbols::NamedRange* symbol = image != nullptr ? image->symbols().function_at(frame.address) : nullptr;
+    const symbols::NamedRange* symbol = image != nullptr ? image->function_at(frame.address) : nullptr;
     thread.name = symbol != nullptr ? demangle(symbol->symbol) : fmt::format("{:#x}", frame.address);
   } else if (context.kind == ThreadKind::task) {
     thread.name = "[other tasks]";

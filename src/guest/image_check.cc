@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <algorithm>
+
 #include "profile/enum_names.h"
 #include "support/error.h"
 
@@ -56,6 +58,10 @@ void check_images(Ledger& ledger, const ModuleList& modules, size_t count, bool 
     fail("{} does not match any code that QEMU ran; give --guest the file that QEMU loads{}", modules.image(0)->path(),
          ledger.status.is_user_mode ? "" : ", as FILE@ADDRESS if it was moved");
   }
+}
+
+bool has_any_image_run(Ledger& ledger) {
+  return std::ranges::any_of(ledger.images.used(), [](const ImageRow& row) { return row.matching > 0; });
 }
 
 void warn_of_unused_images(Ledger& ledger, const ModuleList& modules, size_t count) {

@@ -47,7 +47,7 @@ void ModuleCounts::add_arrival(u64 address, std::optional<u64> from, u64 count) 
 std::map<u64, Function> ModuleCounts::list_functions(const Image* image) const {
   std::map<u64, Function> functions;
   const auto add_symbol_at = [&](u64 address) {
-    const symbols::NamedRange* symbol = image != nullptr ? image->symbols().function_at(address) : nullptr;
+    const symbols::NamedRange* symbol = image != nullptr ? image->function_at(address) : nullptr;
     if (symbol != nullptr && !functions.contains(symbol->address)) {
       functions[symbol->address] = {symbol->address, symbol->size, std::string(symbol->symbol)};
     }

@@ -22,6 +22,7 @@ namespace {
 
 constexpr double kPollSeconds = 0.05;
 constexpr double kTracePollSeconds = 0.002;
+constexpr double kSecondsToHint = 3;
 constexpr double kSecondsToShutDown = 5;
 
 double now() { return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count(); }
@@ -76,6 +77,7 @@ class Recording {
   // Returns QEMU's wait status, or nothing if it is time to stop it.
   std::optional<int> watch(Emulator& emulator) {
     const double start = now();
+    bool has_hinted = false;
     double next_write = start + recording_.interval_seconds;
     for (bool is_busy = false;; is_busy = collector_.poll()) {
       const double pause = is_busy ? 0 : recording_.trace ? kTracePollSeconds : kPollSeconds;
@@ -84,6 +86,11 @@ class Recording {
       if (settings_.time_limit > 0 && now() - start >= settings_.time_limit) return std::nullopt;
       if (ledger == nullptr || ledger->blocks.size == 0) continue;
       check_images(*ledger, collector_.modules(), collector_.guest_files(), false);
+      if (!has_hinted && now() - start > kSecondsToHint) {
+        has_hinted = true;
+        if (!ledger->status.is_user_mode && !has_any_image_run(*ledger))
+          warn("so far, QEMU has run no code of a --guest file");
+      }
       if (recording_.interval_seconds > 0 && now() >= next_write) {
         write();
         next_write = now() + recording_.interval_seconds;

@@ -20,10 +20,17 @@ Snapshot::Snapshot(Ledger& ledger)
       nodes(copy_of(ledger.nodes)),
       contexts(copy_of(ledger.contexts)) {
   const size_t block_count = blocks.size();
+  for (const BlockRow& block : blocks) {
+    for (const Shortcut& shortcut : block.shortcuts) {
+      if (shortcut.count == 0) continue;
+      blocks[block_of(shortcut.progress)].count += shortcut.count;
+      edges[shortcut.edge].count += shortcut.count;
+    }
+  }
   for (const CpuRow& cpu : ledger.cpus.used()) {
     Cpu settled{cpu.node, cpu.lane, cpu.clock};
     if (settled.node >= nodes.size()) continue;
-    if (const u32 running = cpu.block; running < block_count) {
+    if (const u32 running = block_of(cpu.progress); running < block_count) {
       BlockRow part = blocks[running];
       part.steps = instructions_run({&ledger.steps.rows[part.first_step], part.steps}, cpu.progress);
       part.count = 1;

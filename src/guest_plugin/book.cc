@@ -32,12 +32,16 @@ void copy_without_counts(Ledger& from, Ledger& to) {
   copy_table(from.functions, to.functions, keep);
   copy_table(from.steps, to.steps, keep);
   copy_table(from.lanes, to.lanes, keep);
-  copy_table(from.blocks, to.blocks, [](BlockRow& row) { row.count = 0; });
+  copy_table(from.blocks, to.blocks, [](BlockRow& row) {
+    row.count = 0;
+    for (Shortcut& shortcut : row.shortcuts) shortcut.count = 0;
+  });
   copy_table(from.edges, to.edges, [](EdgeRow& row) { row.count = 0; });
   copy_table(from.nodes, to.nodes, [](NodeRow& row) { row.self = row.calls = 0; });
   copy_table(from.contexts, to.contexts, [](ContextRow& row) { row = {row.kind, row.function, row.id}; });
   copy_table(from.cpus, to.cpus, [](CpuRow& row) {
-    row.block = row.node = row.lane = kNone;
+    row.progress = kNoBlock;
+    row.node = row.lane = kNone;
     row.resting = true;
   });
 }

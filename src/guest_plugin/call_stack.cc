@@ -8,12 +8,13 @@ Context::Context(Book& book, ThreadKind kind, const Function* function, u64 id)
     : row(book.append(book.ledger().contexts, {kind, function != nullptr ? function->index : kNone, id})),
       index(book.ledger().contexts.index_of(row)) {}
 
-CallStack::CallStack(Book& book, const Function& folded, const CpuRow& cpu, Context& context, bool is_folded)
-    : book_(&book), folded_(&folded), cpu_(&cpu), context_(&context), root_(&context.root) {
+CallStack::CallStack(StackHost& host, Context& context, bool is_folded)
+    : host_(&host), context_(&context), root_(&context.root) {
+  Book& book = host.book;
   frames_.reserve(16);
   if (context.row.kind == ThreadKind::interrupt) context.row.started++;
   if (is_folded) {
-    root_ = &child(*root_, folded);
+    root_ = &child(*root_, host.folded);
     book.increment(book.status().folded_contexts);
   }
   if (!book.request().numbers.trace || is_folded) return;
@@ -26,30 +27,25 @@ CallStack::CallStack(Book& book, const Function& folded, const CpuRow& cpu, Cont
   }
 }
 
-// The child found last moves to the front, where the next call most likely looks for it.
 Node& CallStack::child(Node& parent, const Function& function) {
-  if (parent.function == folded_) return parent;
-  for (Node** link = &parent.first_child; *link != nullptr; link = &(*link)->sibling) {
-    Node& node = **link;
-    if (node.function != &function) continue;
-    *link = node.sibling;
-    node.sibling = std::exchange(parent.first_child, &node);
-    return node;
+  if (parent.function == &host_->folded) return parent;
+  for (Node* node = parent.first_child; node != nullptr; node = node->sibling) {
+    if (node->function == &function) return *node;
   }
-  auto& table = book_->ledger().nodes;
-  if (&function != folded_ && table.size >= std::min<u64>(book_->request().numbers.max_nodes, kMaxNodes)) {
-    book_->increment(book_->status().folded_calls);
-    return child(parent, *folded_);
+  auto& table = host_->book.ledger().nodes;
+  if (&function != &host_->folded && table.size >= std::min<u64>(host_->book.request().numbers.max_nodes, kMaxNodes)) {
+    host_->book.increment(host_->book.status().folded_calls);
+    return child(parent, host_->folded);
   }
-  NodeRow& row = book_->append(table, {0, 0, parent.index, function.index, context_->index});
+  NodeRow& row = host_->book.append(table, {0, 0, parent.index, function.index, context_->index});
   parent.first_child =
-      &context_->nodes.emplace_back(Node{&function, &row, table.index_of(row), nullptr, parent.first_child});
+      &context_->nodes.emplace_back(Node{&function, &row, table.index_of(row), &parent, nullptr, parent.first_child});
   return *parent.first_child;
 }
 
 // Only calls that never return get this deep.
 void CallStack::push_past_limit(const Function& function) {
-  book_->increment(book_->status().folded_calls);
+  host_->book.increment(host_->book.status().folded_calls);
   replace_top(function, true);
 }
 
@@ -65,14 +61,14 @@ void CallStack::replace_top(const Function& function, bool is_call) {
 
 void CallStack::suspend() {
   if (!std::exchange(is_running_, false)) return;
-  cost_ += cpu_->clock - resumed_at_;
+  cost_ += host_->cpu.clock - resumed_at_;
   context_->row.open_node = frames_.empty() ? kNone : top().node->index;
   add_event(EventKind::suspend);
 }
 
 void CallStack::resume() {
   if (std::exchange(is_running_, true)) return;
-  resumed_at_ = cpu_->clock;
+  resumed_at_ = host_->cpu.clock;
   context_->row.open_node = kNone;
   add_event(EventKind::resume);
 }

@@ -1,6 +1,7 @@
 // The frames that are open in one task, or in one run of an interrupt handler.
 #pragma once
 
+#include <array>
 #include <deque>
 #include <vector>
 
@@ -15,6 +16,7 @@ struct Node {
   const Function* function = nullptr;
   NodeRow* row = nullptr;
   u32 index = kNone;
+  const Node* parent = nullptr;
   Node* first_child = nullptr;
   Node* sibling = nullptr;
 };
@@ -39,10 +41,18 @@ struct OpenFrame {
   u64 serial;          // tells it from other frames that have been at its depth
 };
 
+// What the stacks of one CPU share.
+struct StackHost {
+  Book& book;
+  const Function& folded;
+  const CpuRow& cpu;
+  std::array<Node*, 4096> recent_nodes{};  // by a hash of their parent and function
+};
+
 class CallStack {
  public:
   // A folded stack is followed as usual, but its weight goes to one frame.
-  CallStack(Book& book, const Function& folded, const CpuRow& cpu, Context& context, bool is_folded);
+  CallStack(StackHost& host, Context& context, bool is_folded);
 
   size_t depth() const { return frames_.size(); }
   const OpenFrame& top() const { return frames_.back(); }
@@ -77,22 +87,23 @@ class CallStack {
   void open_top(bool is_call) {
     OpenFrame& frame = frames_.back();
     Node& parent = frames_.size() > 1 ? *frames_[frames_.size() - 2].node : *root_;
-    const bool is_as_last_time = parent.first_child != nullptr && parent.first_child->function == frame.function;
-    frame.node = is_as_last_time ? parent.first_child : &child(parent, *frame.function);
+    Node*& recent = host_->recent_nodes[(parent.index * 0x9e5U + frame.function->index) % host_->recent_nodes.size()];
+    if (recent == nullptr || recent->parent != &parent || recent->function != frame.function) {
+      recent = &child(parent, *frame.function);
+    }
+    frame.node = recent;
     frame.node->row->calls += is_call ? 1 : 0;
     add_event(EventKind::enter, frame.function->index);
   }
 
   void add_event(EventKind kind, u32 function = 0) {
-    if (lane_ != kNone) book_->add_event(lane_, {cpu_->clock, function, kind});
+    if (lane_ != kNone) host_->book.add_event(lane_, {host_->cpu.clock, function, kind});
   }
 
   Node& child(Node& parent, const Function& function);
   void push_past_limit(const Function& function);
 
-  Book* book_;
-  const Function* folded_;
-  const CpuRow* cpu_;
+  StackHost* host_;
   Context* context_;
   Node* root_;
   std::vector<OpenFrame> frames_;

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "names/names.h"
-
 namespace tally::guest {
 namespace {
 
@@ -26,14 +24,6 @@ std::vector<u8> bytes_of(std::span<const Instruction> instructions) {
 bool starts_with(std::span<const Instruction> whole, std::span<const Instruction> start) {
   return whole.size() >= start.size() &&
          std::ranges::equal(whole.first(start.size()), start, {}, &Instruction::bits, &Instruction::bits);
-}
-
-// `f.cold` runs in the frame of `f`.
-const symbols::NamedRange& frame_of(const symbols::NamedRange& function, const symbols::SymbolTable& symbols) {
-  const std::string_view name = whole_function_symbol(function.symbol);
-  if (name == function.symbol) return function;
-  const auto whole = std::ranges::find(symbols.functions(), name, &symbols::NamedRange::symbol);
-  return whole != symbols.functions().end() ? *whole : function;
 }
 
 bool is_one_jump(const Block& block) {
@@ -121,25 +111,27 @@ Block& Code::add_block(Place& place, std::vector<Instruction> instructions, u32 
   Block& block = blocks_.emplace_back();
   block.place = &place;
   block.size = static_cast<u32>(instructions.size());
-  block.row = &book_.append(book_.ledger().blocks, {0, place.file_address, place.image, first_step, block.size});
-  block.index = book_.ledger().blocks.index_of(*block.row);
+  block.index = book_.ledger().blocks.size;
+  block.row = &book_.append(
+      book_.ledger().blocks,
+      {first_progress(block.index), {}, 0, place.file_address, place.image, first_step, block.size, &block});
   block.last = instructions.empty() ? Instruction{place.address} : instructions.back();
-  block.whole_progress = block.last.step.undefined ? ~u64{0} : block.last.step.accesses * kAccess;
+  block.whole_progress = block.row->first_progress + block.last.step.accesses * kAccess;
 
   const Placement placement = placement_of(place);
   const auto symbol_of = [&](const Instruction& instruction) {
-    return placement.image != nullptr ? placement.image->symbols().function_at(instruction.address - placement.bias)
-                                      : nullptr;
+    return placement.image != nullptr ? placement.image->function_at(instruction.address - placement.bias) : nullptr;
   };
   for (u32 i = 1; i < block.size; i++) {
-    if (instructions[i - 1].step.may_stop && !block.last.step.undefined) block.whole_progress++;
+    if (instructions[i - 1].step.may_stop) block.whole_progress++;
     if (symbol_of(instructions[i]) == symbol_of(instructions[i - 1])) continue;
     block.crossings.push_back({i, &place_at(instructions[i].address, placement)});
   }
+  if (block.last.step.undefined) block.whole_progress = 0;
   if (block.last.flow == Flow::call) {
     const u64 from = block.last.address - placement.bias;
     const u64 to = block.last.end() - placement.bias;
-    block.returns = &edge_count({place.image, from, place.image, to, EdgeKind::fall_through}, false);
+    block.returns = &edge_row({place.image, from, place.image, to, EdgeKind::fall_through}, false).count;
   }
   block.instructions = std::move(instructions);
   return block;
@@ -168,9 +160,8 @@ Place& Code::place_at(u64 address, const Placement& placement) {
   images_[placement.index] = placement.image;
   Place& place = places_.emplace(address, Place{address, file_address, placement.index})->second;
   if (placement.image == nullptr) return place;
-  const symbols::SymbolTable& symbols = placement.image->symbols();
-  if (const symbols::NamedRange* symbol = symbols.function_at(file_address)) {
-    const u64 start = frame_of(*symbol, symbols).address;
+  if (const symbols::NamedRange* symbol = placement.image->function_at(file_address)) {
+    const u64 start = placement.image->whole_function(*symbol).address;
     place.function = &function_at(placement.index, start, true);
     place.is_entry = start == file_address;
   }
@@ -192,28 +183,40 @@ const Function& Code::function_of(Place& place) {
   return *place.function;
 }
 
-u64& Code::edge_count(const EdgeKey& key, bool indirect) {
+EdgeRow& Code::edge_row(const EdgeKey& key, bool indirect) {
   const auto guard = book_.lock();
-  u64*& count = edges_[key];
+  EdgeRow*& row = edges_[key];
   const auto [from_image, from, to_image, to, kind] = key;
-  if (count == nullptr) {
-    count = &book_.append(book_.ledger().edges, {0, from, to, from_image, to_image, kind, indirect}).count;
-  }
-  return *count;
+  if (row == nullptr) row = &book_.append(book_.ledger().edges, {0, from, to, from_image, to_image, kind, indirect});
+  return *row;
 }
 
-u64& Code::edge(const Block& from, const Place& to, EdgeKind kind) {
+EdgeRow& Code::edge(const Block& from, const Place& to, EdgeKind kind) {
   const u64 address = from.place->file_address + (from.last.address - from.place->address);
-  return edge_count({from.place->image, address, to.image, to.file_address, kind},
-                    from.last.indirect && kind != EdgeKind::fall_through);
+  return edge_row({from.place->image, address, to.image, to.file_address, kind},
+                  from.last.indirect && kind != EdgeKind::fall_through);
 }
 
-u64& Code::entries(const Place& to) { return edge_count({kNone, 0, to.image, to.file_address, EdgeKind::call}, false); }
+u64& Code::entries(const Place& to) {
+  return edge_row({kNone, 0, to.image, to.file_address, EdgeKind::call}, false).count;
+}
 
 bool Code::has_run_past(const Block& block) {
   const Place& start = *block.place;
   const Place next{.file_address = start.file_address + (block.last.end() - start.address), .image = start.image};
-  return edge(block, next, EdgeKind::fall_through) > 0;
+  return edge(block, next, EdgeKind::fall_through).count > 0;
+}
+
+void Code::add_shortcut(const Block& from, const Block& to, const EdgeRow& edge) {
+  if (std::atomic_ref(std::end(to.row->shortcuts)[-1].progress) != 0) return;
+  const auto guard = book_.lock();
+  for (Shortcut& shortcut : to.row->shortcuts) {
+    if (shortcut.progress == from.whole_progress) return;
+    if (shortcut.progress != 0) continue;
+    shortcut.steps = from.size;
+    shortcut.edge = book_.ledger().edges.index_of(edge);
+    return std::atomic_ref(shortcut.progress).store(from.whole_progress, std::memory_order_release);
+  }
 }
 
 void Code::read_vector_tables() {

@@ -29,24 +29,17 @@ struct Place {
 };
 
 struct Block {
-  // A way on that changes no stack, and so needs only counting.
-  struct Shortcut {
-    std::atomic<const Place*> to = nullptr;
-    u64* count = nullptr;
-  };
   // Where the block runs on into another function.
   struct Crossing {
     u32 step;
     Place* place;
   };
 
-  // The first fields are all that most runs of a block touch.
   Place* place = nullptr;
   BlockRow* row = nullptr;
   u32 index = 0;  // of `row`
   u32 size = 0;
-  u64 whole_progress = 0;
-  Shortcut shortcuts[2];  // not taken, and taken
+  u64 whole_progress = 0;  // once it has run to its end
 
   Instruction last;        // where the block is empty, one of no length at its address
   u64* returns = nullptr;  // how often its call has returned
@@ -69,10 +62,12 @@ class Code {
   // The first instructions of a block, as a block.
   Block& prefix(Block& block, u32 size);
 
-  u64& edge(const Block& from, const Place& to, EdgeKind kind);
+  EdgeRow& edge(const Block& from, const Place& to, EdgeKind kind);
   // Counts arrivals that come from no instruction.
   u64& entries(const Place& to);
   bool has_run_past(const Block& block);
+  // Lets later runs of `from` that go on to `to` be merely counted, if `to` has room for another shortcut.
+  void add_shortcut(const Block& from, const Block& to, const EdgeRow& edge);
 
   // The function of a place. Where no symbol covers it, it becomes the start of one.
   const Function& function_of(Place& place);
@@ -90,7 +85,7 @@ class Code {
   Block& add_block(Place& place, std::vector<Instruction> instructions, u32 first_step);
   Place& place_at(u64 address, const Placement& placement);
   const Function& function_at(u32 image, u64 address, bool has_symbol);
-  u64& edge_count(const EdgeKey& key, bool indirect);
+  EdgeRow& edge_row(const EdgeKey& key, bool indirect);
   void read_vector_tables();
   void apply_vector(Place& place, bool is_jump);
   Placement placement_of(const Place& place) const;
@@ -105,7 +100,7 @@ class Code {
   std::deque<Block> blocks_;
   std::unordered_multimap<const Place*, Block*> blocks_by_place_;
   std::unordered_map<u64, Instruction> leading_to_;  // the instruction that falls through to an address
-  std::map<EdgeKey, u64*> edges_;
+  std::map<EdgeKey, EdgeRow*> edges_;
   std::unordered_map<u64, Vector> vectors_;
   size_t placements_read_ = 0;
 };

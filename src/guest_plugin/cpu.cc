@@ -8,7 +8,7 @@ namespace {
 constexpr u64 kNever = ~u64{0};
 // A transfer that fits nothing must not cost the whole depth of a runaway stack.
 constexpr size_t kMaxSearchedFrames = 1 << 14;
-// Thumb-1 switch routines return to a case of their caller, up to this far after the call.
+// Thumb-1 switch routines return to a case of their caller, up to this far from the call.
 constexpr u64 kMaxReturnSkip = 1 << 13;
 
 bool may_hold(const Function& function, const Place& place) {
@@ -19,56 +19,104 @@ bool may_hold(const Function& function, const Place& place) {
 }  // namespace
 
 Cpu::Cpu(Book& book, Code& code, u64* progress)
-    : row_(book.append(book.ledger().cpus, {.block = kNone, .node = kNone, .lane = kNone})), book_(book), code_(code) {
+    : row_(book.append(book.ledger().cpus, {.progress = kNoBlock, .node = kNone, .lane = kNone})),
+      book_(book),
+      code_(code),
+      host_{book, code.folded_function(), row_} {
   progress_ = progress != nullptr ? progress : &row_.progress;
-  no_block_.whole_progress = kNever;
+  *progress_ = kNoBlock;
 }
 
 void Cpu::set_resting(bool resting) {
   if (!stopped_) row_.progress = *progress_;
-  row_.resting = resting;
+  row_.resting = resting || stopped_;
 }
 
 // The parent counts the block that forked, so here it is owed before it is settled.
-void Cpu::continue_in_child() {
+void Cpu::continue_in_child(u64 progress) {
   for (Context& context : contexts_) {
     if (context.row.kind != ThreadKind::task) context.row.id = gettid();
   }
-  charge();
   for (const auto& level : task_->levels) level->stack.announce_frames();
-  node_->self = 0;
-  row_.clock -= block_->size;
-  block_->row->count--;
-  row_.block = block_->index;
-  row_.node = stack().top().node->index;
+  row_.progress = progress;
+  row_.charged_until = row_.clock;
+  row_.clock -= running_block()->size;
+  running_block()->row->count--;
   row_.lane = stack().lane();
+  note_open_node();
 }
 
-void Cpu::settle_unusual(Block& next) {
+Block* Cpu::running_block() {
+  const u32 index = block_of(*progress_);
+  return index != kNone ? static_cast<Block*>(book_.ledger().blocks.rows[index].details) : nullptr;
+}
+
+void Cpu::begin_block(Block& next) {
   if (stopped_) return;
+  const Block* from = running_block();
+  if (from == nullptr) {
+    begin_first_task(*next.place);
+  } else if (!settle_call_or_return(*from, *next.place)) {
+    settle(next);
+    if (stopped_) return;
+  }
+  note_open_node();
+  row_.progress = *progress_ = next.row->first_progress;
+}
+
+void Cpu::begin_first_task(Place& entry) {
+  const bool is_user_mode = book_.status().is_user_mode;
+  reset_ = is_user_mode ? nullptr : &entry;
+  begin_task(add_task(), entry,
+             contexts_.emplace_back(book_, ThreadKind::thread, nullptr, is_user_mode ? gettid() : 0));
+}
+
+void Cpu::note_open_node() {
+  node_ = stack().top().node->row;
+  row_.node = stack().top().node->index;
+}
+
+// Most blocks that have no shortcut end in an ordinary call or return. settle() would do the same for them, slowly.
+inline bool Cpu::settle_call_or_return(const Block& from, const Place& to) {
+  const Instruction& last = from.last;
+  const u64 clock = row_.clock + from.size;
+  const bool returns =
+      last.flow == Flow::ret && to.address == stack().top().return_address && !level_->restore.happened;
+  const bool calls =
+      last.flow == Flow::call && to.is_entry && !last.conditional && (last.indirect || to.address == last.target);
+  if ((!returns && !calls) || to.vector != kNoVector || *progress_ != from.whole_progress || !from.crossings.empty() ||
+      clock >= row_.check_at.load(std::memory_order_relaxed)) {
+    return false;
+  }
+  if (returns && !may_hold(*stack()[stack().depth() - 2].function, to)) return false;
+  book_.increment(from.row->count);
+  book_.increment(returns ? *stack().top().returns : edge(from, to, EdgeKind::call).count);
+  row_.clock = clock;
+  charge();
+  returns ? stack().pop() : stack().push(*to.function, true, last.end(), from.returns, next_serial_++);
+  return true;
+}
+
+void Cpu::settle(Block& next) {
+  Block& whole = *running_block();
   const u64 limit = book_.request().numbers.instruction_limit;
-  const bool must_check = row_.clock + block_->size >= row_.check_at;
+  const bool must_check = row_.clock + whole.size >= row_.check_at;
   if (must_check) {
     row_.check_at = limit == 0 ? kNever : book_.has_threads() ? 0 : limit;
     row_.progress = *progress_;
     book_.wait_while_held(row_);
   }
-  if (block_ == &no_block_) {
-    reset_ = book_.status().is_user_mode ? nullptr : next.place;
-    const u64 id = book_.status().is_user_mode ? gettid() : 0;
-    begin_task(add_task(), *next.place, contexts_.emplace_back(book_, ThreadKind::thread, nullptr, id));
-    node_ = stack().top().node->row;
-    row_.node = stack().top().node->index;
-    row_.lane = stack().lane();
-    return start(next);
+  u32 ran = whole.size;
+  if (*progress_ != whole.whole_progress) {
+    ran = instructions_run({&book_.ledger().steps.rows[whole.row->first_step], whole.size}, *progress_);
+    const bool went_on = ran < whole.size && next.place->address == whole.instructions[ran].end();
+    if (went_on && next.place->vector == kNoVector) ran++;
   }
-  Block& whole = *block_;
-  u32 ran = instructions_run({&book_.ledger().steps.rows[whole.row->first_step], whole.size}, *progress_);
-  if (ran < whole.size && next.place->address == whole.instructions[ran].end() && next.place->vector == kNoVector)
-    ran++;
   Block& from = code_.prefix(whole, ran);
   if (must_check && limit != 0 && stop_at_limit(from)) return;
-  settle(from, next);
+  if (is_trap(from, *next.place)) return take_trap(from, next);
+  count(from);
+  follow(from, next);
 }
 
 bool Cpu::stop_at_limit(Block& from) {
@@ -77,25 +125,11 @@ bool Cpu::stop_at_limit(Block& from) {
   const u64 limit = book_.request().numbers.instruction_limit;
   if (total < limit) return false;
   count(code_.prefix(from, from.size - std::min<u64>(total - limit, from.size)));
-  row_.node = stack().top().node->index;
-  row_.block = kNone;
+  note_open_node();
+  row_.progress = *progress_ = kNoBlock;
   row_.resting = stopped_ = true;
-  block_ = &no_block_;
   book_.end_run();
   return true;
-}
-
-void Cpu::settle(Block& from, Block& next) {
-  if (is_trap(from, *next.place)) [[unlikely]] {
-    take_trap(from, next);
-  } else {
-    count(from);
-    follow(from, next);
-  }
-  const Node& node = *stack().top().node;
-  node_ = node.row;
-  row_.node = node.index;
-  start(next);
 }
 
 void Cpu::count(Block& block) {
@@ -113,7 +147,7 @@ void Cpu::count_crossings(const Block& block) {
     row_.clock = start + crossing.step;
     charge();
     stay_in(*crossing.place);
-    node_ = stack().top().node->row;
+    note_open_node();
   }
   row_.clock = start + block.size;
   charge();
@@ -124,10 +158,10 @@ void Cpu::charge() {
   row_.charged_until = row_.clock;
 }
 
-u64& Cpu::edge(const Block& from, const Place& to, EdgeKind kind) {
+inline EdgeRow& Cpu::edge(const Block& from, const Place& to, EdgeKind kind) {
   CachedEdge& cached = edges_[(from.index * 0x9e5U + (to.address >> 1)) % edges_.size()];
   if (cached.from != &from || cached.to != &to) cached = {&from, &to, &code_.edge(from, to, kind)};
-  return *cached.count;
+  return *cached.row;
 }
 
 void Cpu::follow(Block& from, Block& next) {
@@ -139,7 +173,7 @@ void Cpu::follow(Block& from, Block& next) {
   }
   if (last.falls_through() && to.address == last.end()) {
     note_handler_state(last);
-    if (from.size > 0) go_on(from, to, EdgeKind::fall_through);
+    if (from.size > 0) go_on(from, next, EdgeKind::fall_through);
   } else if (last.flow == Flow::ret) {
     return_to(from, next);
   } else if (last.flow == Flow::call) {
@@ -147,24 +181,21 @@ void Cpu::follow(Block& from, Block& next) {
   } else if (last.indirect) {
     jump_indirectly(from, next);
   } else if (last.flow == Flow::jump) {
-    go_on(from, to, EdgeKind::jump);
+    go_on(from, next, EdgeKind::jump);
   }
 }
 
 // A direct jump or a fall-through. One that stays in its function takes a shortcut from now on.
-void Cpu::go_on(Block& from, Place& to, EdgeKind kind) {
-  u64& counter = edge(from, to, kind);
-  book_.increment(counter);
+void Cpu::go_on(Block& from, Block& next, EdgeKind kind) {
+  Place& to = *next.place;
+  EdgeRow& row = edge(from, to, kind);
+  book_.increment(row.count);
   stay_in(to);
   const Function* function = from.place->function;
   const bool stays =
       function != nullptr ? may_hold(*function, to) : to.function == nullptr && to.image == from.place->image;
   if (!stays || !from.crossings.empty() || from.last.sets_resume_address || from.last.flow == Flow::system_call) return;
-  const auto guard = book_.lock();
-  Block::Shortcut& shortcut = from.shortcuts[kind == EdgeKind::jump ? 1 : 0];
-  if (shortcut.count != nullptr) return;
-  shortcut.count = &counter;
-  shortcut.to.store(&to, std::memory_order_release);
+  if (from.whole_progress == *progress_) code_.add_shortcut(from, next, row);
 }
 
 // Control that reaches another function without a call takes over the frame.
@@ -175,7 +206,7 @@ void Cpu::stay_in(Place& place) {
 }
 
 void Cpu::call(Block& from, Place& to) {
-  book_.increment(edge(from, to, EdgeKind::call));
+  book_.increment(edge(from, to, EdgeKind::call).count);
   // Calls also serve as long jumps, and to read the program counter.
   if (!to.is_entry && (to.function == stack().top().function || to.address == from.last.end())) return;
   const Function& function = to.function != nullptr ? *to.function : code_.function_of(to);
@@ -187,7 +218,7 @@ void Cpu::jump_indirectly(Block& from, Block& next) {
   const bool leaves_function = !may_hold(*stack().top().function, to);
   const bool may_switch = from.last.on_new_stack || (level_->restore.happened && (leaves_function || in_handler()));
   if (to.address == stack().top().return_address || may_switch || ends_handler(from, &to)) return return_to(from, next);
-  book_.increment(edge(from, to, EdgeKind::jump));
+  book_.increment(edge(from, to, EdgeKind::jump).count);
   if (!leaves_function) return;
   if (!to.is_entry) unwind_to(to);
   stay_in(to);
@@ -228,9 +259,10 @@ void Cpu::return_astray(Block& from, Place& to) {
   if (!may_hold(*stack().top().function, to) || from.last.flow == Flow::ret) level_->restore = {};
   if (is_new_task) return begin_task(add_task(), to);
 
-  book_.increment(edge(from, to, EdgeKind::jump));
+  book_.increment(edge(from, to, EdgeKind::jump).count);
   const bool is_return = from.last.flow == Flow::ret;
-  if (to.function == nullptr && depth > 1 && is_return && to.address - stack().top().return_address < kMaxReturnSkip) {
+  if (to.function == nullptr && depth > 1 && is_return &&
+      to.address - stack().top().return_address + kMaxReturnSkip < 2 * kMaxReturnSkip) {
     stack().pop();
   } else if (!to.is_entry && !unwind_to(to) && depth > 1 && is_return) {
     note_unexplained();

@@ -12,42 +12,48 @@
 
 namespace tally::guest {
 
+// This runs for nearly every block. One comparison shows both which block ran before, and that it ran to its end.
+template <bool kIsShared>
+bool take_shortcut(CpuRow& cpu, u64& progress, BlockRow& next) {
+#pragma GCC unroll 4
+  for (Shortcut& shortcut : next.shortcuts) {
+    if (std::atomic_ref(shortcut.progress).load(std::memory_order_acquire) != progress) continue;
+    const u64 clock = cpu.clock + shortcut.steps;
+    if (clock >= cpu.check_at.load(std::memory_order_relaxed)) return false;
+    if constexpr (kIsShared) {
+      std::atomic_ref(shortcut.count).fetch_add(1, std::memory_order_relaxed);
+    } else {
+      shortcut.count++;
+    }
+    cpu.clock = clock;
+    cpu.progress = progress = next.first_progress;
+    return true;
+  }
+  return false;
+}
+
 class Cpu {
  public:
   // `progress` is where QEMU adds up the progress of blocks, if that is not the CPU's row.
   Cpu(Book& book, Code& code, u64* progress);
 
-  template <bool kMayHaveThreads>
-  void begin_block(Block& next) {
-    Block& from = *block_;
-    const u64 clock = row_.clock + from.size;
-    if (*progress_ != from.whole_progress || clock >= row_.check_at.load(std::memory_order_relaxed)) [[unlikely]] {
-      return settle_unusual(next);
-    }
-    const bool taken = from.shortcuts[1].to.load(std::memory_order_acquire) == next.place;
-    if (!taken && from.shortcuts[0].to.load(std::memory_order_acquire) != next.place) return settle(from, next);
-    for (u64* counter : {&from.row->count, from.shortcuts[taken].count}) {
-      if constexpr (kMayHaveThreads) {
-        book_.increment(*counter);
-      } else {
-        ++*counter;
-      }
-    }
-    row_.clock = clock;
-    start(next);
-  }
+  CpuRow& row() { return row_; }
+
+  // For a block that take_shortcut has refused.
+  void begin_block(Block& next);
 
   void add_progress(u64 amount) { *progress_ += amount; }
 
   // For each memory access of an instruction that has a register_set.
   void note_access(const Instruction& instruction, u64 address) {
-    if (std::exchange(noted_, &instruction) == &instruction) return;
+    const std::pair run(&instruction, row_.clock);
+    if (std::exchange(noted_, run) == run) return;
     note_register_set(instruction.register_set, address + instruction.register_offset);
   }
 
   void set_resting(bool resting);
   void note_signal_return() { returns_from_signal_ = true; }
-  void continue_in_child();
+  void continue_in_child(u64 progress);
 
  private:
   struct Task;
@@ -97,26 +103,23 @@ class Cpu {
   struct CachedEdge {
     const Block* from = nullptr;
     const Place* to = nullptr;
-    u64* count = nullptr;
+    EdgeRow* row = nullptr;
   };
 
   enum class Fit : u8 { no, possible, certain };
 
   // cpu.cc
-  void start(Block& next) {
-    *progress_ = 0;
-    noted_ = nullptr;
-    block_ = &next;
-    row_.block = next.index;
-  }
-  void settle(Block& from, Block& next);
-  void settle_unusual(Block& next);
+  Block* running_block();
+  bool settle_call_or_return(const Block& from, const Place& to);
+  void settle(Block& next);
+  void begin_first_task(Place& entry);
+  void note_open_node();
   bool stop_at_limit(Block& from);
   void count(Block& block);
   void count_crossings(const Block& block);
   void charge();
   void follow(Block& from, Block& next);
-  void go_on(Block& from, Place& to, EdgeKind kind);
+  void go_on(Block& from, Block& next, EdgeKind kind);
   void call(Block& from, Place& to);
   void jump_indirectly(Block& from, Block& next);
   void return_to(Block& from, Block& next);
@@ -124,7 +127,7 @@ class Cpu {
   void return_astray(Block& from, Place& to);
   bool unwind_to(const Place& to);
   void stay_in(Place& place);
-  u64& edge(const Block& from, const Place& to, EdgeKind kind);
+  EdgeRow& edge(const Block& from, const Place& to, EdgeKind kind);
   void note_unexplained() { book_.increment(book_.status().unexplained); }
 
   // traps.cc
@@ -159,17 +162,17 @@ class Cpu {
   CallStack& stack() { return level_->stack; }
   bool in_handler() const { return task_->levels.size() > 1; }
 
-  Block no_block_;
-  Block* block_ = &no_block_;
   u64* progress_;
-  const Instruction* noted_ = nullptr;  // the last one of this block whose first access has been seen
+  std::pair<const Instruction*, u64> noted_;  // the last one whose first access has been seen, and when
   CpuRow& row_;
   Book& book_;
   Code& code_;
+  StackHost host_;
   Level* level_ = nullptr;  // the one that runs
   Task* task_ = nullptr;
   NodeRow* node_ = nullptr;
   u64 next_serial_ = 1;
+  u64 uncounted_ = 0;  // takes the returns of calls that no instruction made
 
   const Place* reset_ = nullptr;
   bool returns_from_signal_ = false;

@@ -18,6 +18,8 @@ Code* code;
 int api_version;
 Scoreboard* scoreboard;  // holds the progress of firmware, from version 2
 Cpu* firmware_cpu;
+CpuRow* firmware_row;
+u64* firmware_progress;
 [[gnu::tls_model("initial-exec")]] thread_local Cpu* thread_cpu;
 u64 guest_base;  // where QEMU keeps a program's address 0
 
@@ -31,21 +33,29 @@ void guarded(Body body) {
   }
 }
 
-void on_firmware_block(unsigned /*cpu*/, void* block) {
-  guarded([&] { firmware_cpu->begin_block<false>(*static_cast<Block*>(block)); });
-}
-
-void on_program_block(unsigned /*cpu*/, void* block) {
+[[gnu::noinline]] void begin_block(const BlockRow& row) {
   guarded([&] {
     if (thread_cpu == nullptr) thread_cpu = new Cpu(*book, *code, nullptr);
-    thread_cpu->begin_block<true>(*static_cast<Block*>(block));
+    thread_cpu->begin_block(*static_cast<Block*>(row.details));
   });
 }
 
-Cpu* current_cpu() { return firmware_cpu != nullptr ? firmware_cpu : thread_cpu; }
+void on_firmware_block(unsigned /*cpu*/, void* data) {
+  BlockRow& row = *static_cast<BlockRow*>(data);
+  if (!take_shortcut<false>(*firmware_row, *firmware_progress, row)) begin_block(row);
+}
+
+void on_program_block(unsigned /*cpu*/, void* data) {
+  BlockRow& row = *static_cast<BlockRow*>(data);
+  if (thread_cpu == nullptr) return begin_block(row);
+  CpuRow& cpu = thread_cpu->row();
+  const bool is_done =
+      book->has_threads() ? take_shortcut<true>(cpu, cpu.progress, row) : take_shortcut<false>(cpu, cpu.progress, row);
+  if (!is_done) begin_block(row);
+}
 
 void on_register_set(unsigned /*cpu*/, u32 /*description*/, u64 address, void* instruction) {
-  guarded([&] { current_cpu()->note_access(*static_cast<const Instruction*>(instruction), address); });
+  guarded([&] { thread_cpu->note_access(*static_cast<const Instruction*>(instruction), address); });
 }
 
 // Additions that QEMU does inline are much cheaper than callbacks, but in version 1 all threads would share them.
@@ -56,7 +66,7 @@ void add_progress_before(InstructionHandle* handle) {
   } else if (scoreboard != nullptr) {
     qemu_plugin_register_vcpu_insn_exec_inline_per_vcpu(handle, kAdd, {scoreboard, 0}, 1);
   } else {
-    qemu_plugin_register_vcpu_insn_exec_inline(handle, kAdd, &book->ledger().cpus.rows[0].progress, 1);
+    qemu_plugin_register_vcpu_insn_exec_inline(handle, kAdd, firmware_progress, 1);
   }
 }
 
@@ -67,7 +77,7 @@ void add_progress_after_accesses(InstructionHandle* handle) {
   } else if (scoreboard != nullptr) {
     qemu_plugin_register_vcpu_mem_inline_per_vcpu(handle, kLoadsAndStores, kAdd, {scoreboard, 0}, kAccess);
   } else {
-    qemu_plugin_register_vcpu_mem_inline(handle, kLoadsAndStores, kAdd, &book->ledger().cpus.rows[0].progress, kAccess);
+    qemu_plugin_register_vcpu_mem_inline(handle, kLoadsAndStores, kAdd, firmware_progress, kAccess);
   }
 }
 
@@ -101,11 +111,13 @@ void instrument(Translation* translation) {
     host_address = guest_base + instructions[0].address;
   } else if (firmware_cpu == nullptr) {
     void* progress = scoreboard != nullptr ? qemu_plugin_scoreboard_find(scoreboard, 0) : nullptr;
-    firmware_cpu = new Cpu(*book, *code, static_cast<u64*>(progress));
+    thread_cpu = firmware_cpu = new Cpu(*book, *code, static_cast<u64*>(progress));
+    firmware_row = &firmware_cpu->row();
+    firmware_progress = progress != nullptr ? static_cast<u64*>(progress) : &firmware_row->progress;
   }
   Block& block = code->translate(instructions, host_address);
   qemu_plugin_register_vcpu_tb_exec_cb(translation, is_user_mode ? on_program_block : on_firmware_block, kNoRegisters,
-                                       &block);
+                                       block.row);
   for (u32 i = 0; i < block.size; i++) {
     InstructionHandle* handle = qemu_plugin_tb_get_insn(translation, i);
     Instruction& instruction = block.instructions[i];
@@ -163,16 +175,26 @@ void rest(bool resting) {
 }
 
 void on_qemu_exit(PluginId /*id*/, void* /*data*/) {
+  // QEMU ends on the CPU's own thread when the guest stores to a device that powers off. That store counts.
+  if (firmware_cpu != nullptr && thread_cpu != nullptr) firmware_cpu->add_progress(kAccess);
   rest(true);
   book->status().ended = true;
 }
 
 void follow_forks() {
-  pthread_atfork([] { guarded([] { book->before_fork(); }); }, [] { book->after_fork(false); },
-                 [] {
-                   guarded([] { book->after_fork(true); });
-                   if (thread_cpu != nullptr) thread_cpu->continue_in_child();
-                 });
+  static thread_local u64 progress_at_fork;
+  pthread_atfork(
+      [] {
+        if (thread_cpu != nullptr) progress_at_fork = thread_cpu->row().progress;
+        guarded([] { book->before_fork(); });
+      },
+      [] { book->after_fork(false); },
+      [] {
+        guarded([] {
+          book->after_fork(true);
+          if (thread_cpu != nullptr) thread_cpu->continue_in_child(progress_at_fork);
+        });
+      });
 }
 
 Architecture architecture_of(const Info& info) {

@@ -34,8 +34,7 @@ void Cpu::note_register_set(Access access, u64 address) {
     // The other task stopped in this very function, which need not return before it calls others.
     charge();
     run(*std::exchange(save->task, nullptr));
-    node_ = stack().top().node->row;
-    row_.node = stack().top().node->index;
+    note_open_node();
   } else if (save != nullptr || level_->restore.owner() == nullptr) {
     level_->restore = {true, save};
   }
@@ -62,24 +61,24 @@ bool Cpu::can_return_from(const Save& save) const {
   return save.depth - 1 <= frames.depth() && frames[save.depth - 2].serial == save.caller_serial;
 }
 
-// Follows a return into the caller of the frame that had saved the registers just loaded, if that is what this is.
+// Follows a transfer into the frame that had saved the registers just loaded, or into its caller, if it is one.
 bool Cpu::return_from_save(Place& to) {
   if (level_->restore.owner() == nullptr) return false;
   const Save save = *level_->restore.save;
-  if (to.address != save.return_address || !can_return_from(save)) return false;
-  const bool is_switch =
-      save.task != task_ && is_open(save) && save.task->levels[save.level]->interruption.from == nullptr;
-  if (to.address == stack().top().return_address && !is_switch) {
-    // Tasks that switch by setjmp and longjmp do not return from the same call; code that copies data does.
-    return false;
-  }
+  const Level* saver = is_open(save) ? save.task->levels[save.level].get() : nullptr;
+  const bool is_switch = save.task != task_ && saver != nullptr && saver->interruption.from == nullptr;
+  // Code that only copies data returns to its own caller.
+  if (to.address == stack().top().return_address && !is_switch) return false;
+  const bool returns = to.address == save.return_address && can_return_from(save);
+  if (!returns && !(is_switch && !to.is_entry && to.function == saver->stack[save.depth - 1].function)) return false;
+
   level_->restore = {};
   close_levels(*save.task, save.level + 1);
   run(*save.task);
   level_->interruption = {};
   level_->restore = {};
-  book_.increment(*save.returns);
-  stack().pop_to(save.depth - 1);
+  if (returns) book_.increment(*save.returns);
+  stack().pop_to(returns ? save.depth - 1 : save.depth);
   stay_in(to);
   return true;
 }
@@ -108,12 +107,9 @@ void Cpu::switch_by_restore(const Restore& restore) {
 
 // Whether a transfer that fits no open frame is the first of a new task.
 bool Cpu::starts_task(const Block& from, const Place& to) const {
-  const Restore& restore = level_->restore;
-  const bool is_return = from.last.flow == Flow::ret;
-  if (restore.happened && (from.last.on_new_stack || is_return)) {
-    return to.is_entry || (to.function == nullptr && from.last.on_new_stack);
-  }
-  return from.last.on_new_stack && to.is_entry && level_->stack.depth() > 1;
+  const bool has_restored = level_->restore.happened;
+  if (!from.last.on_new_stack) return has_restored && to.is_entry && from.last.flow == Flow::ret;
+  return (to.is_entry || to.function == nullptr) && (has_restored || level_->stack.depth() > 1);
 }
 
 Cpu::Task& Cpu::add_task() {
@@ -150,7 +146,7 @@ Cpu::Task* Cpu::find_task_resuming_at(const Place& to) {
 }
 
 std::unique_ptr<Cpu::Level> Cpu::new_level(Context& context, bool is_folded) {
-  return std::make_unique<Level>(Level{CallStack(book_, code_.folded_function(), row_, context, is_folded)});
+  return std::make_unique<Level>(Level{CallStack(host_, context, is_folded)});
 }
 
 // Gives the CPU to the innermost level of `task`.

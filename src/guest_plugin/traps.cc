@@ -31,8 +31,8 @@ bool Cpu::is_trap(const Block& from, const Place& to) const {
 // A block that stops early shows its fault. Its last instruction does not, unless it lacks a memory access.
 bool Cpu::has_faulted(const Block& from, const Place& vector) {
   const Instruction& last = from.last;
-  if (&from != block_ || vector.vector == kInterrupts) return false;
-  if (last.step.accesses > 0) return *progress_ < kAccess && vector.vector == kFaults;
+  if (&from != running_block() || vector.vector == kInterrupts) return false;
+  if (last.step.accesses > 0) return accesses_of(*progress_) == 0 && vector.vector == kFaults;
   if (last.flow != Flow::next || last.invites_trap) return false;
   return vector.vector == kFaults || (from.ends_for_no_reason && !code_.has_run_past(from));
 }
@@ -184,7 +184,7 @@ bool Cpu::settle_doubtful_instruction(const Interruption& interruption, Block& n
   if (!did_complete && !did_fault) return false;
 
   run(*task_);
-  node_ = stack().top().node->row;
+  note_open_node();
   std::atomic_ref(from.row->count)--;
   book_.increment((did_complete ? *whole : code_.prefix(from, from.size - 1)).row->count);
   did_complete ? row_.clock++ : row_.clock--;
@@ -210,10 +210,15 @@ void Cpu::resume_elsewhere(const Interruption& interruption, Block& next, const 
     task_ = other;
     return resume(next, exit);
   }
+  const bool has_faulted = is_trapped && interruption.vector->vector == kFaults;
+  if (has_faulted && to.is_entry && !interruption.by_switch && !exit.last.on_new_stack) {
+    run(*task_);  // the handler has made its task call a function
+    book_.increment(code_.entries(to));
+    return stack().push(*to.function, true, interruption.from->last.end(), &uncounted_, next_serial_++);
+  }
   const bool is_chained = code_.decoder().handlers_return_like_functions() && is_trapped && to.is_entry &&
-                          !interruption.by_switch && !exit.last.on_new_stack &&
-                          interruption.vector->vector != kFaults && interruption.from->last.flow != Flow::system_call &&
-                          !exit.last.edits_return;
+                          !interruption.by_switch && !exit.last.on_new_stack && !has_faulted &&
+                          interruption.from->last.flow != Flow::system_call && !exit.last.edits_return;
   const bool is_unnamed_start = to.function == nullptr && (interruption.by_switch || function.image != to.image);
   if (is_chained || to.is_entry || is_unnamed_start) {
     stay_suspended();

@@ -1,1 +1,1 @@
-tally_stage(guest_shared tally_symbols)
+tally_stage(guest_shared tally_names tally_symbols)

@@ -5,6 +5,7 @@
 #include <charconv>
 #include <numeric>
 
+#include "names/names.h"
 #include "support/error.h"
 
 namespace tally::guest {
@@ -50,7 +51,7 @@ Image::Image(const std::string& path) : path_(path), file_(path) {
   }
   if (segments_.empty()) fail("{} holds no code to load; give --guest the linked firmware or program", path);
   std::ranges::sort(segments_, {}, &Segment::address);
-  symbols_.emplace(std::vector{elf()});
+  if (elf_) symbols_.emplace(std::vector{elf()});
 }
 
 void Image::read_intel_hex() {
@@ -90,6 +91,13 @@ Bytes Image::bytes_at(u64 address) const {
     if (address - segment.address < segment.bytes.size()) return segment.bytes.subspan(address - segment.address);
   }
   return {};
+}
+
+const symbols::NamedRange& Image::whole_function(const symbols::NamedRange& function) const {
+  const std::string_view name = whole_function_symbol(function.symbol);
+  if (name == function.symbol) return function;
+  const auto whole = std::ranges::find(symbols_->functions(), name, &symbols::NamedRange::symbol);
+  return whole != symbols_->functions().end() ? *whole : function;
 }
 
 bool Image::is_fixed_code(u64 address) const {

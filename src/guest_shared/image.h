@@ -41,7 +41,12 @@ class Image {
   // Whether the file says that nothing else runs at `address`.
   bool is_fixed_code(u64 address) const;
 
-  const symbols::SymbolTable& symbols() const { return *symbols_; }
+  // Null where no symbol covers `address`.
+  const symbols::NamedRange* function_at(u64 address) const {
+    return symbols_ ? symbols_->function_at(address) : nullptr;
+  }
+  // The function whose frame `function` runs in: `f` for `f.cold`.
+  const symbols::NamedRange& whole_function(const symbols::NamedRange& function) const;
 
  private:
   void read_intel_hex();

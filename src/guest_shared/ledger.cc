@@ -7,7 +7,7 @@
 namespace tally::guest {
 
 u32 instructions_run(std::span<const Step> steps, u64 progress) {
-  const u64 accesses = progress / kAccess;
+  const u64 accesses = accesses_of(progress);
   u64 stops_passed = progress % kAccess;
   const auto size = static_cast<u32>(steps.size());
   for (u32 i = 0; i + 1 < size; i++) {

@@ -49,12 +49,24 @@ struct Step {
   bool branches : 1;
 };
 
-struct BlockRow {
+// A way into a block that changes no stack, and so needs only counting. Each use is one run of the block that it comes
+// from, and of an edge.
+struct Shortcut {
+  u64 progress;  // at the end of the block that it comes from; 0 while the slot is free
   u64 count;
+  u32 steps;  // of that block
+  u32 edge;
+};
+
+struct alignas(64) BlockRow {
+  u64 first_progress;
+  Shortcut shortcuts[4];
+  u64 count;  // without the runs that ended in a shortcut
   u64 address;
   u32 image;
   u32 first_step;
   u32 steps;
+  void* details;  // the plugin's own
 };
 
 struct EdgeRow {
@@ -95,10 +107,9 @@ struct LaneRow {
 };
 
 struct alignas(64) CpuRow {
-  u64 clock;                  // the instructions of all blocks before `block`
-  u64 progress;               // of `block`; see instructions_run
+  u64 clock;                  // the instructions of all blocks before the one that is running
+  u64 progress;               // of that block, or kNoBlock
   std::atomic<u64> check_at;  // the clock at which the CPU next looks at its limit and at Status::hold
-  u32 block;                  // the one that is running, or kNone
   u32 node;
   u64 charged_until;  // the clock up to which nodes have their weight; the rest belongs to `node`
   u32 lane;
@@ -145,7 +156,7 @@ struct Ledger {
   Table<ImageRow, 1 << 12> images;
   Table<FunctionRow, 1 << 22> functions;
   Table<Step, 1 << 26> steps;
-  Table<BlockRow, 1 << 23> blocks;
+  Table<BlockRow, 1 << 22> blocks;
   Table<EdgeRow, 1 << 23> edges;
   Table<NodeRow, 3 * kMaxNodes> nodes;  // past the limit, each node and each context may still gain a folded child
   Table<ContextRow, 1 << 21> contexts;
@@ -154,10 +165,15 @@ struct Ledger {
   EventRing ring;
 };
 
-// A block's progress grows by 1 after each instruction that may stop, except the last, and by kAccess for each memory
-// access of the last. QEMU stops a block before a device access and replays that instruction in a block of its own,
-// which reports nothing but its accesses; so those also tell a replay from a fault.
-constexpr u64 kAccess = 1 << 16;
+// One word says which block is running and how far it has got. It starts at first_progress(). It grows by 1 after each
+// instruction that may stop, except the last, and by kAccess for each memory access of the last. QEMU stops a block
+// before a device access and replays that instruction in a block of its own, which reports nothing but its accesses;
+// so those also tell a replay from a fault.
+constexpr u64 kAccess = 1 << 10;
+constexpr u64 kNoBlock = 1;
+constexpr u64 first_progress(u32 block) { return (u64{block} + 1) << 32; }
+constexpr u32 block_of(u64 progress) { return static_cast<u32>(progress >> 32) - 1; }  // or kNone
+constexpr u32 accesses_of(u64 progress) { return static_cast<u32>(progress) / kAccess; }
 
 // How many of a block's instructions are known to have completed.
 u32 instructions_run(std::span<const Step> steps, u64 progress);

@@ -52,15 +52,11 @@ class PerfettoWriter {
   void write_track(const Track& track) {
     uuid_++;
     describe(track);
+    clock_ = 0;
     suspended_ = false;
     for_each_event(track, [this](const Event& event) { replay(event); });
-    if (suspended_) {
-      if (covered_) end();
-    } else {
-      shown_ = open_.size();
-    }
-    for (; shown_ > 0; shown_--) end();
     open_.clear();
+    show_state();
   }
 
  private:
@@ -101,42 +97,28 @@ class PerfettoWriter {
   }
 
   void replay(const Event& event) {
-    time_ = nanoseconds(event.clock);
-    switch (event.kind) {
-      case EventKind::enter:
-        if (event.frame >= timeline_.frames.size()) fail_damaged("the timeline");
-        open_.push_back(event.frame);
-        if (!suspended_) begin(kFirstFrameName + event.frame);
-        break;
-      case EventKind::leave: leave(); break;
-      case EventKind::suspend: suspend(); break;
-      case EventKind::resume: resume(); break;
+    if (event.clock > clock_) show_state();
+    clock_ = event.clock;
+    if (event.kind == EventKind::enter) {
+      if (event.frame >= timeline_.frames.size()) fail_damaged("the timeline");
+      open_.push_back(event.frame);
+    } else if (event.kind != EventKind::leave) {
+      suspended_ = event.kind == EventKind::suspend;
+    } else if (!open_.empty()) {
+      open_.pop_back();
+      unchanged_ = std::min(unchanged_, open_.size());
     }
   }
 
-  void leave() {
-    if (open_.empty()) return;
-    open_.pop_back();
-    if (!suspended_) return end();
-    if (shown_ <= open_.size()) return;
-    end();
-    end();
-    shown_--;
-    begin(kSuspendedName);
-  }
-
-  void suspend() {
-    if (std::exchange(suspended_, true)) return;
-    covered_ = open_.size() > kMaxReopenedFrames;
-    shown_ = covered_ ? open_.size() : 0;
-    if (covered_) return begin(kSuspendedName);
-    for (size_t i = 0; i < open_.size(); i++) end();
-  }
-
-  void resume() {
-    if (!std::exchange(suspended_, false)) return;
-    if (covered_) end();
-    for (size_t i = shown_; i < open_.size(); i++) begin(kFirstFrameName + open_[i]);
+  // Slices change only once time is about to pass, so none is empty.
+  void show_state() {
+    const bool covers = suspended_ && open_.size() > kMaxReopenedFrames;
+    const size_t wanted = suspended_ && !covers ? 0 : open_.size();
+    if (std::exchange(covered_, covers)) end();
+    for (; shown_ > std::min(unchanged_, wanted); shown_--) end();
+    for (; shown_ < wanted; shown_++) begin(kFirstFrameName + open_[shown_]);
+    unchanged_ = shown_;
+    if (covers) begin(kSuspendedName);
   }
 
   void begin(u64 name) { slice_event(kBegin, name); }
@@ -144,7 +126,7 @@ class PerfettoWriter {
 
   void slice_event(SliceEvent type, u64 name) {
     packet(kNeedsState, [&](pbf_writer& packet) {
-      packet.add_uint64(kTime, time_);
+      packet.add_uint64(kTime, nanoseconds(clock_));
       pbf_writer event(packet, kEvent);
       event.add_uint32(kType, type);
       event.add_uint64(kTrack, uuid_);
@@ -164,11 +146,12 @@ class PerfettoWriter {
 
   // The track being written.
   u64 uuid_ = 0;
-  u64 time_ = 0;
+  u64 clock_ = 0;
   std::vector<u32> open_;
   bool suspended_ = false;
-  bool covered_ = false;  // while suspended: a "[suspended]" slice is open
-  size_t shown_ = 0;      // while suspended: the frames whose slices are open
+  size_t shown_ = 0;      // frames whose slices are open
+  size_t unchanged_ = 0;  // those of them that have not been left since
+  bool covered_ = false;  // a "[suspended]" slice is open
 };
 
 }  // namespace

@@ -1,0 +1,99 @@
+"""Linux programs in QEMU's user mode."""
+
+from __future__ import annotations
+
+import signal
+from pathlib import Path
+
+import pytest
+from guests import SOURCES, callers, calls, instruction_counts, is_exact, oracle_counts, record, stacks, with_oracle
+from harness import ROOT, report, run, tally
+from perfetto import replayed_weights
+
+
+@pytest.fixture(params=["aarch64", "riscv64"])
+def qemu(request: pytest.FixtureRequest) -> list[str]:
+    """The command that runs program.c, linked statically."""
+    run(f"{request.param}-linux-gnu-gcc", "-O2", "-w", "-static", SOURCES / "program.c", "-o", "prog")
+    return [f"qemu-{request.param}", "./prog"]
+
+
+def roots(stack_set: set[str]) -> set[str]:
+    return {stack.split(";")[0] for stack in stack_set}
+
+
+def check_threads(qemu: list[str]) -> None:
+    assert record(with_oracle([*qemu, "threads"]), status=3).stdout == "done\n"
+    assert instruction_counts() == oracle_counts()
+    assert (calls()["leaf"], calls()["thread_main"]) == (400_000, 8)
+    assert len({row["thread"] for row in report("thread")}) == 9
+    assert [stack.split(";")[-3:] for stack in callers(stacks(), "leaf")] == [["start_thread", "thread_main", "spin"]]
+    assert is_exact()
+
+
+def test_threads_are_counted_exactly(qemu: list[str]) -> None:
+    check_threads(qemu)
+
+
+def test_a_newer_plugin_interface_counts_the_same() -> None:
+    folder = Path(run(ROOT / "scripts/conda-env", "qemu", "qemu-execve-aarch64=10.2").stdout.strip())
+    run("aarch64-linux-gnu-gcc", "-O2", "-w", "-static", SOURCES / "program.c", "-o", "prog")
+    check_threads([str(folder / "bin/qemu-execve-aarch64"), "./prog"])
+
+
+def test_signal_handlers_start_stacks_of_their_own(qemu: list[str]) -> None:
+    record([*qemu, "signals"], "--trace", status=3)
+    assert [calls()[name] for name in ("on_outer", "on_inner", "on_fault", "recovered")] == [100] * 4
+    weights = stacks()
+    assert roots(callers(weights, "leaf")) == {"_start", "on_inner", "on_outer"}
+    assert all(callers(weights, handler) == {""} for handler in ("on_alarm", "on_inner", "on_outer", "on_fault"))
+    assert [stack.split(";")[-3:] for stack in callers(weights, "recovered")] == [["main", "signals", "attempt"]]
+    assert is_exact()
+    tally("export", "--format", "perfetto", "-o", "trace.pb")
+    assert replayed_weights("trace.pb") == weights
+
+
+def test_fibers_have_stacks_of_their_own(qemu: list[str]) -> None:
+    record([*qemu, "fibers"], status=3)
+    weights = stacks()
+    found = {stack.removeprefix("__start_context;") for stack in callers(weights, "leaf")}
+    assert found == {"fiber_a;pass;spin", "fiber_b;pass;spin"}
+    assert [stack.split(";")[-2:] for stack in callers(weights, "recovered")] == [["main", "fibers"]]
+    assert is_exact()
+
+
+def test_children_keep_frames_but_not_counts(qemu: list[str]) -> None:
+    assert "/bin/true" in record([*qemu, "forks"], "--trace").stderr
+    assert (calls()["leaf"], calls()["child"], calls()["main"]) == (1090, 3, 1)
+    weights = stacks()
+    assert [stack.split(";")[-2:] for stack in callers(weights, "child")] == [["main", "forks"]]
+    assert len({row["process"] for row in report("thread")}) == 4
+    assert is_exact()
+    tally("export", "--format", "perfetto", "-o", "trace.pb")
+    assert replayed_weights("trace.pb") == weights
+
+
+def test_a_crash_leaves_a_profile_that_shows_where(qemu: list[str]) -> None:
+    record(["prlimit", "--core=0", *qemu, "crash"], status=-signal.SIGSEGV)
+    assert report("thread")[0]["stack"][-2:] == ["crash", "bad_store"]
+    assert calls()["leaf"] == 10 and is_exact()
+
+
+def test_deep_stacks_are_folded(qemu: list[str]) -> None:
+    assert "--max-depth" in record([*qemu, "deep"], "--max-depth", 40, status=3).stderr
+    (stack,) = callers(stacks(), "leaf")
+    assert stack.startswith("_start;") and "[folded]" in stack and stack.count(";") < 40
+    assert calls()["descend"] == 200_001
+
+
+def test_shared_libraries_and_exceptions() -> None:
+    run("aarch64-linux-gnu-g++", "-O2", "-fno-optimize-sibling-calls", SOURCES / "exceptions.cc", "-o", "prog")
+    record(with_oracle(["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "./prog"]))
+    modules = {Path(row["module"]).name: row["instructions"] for row in report("module")}
+    assert {"prog", "libc.so.6", "libgcc_s.so.1"} <= set(modules)
+    assert sum(modules.values()) == sum(oracle_counts().values())
+    weights = stacks()
+    assert [stack.split(";")[-2:] for stack in callers(weights, "cleanup")] == [["main", "guarded"]]
+    assert [stack.split(";")[-1] for stack in callers(weights, "caught")] == ["main"]
+    assert (calls()["thrower"], calls()["cleanup"]) == (80, 20)
+    assert is_exact()

@@ -1,0 +1,85 @@
+// A Linux program for QEMU's user mode. The argument chooses what it does.
+#define _GNU_SOURCE
+#include <pthread.h>
+#include <setjmp.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/time.h>
+#include <sys/wait.h>
+#include <ucontext.h>
+#include <unistd.h>
+
+#define FN __attribute__((noipa))
+static volatile unsigned sink;
+static volatile int *volatile nowhere;
+
+FN static void leaf(void) { sink++; }
+FN static void spin(int rounds) { for (int i = 0; i < rounds; i++) leaf(); }
+
+FN static void *thread_main(void *unused) { spin(50000); return unused; }
+FN static void threads(void) {
+  for (int round = 0; round < 2; round++) {
+    pthread_t ids[4];
+    for (int i = 0; i < 4; i++) pthread_create(&ids[i], NULL, thread_main, NULL);
+    for (int i = 0; i < 4; i++) pthread_join(ids[i], NULL);
+  }
+}
+
+static sigjmp_buf recovery;
+static volatile int alarms;
+FN static void on_alarm(int number) { alarms++; }
+FN static void on_inner(int number) { spin(2); sink++; }
+FN static void on_outer(int number) { raise(SIGUSR2); spin(1); sink++; }
+FN static void on_fault(int number) { siglongjmp(recovery, 1); }
+FN static void bad_store(void) { sink++; *nowhere = 1; sink++; }
+FN static void recovered(void) { sink++; }
+FN static void attempt(void) { sigsetjmp(recovery, 1) ? recovered() : bad_store(); sink++; }
+FN static void signals(void) {
+  signal(SIGALRM, on_alarm), signal(SIGUSR1, on_outer), signal(SIGUSR2, on_inner), signal(SIGSEGV, on_fault);
+  setitimer(ITIMER_REAL, &(struct itimerval){{0, 500}, {0, 500}}, NULL);
+  for (int i = 0; i < 100; i++) raise(SIGUSR1), attempt();
+  while (alarms < 50) spin(100);
+  setitimer(ITIMER_REAL, &(struct itimerval){}, NULL);
+}
+
+static ucontext_t home, fiber[2];
+FN static void pass(int self) { swapcontext(&fiber[self], &fiber[!self]); spin(1); sink++; }
+FN static void fiber_a(void) { for (int i = 0; i < 100; i++) pass(0); sink++; }
+FN static void fiber_b(void) { for (;;) pass(1); }
+FN static void fibers(void) {
+  static char stacks[2][1 << 16];
+  for (int i = 0; i < 2; i++) {
+    getcontext(&fiber[i]);
+    fiber[i].uc_stack = (stack_t){.ss_sp = stacks[i], .ss_size = sizeof stacks[i]};
+    fiber[i].uc_link = &home;
+    makecontext(&fiber[i], i ? fiber_b : fiber_a, 0);
+  }
+  swapcontext(&home, &fiber[0]);
+  recovered();
+  sink++;
+}
+
+FN static void child(void) { spin(30); _exit(0); }
+FN static void forks(void) {
+  spin(1000);
+  for (int i = 0; i < 3; i++) fork() == 0 ? child() : (void)wait(NULL);
+  execl("/bin/true", "true", NULL);
+}
+
+FN static void crash(void) { spin(10), bad_store(); sink++; }
+FN static void endless(void) { for (puts("ready"), fflush(stdout);;) spin(10); }
+FN static int descend(int depth) { return depth ? descend(depth - 1) + sink : (leaf(), 0); }
+
+int main(int argc, char **argv) {
+  if (!strcmp(argv[1], "threads")) threads();
+  if (!strcmp(argv[1], "signals")) signals();
+  if (!strcmp(argv[1], "fibers")) fibers();
+  if (!strcmp(argv[1], "forks")) forks();
+  if (!strcmp(argv[1], "crash")) crash();
+  if (!strcmp(argv[1], "endless")) endless();
+  if (!strcmp(argv[1], "deep")) sink = descend(200000);
+  puts("done");
+  return 3;
+}
