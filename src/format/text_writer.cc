@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <cctype>
-#include <iterator>
 #include <unordered_map>
 
 #include "format/container.h"
@@ -60,7 +59,7 @@ class TextWriter {
  private:
   template <typename... Args>
   void add(fmt::format_string<Args...> format, Args&&... args) {
-    fmt::format_to(std::back_inserter(line_), format, std::forward<Args>(args)...);
+    line_ += fmt::format(format, std::forward<Args>(args)...);
   }
 
   template <typename... Args>

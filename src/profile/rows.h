@@ -32,7 +32,8 @@ template <typename Row, typename Less, typename Absorb>
 void sort_and_fold(std::vector<Row>& rows, Less less, Absorb absorb) {
   const auto is_out_of_place = [&](const Row& a, const Row& b) { return !less(a, b); };
   auto rest = std::adjacent_find(rows.begin(), rows.end(), is_out_of_place);
-  if (rest++ == rows.end()) return;
+  if (rest == rows.end()) return;
+  ++rest;
   std::vector<Row> buffer;
   if (!std::is_sorted(rest, rows.end(), less)) merge_sort(rest, rows.end(), less, buffer);
   merge_runs(rows.begin(), rest, rows.end(), less, buffer);

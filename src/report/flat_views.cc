@@ -45,9 +45,22 @@ std::string place_name(const Module& module, u64 address) {
   return offset == 0 ? function_name(*function) : fmt::format("{}+{:#x}", function_name(*function), offset);
 }
 
+// A library that is missing costs only its own lines, with a warning. Without the program, the view would mislead.
+void require_program(const Subject& subject, symbols::Binaries& binaries) {
+  const std::vector<Module>& modules = subject.profile.modules;
+  ModuleId missing = kNoModule;
+  for (ModuleId id = 0; id < modules.size(); id++) {
+    if (!modules[id].is_program || !subject.wants(id) || !symbols::has_file(modules[id])) continue;
+    if (binaries.find(id) != nullptr) return;
+    missing = id;
+  }
+  if (missing != kNoModule) binaries.require(missing);
+}
+
 View lines_view(Subject& subject, bool whole_files) {
   using symbols::LineTotal;
   symbols::Binaries binaries(subject.profile, subject.request.search);
+  require_program(subject, binaries);
   std::vector<LineTotal> totals;
   for (LineTotal& line : line_totals(subject.profile, binaries, [&](ModuleId id) { return subject.wants(id); })) {
     if (whole_files && !totals.empty() && totals.back().file == line.file) {

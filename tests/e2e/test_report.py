@@ -132,13 +132,17 @@ def test_several_files_are_summed_and_the_default_is_profile_tally() -> None:
 
 
 @pytest.mark.parametrize(
-    "view", ["function", "module", "thread", "line", "instruction", "branch", "callers", "top-down"]
+    "view", ["function", "module", "thread", "instruction", "branch", "callers", "top-down"]
 )
 def test_every_report_names_what_ran_uncounted(view: str) -> None:
     assert "[vdso] ran uncounted" in tally("report", GOLDEN, "--by", view).stdout
     for form in ("json", "csv"):
         result = tally("report", GOLDEN, "--by", view, "--format", form)
         assert "[vdso] ran uncounted" in result.stderr and "uncounted" not in result.stdout
+
+
+def test_lines_refuse_another_build() -> None:
+    assert "build id" in failure("report", write_flat_profile("flat", {"f": 1}, path=str(TALLY)), "--by", "line")
 
 
 def test_only_text_is_cut_by_default() -> None:
