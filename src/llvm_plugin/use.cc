@@ -60,7 +60,7 @@ void set_call_targets(llvm::BasicBlock& block, const ir::CountedBlock& counted, 
     std::vector<InstrProfValueData> targets;
     targets.reserve(by_name.size());
     for (const auto& [name, count] : by_name) targets.push_back({name, count});
-    std::ranges::stable_sort(targets, std::greater(), &InstrProfValueData::Count);
+    std::ranges::sort(targets, std::greater(), &InstrProfValueData::Count);
     constexpr u32 kMostTargets = 3;  // as many as LLVM promotes
     llvm::annotateValueSite(module, *call, targets, std::max(total, counts.count), llvm::IPVK_IndirectCallTarget,
                             kMostTargets);

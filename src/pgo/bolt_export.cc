@@ -7,7 +7,8 @@
 
 #include "profile/query.h"
 #include "support/error.h"
-#include "support/text.h"
+#include "support/phrases.h"
+#include "support/process.h"
 
 namespace tally::pgo {
 namespace {
@@ -58,7 +59,8 @@ class BoltFunctions {
 
   // Local symbols of one name, variables too, are NAME/1, NAME/2 and so on by address.
   void add_symbols(std::vector<elf::Symbol> symbols) {
-    std::ranges::stable_sort(symbols, {}, &elf::Symbol::address);
+    std::ranges::sort(symbols, {},
+                      [](const elf::Symbol& symbol) { return std::tuple(symbol.address, ~symbol.size, symbol.name); });
     std::unordered_map<std::string_view, u32> locals;
     u64 end = 0;
     for (const elf::Symbol& symbol : symbols) {
@@ -111,6 +113,16 @@ Branches collect_branches(const Subject& subject, const BoltFunctions& functions
 
 }  // namespace
 
+// Debian puts the version in the name, and later versions take more programs.
+std::optional<std::string> newest_bolt() {
+  constexpr int kNewest = 40;
+  constexpr int kOldest = 19;
+  for (int version = kNewest; version >= kOldest; --version) {
+    if (auto path = find_program(fmt::format("llvm-bolt-{}", version))) return path;
+  }
+  return find_program("llvm-bolt");
+}
+
 void check_fit_for_bolt(const elf::File& file, const std::string& path) {
   if (!file.is_64_bit()) fail("{} is a 32-bit file, and BOLT takes only 64-bit ones; use --format llvm or gcc", path);
   if (file.symbols(SHT_SYMTAB).empty()) {
@@ -159,10 +171,10 @@ void export_bolt(const Profile& profile, const ExportOptions& options, OutputFil
   write_fdata(subjects, output);
   const Subject& subject = subjects.only();
   const std::string& path = subject.module->path;
-  std::string command = fmt::format("llvm-bolt {} -o {} -data {}", shell_quote(path),
-                                    shell_quote(std::string(base_name(path)) + ".bolt"), output_word(output));
-  for (const std::string& option : bolt_options(subject.binary->elf())) command += " " + option;
-  tell_user("next: " + command);
+  const std::string bolt(base_name(newest_bolt().value_or("llvm-bolt")));
+  tell_user(fmt::format("next: {} -data {} {}",
+                        command_text({bolt, path, "-o", std::string(base_name(path)) + ".bolt"}), output_word(output),
+                        command_text(bolt_options(subject.binary->elf()))));
 }
 
 }  // namespace tally::pgo

@@ -1,12 +1,16 @@
 // What `export --format bolt` and `optimize` share.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "pgo/subject.h"
 
 namespace tally::pgo {
+
+// The path of the newest llvm-bolt on $PATH.
+std::optional<std::string> newest_bolt();
 
 // Fails, with the cause, if BOLT cannot take this file. `path` is its name for the user.
 void check_fit_for_bolt(const elf::File& file, const std::string& path);

@@ -42,7 +42,8 @@ void export_llvm(const Profile& profile, const ExportOptions& options, OutputFil
   }
   subjects.tell_share(tree.attributed, "source lines");
   tell_user(
-      fmt::format("next: clang -O2 -g -fdebug-info-for-profiling -fprofile-sample-use={} -fprofile-sample-accurate ...",
+      fmt::format("next: clang -O2 -g -fdebug-info-for-profiling -fprofile-sample-use={} -fprofile-sample-accurate "
+                  "-fsample-profile-use-profi ...",
                   output_word(output)));
 }
 

@@ -10,6 +10,7 @@
 #include "pgo/bolt_export.h"
 #include "pgo/bolt_log.h"
 #include "support/error.h"
+#include "support/phrases.h"
 #include "support/process.h"
 #include "support/temporary.h"
 
@@ -66,17 +67,17 @@ void tell_outcome(const Subject& subject, const std::map<u64, BoltFunction>& see
           {instructions, symbol.empty() ? fmt::format("{:#x}", function->address) : demangle(symbol), known});
     }
   }
-  std::ranges::stable_sort(skipped, std::greater(), &Skipped::instructions);
+  std::ranges::sort(skipped, std::greater(), &Skipped::instructions);
   for (const Skipped& function : skipped) {
     warn("BOLT skipped {}, with {} of the instructions: {}", function.name,
-         percent(function.instructions, subject.instructions), why_skipped(function.function));
+         share_text(function.instructions, subject.instructions), why_skipped(function.function));
   }
   if (std::ranges::any_of(skipped,
                           [](const Skipped& row) { return row.function != nullptr && !row.function->is_simple; })) {
     tell_user("with -Wl,--emit-relocs, --bolt-option=-strict lets BOLT try such functions; test the result well");
   }
   tell_user(fmt::format("wrote {}; BOLT optimised the functions that ran {} of the instructions", output_path,
-                        percent(optimised, subject.instructions)));
+                        share_text(optimised, subject.instructions)));
 }
 
 }  // namespace
@@ -86,13 +87,7 @@ std::string find_bolt(const std::string& wanted) {
     if (const auto path = find_program(wanted)) return *path;
     fail("cannot find {}; give --bolt the path of llvm-bolt", wanted);
   }
-  // Debian puts the version in the name, and later versions take more programs.
-  constexpr int kNewest = 40;
-  constexpr int kOldest = 19;
-  for (int version = kNewest; version >= kOldest; --version) {
-    if (const auto path = find_program(fmt::format("llvm-bolt-{}", version))) return *path;
-  }
-  if (const auto path = find_program("llvm-bolt")) return *path;
+  if (const auto path = newest_bolt()) return *path;
   fail("cannot find llvm-bolt; install it (on Debian: apt-get install bolt-22), or name it with --bolt");
 }
 

@@ -23,7 +23,8 @@ using Weights = std::map<std::string, u64, std::less<>>;
 
 std::vector<std::pair<std::string, u64>> heaviest_first(const Weights& weights) {
   std::vector<std::pair<std::string, u64>> rows(weights.begin(), weights.end());
-  std::ranges::stable_sort(rows, std::greater(), &std::pair<std::string, u64>::second);
+  std::ranges::sort(
+      rows, [](const auto& a, const auto& b) { return std::tie(b.second, a.first) < std::tie(a.second, b.first); });
   return rows;
 }
 

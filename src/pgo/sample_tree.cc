@@ -6,6 +6,7 @@
 #include "names/names.h"
 #include "profile/query.h"
 #include "support/error.h"
+#include "support/phrases.h"
 
 namespace tally::pgo {
 namespace {
@@ -177,7 +178,7 @@ class ModuleReader {
 void warn_of_missing_flags(const Subject& subject, Compiler consumer, const Shortfall& shortfall) {
   const std::string& path = subject.module->path;
   const auto matters = [&](u64 instructions) { return instructions > subject.instructions / 10; };
-  const auto share = [&](u64 instructions) { return percent(instructions, subject.instructions); };
+  const auto share = [&](u64 instructions) { return share_text(instructions, subject.instructions); };
   if (matters(shortfall.no_debug_info)) {
     warn("{} of the instructions run in {} have no debug info; build all of it with -g", share(shortfall.no_debug_info),
          path);

@@ -1,11 +1,12 @@
 #include "pgo/subject.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "profile/query.h"
 #include "support/error.h"
+#include "support/phrases.h"
 #include "support/text.h"
+#include "symbols/module_choice.h"
 
 namespace tally::pgo {
 namespace {
@@ -46,9 +47,10 @@ std::map<const Function*, u64> Subject::instructions_by_function() const {
 
 Subjects::Subjects(const Profile& profile, const ExportOptions& options)
     : profile_(profile), binaries_(profile, options.search) {
+  const std::vector<bool> chosen = symbols::choose_modules(profile, options.module);
   for (ModuleId id = 0; id < profile.modules.size(); ++id) {
     const Module& module = profile.modules[id];
-    const bool is_wanted = options.module.empty() ? module.is_program : path_matches(options.module, module.path);
+    const bool is_wanted = options.module.empty() ? module.is_program : chosen[id];
     if (!is_wanted || module.blocks.empty() || !symbols::has_file(module)) continue;
     subjects_.push_back({id, &module, &binaries_.require(id), instruction_total(module)});
   }
@@ -77,10 +79,11 @@ void Subjects::tell_share(u64 attributed, std::string_view to_what) const {
   }
   const u64 whole = instruction_total(profile_);
   tell_user(fmt::format("attributed {} of the {} instructions of {} to {}; that is {} of the whole run",
-                        percent(attributed, own), with_separators(own), name(), to_what, percent(attributed, whole)));
+                        share_text(attributed, own), with_separators(own), name(), to_what,
+                        share_text(attributed, whole)));
   const Module& busiest = *busiest_module(profile_);
   if (own < whole / 10 && instruction_total(busiest) > own) {
-    tell_user(fmt::format("{} of the run was in {}; --module chooses it", percent(instruction_total(busiest), whole),
+    tell_user(fmt::format("{} of the run was in {}; --module chooses it", share_text(instruction_total(busiest), whole),
                           busiest.path));
   }
 }
@@ -88,11 +91,6 @@ void Subjects::tell_share(u64 attributed, std::string_view to_what) const {
 bool is_one_word(std::string_view name) {
   return !name.empty() && name[0] != '#' && name[0] != '[' &&
          std::ranges::none_of(name, [](char c) { return static_cast<u8>(c) <= ' '; });
-}
-
-std::string percent(u64 part, u64 whole) {
-  const double tenths = whole == 0 ? 0 : std::round(1000.0 * part / whole);
-  return fmt::format("{:.1f}%", (part < whole ? std::min(tenths, 999.0) : tenths) / 10);
 }
 
 std::string output_word(const OutputFile& output) { return output.path() == "-" ? "FILE" : shell_quote(output.path()); }

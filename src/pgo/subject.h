@@ -48,9 +48,6 @@ bool is_one_word(std::string_view name);
 
 inline bool is_stub(std::string_view symbol) { return symbol.ends_with("@plt"); }
 
-// "12.5%". Only the whole is 100.0%.
-std::string percent(u64 part, u64 whole);
-
 // The output's path, for a command that is shown to the user.
 std::string output_word(const OutputFile& output);
 
