@@ -1,0 +1,53 @@
+// A hash and compression would hide a unit's description from a fuzzer. So an input that is no counter file is made
+// into one: it is the length of the description, the description, and the first counters.
+#include "analysis/counts.h"
+#include "format/binary.h"
+#include "ir/counter_file.h"
+#include "ir/layout.h"
+#include "ir/record.h"
+#include "profile_checks.h"
+#include "support/compress.h"
+#include "support/error.h"
+#include "support/hash.h"
+
+using namespace tally;
+
+namespace {
+
+std::vector<u8> pack(Bytes input) {
+  ByteReader in(input, "input");
+  const std::vector<u8> description = compress(in.take(in.uleb()));
+  constexpr u64 kMostCounters = 1 << 12;
+  const auto counters =
+      static_cast<u32>(std::min(ir::counter_layout(ir::decode_unit(description, "input")).end, kMostCounters));
+  const ir::RecordHeader header{ir::kRecordMagic, 1, hash64(description), static_cast<u32>(description.size()),
+                                counters};
+  ByteWriter out;
+  out.write(header);
+  out.append(description);
+  out.pad_to(ir::kPageSize);
+  out.append(in.take(in.remaining()));
+  std::vector<u8> file = out.release();
+  file.resize(ir::counters_offset(header) + ir::counters_size(counters));
+  return file;
+}
+
+}  // namespace
+
+extern "C" int LLVMFuzzerTestOneInput(const u8* data, size_t size) {
+  const Bytes input(data, size);
+  Profile profile;
+  try {
+    profile = ir::is_counter_file(input) ? ir::read_counter_file(input, "input")
+                                         : ir::read_counter_file(pack(input), "input");
+  } catch (const Error&) {
+    return 0;
+  }
+  for (const Module& module : profile.modules) {
+    for (const Function& function : module.functions) {
+      if (ir::blocks_of(module, function).empty()) __builtin_trap();
+    }
+  }
+  check_accepted_profile(std::move(profile));
+  return 0;
+}
