@@ -19,6 +19,7 @@ struct Settings {
 
 std::vector<WeightedFile> inputs_of(const Settings& settings) {
   std::vector<WeightedFile> inputs;
+  inputs.reserve(settings.paths.size());
   for (const std::string& path : settings.paths) inputs.push_back({path});
   for (const std::string& text : settings.weighted) inputs.push_back(parse_weighted_file(text));
   for (const std::string& list : settings.lists) read_input_list(list, inputs);

@@ -82,8 +82,9 @@ std::vector<FunctionCosts> focused_costs(NamedProfile& input, const std::vector<
     fail("no function on any stack of {} matches '{}'; it may have been renamed or inlined", input.file, focus.front());
   }
   std::vector<FunctionCosts> rows;
-  for (const FunctionTotal& total : stack_function_totals(input.profile))
+  for (const FunctionTotal& total : stack_function_totals(input.profile)) {
     rows.push_back({total.frame, {total.instructions, total.calls}});
+  }
   return rows;
 }
 
@@ -147,13 +148,15 @@ class Pairing {
 
 std::vector<FunctionChange> biggest_changes(std::vector<FunctionChange> functions) {
   std::erase_if(functions, [](const FunctionChange& function) { return function.before == function.after; });
-  std::ranges::stable_sort(functions, std::greater(), [](const FunctionChange& function) {
-    const auto distance = [&](u64 Costs::* field) {
+  const auto rank = [](const FunctionChange& function) {
+    const auto nearness = [&](u64 Costs::* field) {
       const auto [least, most] = std::minmax(function.before.*field, function.after.*field);
-      return most - least;
+      return ~(most - least);
     };
-    return std::tuple(distance(&Costs::instructions), distance(&Costs::calls), distance(&Costs::taken_branches));
-  });
+    return std::tuple(nearness(&Costs::instructions), nearness(&Costs::calls), nearness(&Costs::taken_branches),
+                      std::string_view(function.name), std::string_view(function.module));
+  };
+  std::ranges::sort(functions, {}, rank);
   return functions;
 }
 

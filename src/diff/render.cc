@@ -142,8 +142,9 @@ void write_page(const Comparison& comparison, const Table& functions, const Pres
     out.write((&pattern == comparison.focus.data() ? ", under " : " or ") + quote(pattern));
   }
   out.write("\n");
-  if (presentation.gate)
+  if (presentation.gate) {
     out.write(fmt::format("\n{1}{0}{1}\n", verdict(comparison, *presentation.gate), markdown ? "**" : ""));
+  }
   write_table(totals_table(comparison));
   write_table(functions);
   if (comparison.functions.empty()) out.write("No function changed.\n");
@@ -152,8 +153,9 @@ void write_page(const Comparison& comparison, const Table& functions, const Pres
                           quote("--top 0")));
   }
   if (!comparison.notes.empty()) out.write("\n");
-  for (const std::string& note : comparison.notes)
+  for (const std::string& note : comparison.notes) {
     out.write(fmt::format("{} {}\n", markdown ? "- Note:" : "note:", quote(note)));
+  }
 }
 
 }  // namespace

@@ -16,17 +16,18 @@ using namespace format;
 std::vector<u8> encode_profile(const Profile& profile) {
   const StackParts parts(profile);
   StringPoolWriter strings;
-  std::vector<PackedSection> sections(parts.size());
+  std::vector<PackedSection> sections;
   std::vector<PackedSection> code;
-  std::vector<PackedSection> named;
+  std::vector<PackedSection> stacks(parts.size());
   parallel_for_rows(row_count(profile), 2 + parts.size(), [&](size_t task) {
     if (task == 0) code = pack_code(profile);
-    if (task == 1) named = pack_named_sections(profile, strings);
-    if (task >= 2) sections[task - 2] = parts.pack(profile, task - 2);
+    if (task == 1) sections = pack_named_sections(profile, strings);
+    if (task >= 2) stacks[task - 2] = parts.pack(profile, task - 2);
   });
   move_rows(sections, code);
-  move_rows(sections, named);
-  std::ranges::stable_sort(sections, {}, &PackedSection::kind);
+  std::ranges::sort(sections, {}, &PackedSection::kind);
+  const auto place = std::ranges::lower_bound(sections, SectionKind::stacks, {}, &PackedSection::kind);
+  sections.insert(place, std::make_move_iterator(stacks.begin()), std::make_move_iterator(stacks.end()));
   return encode_container(sections, strings.copied_text());
 }
 

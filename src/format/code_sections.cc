@@ -19,8 +19,9 @@ std::vector<u64> cut_addresses(const Module& module) {
   auto block = module.blocks.begin();
   for (size_t i = 0; i < module.functions.size(); i++) {
     const u64 start = module.functions[i].address;
-    if (module.functions[i].size > kBytesPerPiece || hash_pair(0, start) % kFunctionsPerPiece == 0)
+    if (module.functions[i].size > kBytesPerPiece || hash_pair(0, start) % kFunctionsPerPiece == 0) {
       cuts.push_back(start);
+    }
     const bool is_last = i + 1 == module.functions.size();
     for (u64 part = 0; block != module.blocks.end() && (is_last || block->address < module.functions[i + 1].address);
          ++block) {
@@ -108,8 +109,9 @@ void read_checked_piece(const PieceOrigin& origin, u64 fingerprint, ShapeReaders
   ShapeReaders starts = columns;
   read_piece(origin, columns, numbers, module);
   shape.clear();
-  for (size_t i = 0; i < kShapeColumns; i++)
+  for (size_t i = 0; i < kShapeColumns; i++) {
     append_part(shape, starts[i].take(columns[i].position() - starts[i].position()));
+  }
   if (hash64(shape.bytes()) != fingerprint) fail_damaged(origin.file);
 }
 

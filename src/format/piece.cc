@@ -151,8 +151,9 @@ class PieceWriter {
     if (edge.to_module == piece_.module) {
       if (edge.to == flow.extent.end) return {Target::block_end, 0};
       const auto block = std::ranges::lower_bound(piece_.blocks, edge.to, {}, &Block::address);
-      if (block != piece_.blocks.end() && block->address == edge.to)
+      if (block != piece_.blocks.end() && block->address == edge.to) {
         return {Target::block, block - piece_.blocks.begin()};
+      }
     }
     const bool is_far = edge.kind == EdgeKind::call || edge.to_module != piece_.module;
     return {is_far && edge.to % kFunctionAlignment == 0 ? Target::aligned : Target::elsewhere, 0};
@@ -215,8 +216,9 @@ class PieceReader {
       const auto start = static_cast<Start>(head % kStarts);
       const Function* next = functions.first_from(end);
       require(instructions <= ~u32{0} - lengths.size() && (start != Start::at_next_function || next != nullptr));
-      if (start != Start::after_previous)
+      if (start != Start::after_previous) {
         end = start == Start::elsewhere ? read_difference(shape_[kSkips], end) : next->address;
+      }
       module_.blocks.push_back({end, 0, static_cast<u32>(lengths.size()), static_cast<u32>(instructions)});
       for (u64 left = instructions; left > 0; left--) end += lengths.emplace_back(read_length());
       require(end >= module_.blocks.back().address);

@@ -86,8 +86,9 @@ std::optional<Profile> ShapeSum::add(Bytes bytes, const std::string& name, u64 w
   const u64 largest = saturating_product(counts.largest_count, weight);
   if (!rest.threads.empty() || largest == kMaxCount) return std::nullopt;
   largest_file_ = std::max(largest_file_, bytes.size());
-  if (saturating_sum(largest_sum_, largest) == kMaxCount || memory_ > kMemory + kMemoryPerFileByte * largest_file_)
+  if (saturating_sum(largest_sum_, largest) == kMaxCount || memory_ > kMemory + kMemoryPerFileByte * largest_file_) {
     flush();
+  }
 
   const auto [entry, is_new] = programs_.try_emplace(key_of(rest.modules));
   Program& program = entry->second;

@@ -30,8 +30,9 @@ Enum read_enum(WordReader& in, std::string_view what) {
   const std::string_view word = in.bare(what);
   if (const std::optional<Enum> value = find_enum<Enum>(word)) return *value;
   std::string choices;
-  for (const std::string_view choice : words_of(Enum{}))
+  for (const std::string_view choice : words_of(Enum{})) {
     choices += fmt::format("{}{}", choices.empty() ? "" : ", ", choice);
+  }
   fail("expected {} ({}), not {}", what, choices, excerpt(word));
 }
 
@@ -121,8 +122,9 @@ class TextReader {
   }
 
   ModuleId module_named(std::string_view name) {
-    if (name.empty() || name.find_first_of(":*\"") != std::string_view::npos)
+    if (name.empty() || name.find_first_of(":*\"") != std::string_view::npos) {
       fail("{} cannot name a module", excerpt(name));
+    }
     const auto [entry, is_new] = module_ids_.try_emplace(name, mentions_.size());
     if (is_new) {
       mentions_.push_back({name, line_number_});

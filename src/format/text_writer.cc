@@ -133,8 +133,9 @@ class TextWriter {
   void write_thread(const Thread& thread) {
     line("\nthread {} {} {} {}", thread.process, thread.id, word_for(thread.kind), to_word(thread.name));
     const Activations& activations = thread.activations;
-    if (activations.count > 0)
+    if (activations.count > 0) {
       line("  activations {} {} {}", activations.count, activations.least, activations.greatest);
+    }
     std::vector<u32> depths(thread.stacks.size());
     for (u32 i = 0; i < thread.stacks.size(); i++) {
       const StackNode& node = thread.stacks[i];

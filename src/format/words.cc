@@ -92,8 +92,9 @@ std::string WordReader::quoted() {
   }
   if (i == rest_.size()) fail("a closing quote is missing");
   rest_.remove_prefix(i + 1);
-  if (!rest_.empty() && !is_blank(rest_.front()))
+  if (!rest_.empty() && !is_blank(rest_.front())) {
     fail(R"(a space must follow a closing quote; write \" within quotes)");
+  }
   skip_blanks();
   return text;
 }

@@ -44,7 +44,7 @@ class Measure {
   {}
 
   void add_parts(const auto& node) {
-    node.match([this](auto... parts) { (add(parts), ...); });
+    node.match([&](auto... parts) { (add(parts), ...); });
   }
 
   void add_parts(const ForwardTemplateReference& node) {

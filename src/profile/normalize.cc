@@ -38,7 +38,7 @@ void unite_modules(std::initializer_list<Profile*> parts) {
   const auto less = [&](size_t a, size_t b) { return has_lesser_identity(*all[a], *all[b]); };
   std::vector<size_t> order(all.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, less);
+  std::ranges::sort(order, less);
   std::vector<ModuleId> new_ids(all.size());
   for (size_t i = 1; i < order.size(); i++) {
     new_ids[order[i]] = new_ids[order[i - 1]] + (less(order[i - 1], order[i]) ? 1 : 0);

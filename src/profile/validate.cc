@@ -39,8 +39,9 @@ void validate(const Profile& profile) {
       require(is_known(node.frame.module), "a stack frame is in no module");
     }
   }
-  for (const Frame& frame : profile.timeline.frames)
+  for (const Frame& frame : profile.timeline.frames) {
     require(is_known(frame.module), "a timeline frame is in no module");
+  }
   for (const Gap& gap : profile.gaps) require(is_known(gap.module), "a gap is in no module");
 }
 

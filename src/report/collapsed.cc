@@ -61,16 +61,17 @@ std::vector<std::string> rename_frames(const Profile& profile, Thread& tree) {
 std::vector<StackNode> flat_stacks(const Profile& profile) {
   warn("the profile has no stacks, so each function stands alone; record it with --stacks");
   std::vector<StackNode> nodes;
-  for (const FunctionTotal& total : function_totals(profile))
+  for (const FunctionTotal& total : function_totals(profile)) {
     nodes.push_back({.frame = total.frame, .self = total.instructions});
+  }
   return nodes;
 }
 
 }  // namespace
 
 void write_collapsed(const Profile& profile, const std::function<bool(ModuleId)>& is_wanted, OutputFile& out) {
-  std::vector<bool> wanted;
-  for (ModuleId id = 0; id < profile.modules.size(); id++) wanted.push_back(is_wanted(id));
+  std::vector<bool> wanted(profile.modules.size());
+  for (ModuleId id = 0; id < profile.modules.size(); id++) wanted[id] = is_wanted(id);
   const bool wants_all = std::ranges::count(wanted, false) == 0;
 
   Thread tree{.stacks = has_stacks(profile) ? merged_stacks(profile) : flat_stacks(profile)};

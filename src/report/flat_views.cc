@@ -138,8 +138,9 @@ View by_module(Subject& subject) {
   std::vector<Row> list;
   for (ModuleId id = 0; id < folded; id++) {
     const Module& module = profile.modules[id];
-    if (subject.wants(id) && (totals[id] > 0 || has_gap[id]))
+    if (subject.wants(id) && (totals[id] > 0 || has_gap[id])) {
       list.push_back({module.path, module.build_id, totals[id], exact[id]});
+    }
   }
   if (totals[folded] > 0 && subject.wants(kNoModule)) list.push_back({frame_name(profile, {}), "", totals[folded]});
   const Rows rows(std::move(list), subject.limit, &Row::instructions);

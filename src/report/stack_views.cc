@@ -68,8 +68,9 @@ View arcs_view(Subject& subject, Frame CallArc::* end, Frame CallArc::* other_en
   std::vector<bool> is_wanted;
   std::erase_if(arcs, [&](const CallArc& arc) {
     const u32 id = functions.intern(arc.*end);
-    if (id == is_wanted.size())
+    if (id == is_wanted.size()) {
       is_wanted.push_back(subject.wants((arc.*end).module) && subject.matches(patterns, arc.*end));
+    }
     return !is_wanted[id] || (arc.calls | arc.inclusive) == 0;
   });
   const Rows rows(std::move(arcs), subject.limit, stacks ? &CallArc::inclusive : &CallArc::calls);
@@ -94,8 +95,10 @@ View by_thread(Subject& subject) {
   const Profile& profile = subject.profile;
   require_stacks(profile, "--by thread");
   std::vector<ThreadRow> list;
-  for (const Thread& thread : profile.threads)
+  list.reserve(profile.threads.size());
+  for (const Thread& thread : profile.threads) {
     list.push_back({&thread, open_frames(thread), instruction_total(thread)});
+  }
   subject.focus(subject.request.focus);
   subject.weigh_wanted_modules_only();
   for (ThreadRow& row : list) row.instructions = instruction_total(*row.thread);

@@ -131,8 +131,9 @@ class Climbers {
     Children rows;
     for (u32 i = first; i < last && climbers_[i].at != kNoNode; i++) {
       const Climber& climber = climbers_[i];
-      if (i == first || climber.function != climbers_[i - 1].function)
+      if (i == first || climber.function != climbers_[i - 1].function) {
         rows.push_back({.frame = frames_[climber.function], .first = i});
+      }
       add_to(rows.back().weight, nodes_[climber.start].self);
       add_to(rows.back().calls, nodes_[climber.start].calls);
       rows.back().last = i + 1;

@@ -63,7 +63,7 @@ class Rows {
 
   // A function from a row's index to a member of the row, or to what a function makes of it.
   template <typename Get>
-  auto operator[](Get get) const {
+  auto operator[](const Get& get) const {
     return [rows = rows_, get](size_t row) { return std::invoke(get, (*rows)[row]); };
   }
 

@@ -36,8 +36,9 @@ std::map<std::vector<u64>, u64> path_weights(const Profile& profile) {
   for (const Thread& thread : profile.threads) {
     for (u32 leaf = 0; leaf < thread.stacks.size(); leaf++) {
       std::vector<u64> path;
-      for (u32 node = leaf; node != kNoNode; node = thread.stacks[node].parent)
+      for (u32 node = leaf; node != kNoNode; node = thread.stacks[node].parent) {
         path.push_back(thread.stacks[node].frame.address);
+      }
       add_to(weights[path], thread.stacks[leaf].self);
     }
   }
@@ -150,8 +151,9 @@ RC_GTEST_PROP(Analysis, InclusiveCountsRecursionOnce, (const Dice& dice)) {
 RC_GTEST_PROP(Analysis, BasicBlocksHoldEachInstructionOnce, (const Dice& dice)) {
   for (const Module& module : RandomProfile(dice).normalized().modules) {
     u64 total = 0;
-    for (const BasicBlock& block : basic_blocks(module))
+    for (const BasicBlock& block : basic_blocks(module)) {
       add_to(total, saturating_product(block.count, block.instructions));
+    }
     RC_ASSERT(total == instruction_total(module));
   }
 }
