@@ -13,7 +13,6 @@ struct Settings {
   std::vector<std::string> paths;
   std::vector<std::string> weighted;
   std::vector<std::string> lists;
-  std::string output;
   SumOptions options{.warn_of_lost_timelines = true};
 };
 
@@ -29,7 +28,7 @@ std::vector<WeightedFile> inputs_of(const Settings& settings) {
 
 int merge(const Settings& settings) {
   const std::vector<WeightedFile> inputs = inputs_of(settings);
-  OutputFile out(settings.output);
+  OutputFile out(settings.options.output);
   const Profile sum = sum_profiles(inputs, settings.options);
   write_profile(sum, out);
   out.commit();
@@ -51,7 +50,7 @@ cli::Command merge_command() {
           "A folder stands for the files named *.tally in and below it.",
       .options = {{"FILE_OR_DIR", &settings->paths, "Profiles, or folders of them"},
                   {.names = "-o,--output",
-                   .target = &settings->output,
+                   .target = &settings->options.output,
                    .help = "The profile to write",
                    .value_name = "OUT",
                    .required = true},

@@ -23,8 +23,7 @@ int run_report(Settings& settings) {
   if (settings.top != kNotGiven) request.top = settings.top;
   symbols::check_search_options(request.search);
   OutputFile out(settings.output);
-  const bool sum_threads = settings.files.size() > 1 && request.view != "thread";
-  Profile profile = load_profiles(settings.files, {.sum_threads = sum_threads});
+  Profile profile = load_profiles(settings.files, {.sum_threads = request.view != "thread"});
   symbols::name_functions(profile, request.search);
   report::write_report(std::move(profile), request, out);
   out.commit();

@@ -74,11 +74,13 @@ def read_list(name: str) -> Iterator[Input]:
             yield Input(re.sub(r'^"(.*)"$', r"\1", item.path), item.weight)
 
 
-def find_inputs(args: argparse.Namespace) -> Iterator[Input]:
+def find_inputs(args: argparse.Namespace, output: Path) -> Iterator[Input]:
     named = [*map(Input, args.inputs), *map(parse_weighted, args.weighted)]
     for item in named + [item for name in args.list for item in read_list(name)]:
         root = Path(item.path).absolute()
         below = sorted(path for path in root.rglob("*.tally") if not path.is_dir()) if root.is_dir() else []
+        if any(path.name == output.name and path.resolve() == output for path in below):
+            raise ValueError(f"the output {args.output} is also an input, in {root}; keep it outside that folder")
         for path in below or [root]:
             yield Input(str(path), item.weight, path.read_bytes() if args.send and path.is_file() else None)
 
@@ -102,10 +104,10 @@ def merge_tree(inputs: list[Input], args: argparse.Namespace) -> Any:
 def run(args: argparse.Namespace) -> None:
     connect = import_module("distributed").Client
 
-    inputs = list(find_inputs(args))
+    output = Path(args.output).resolve()
+    inputs = list(find_inputs(args, output))
     if not inputs:
         raise ValueError("there is nothing to merge; name profiles or folders, or give a list of them with --list")
-    output = Path(args.output).resolve()
     if output.exists() and not output.is_file():
         raise ValueError(f"{args.output} is not a regular file; give -o the name of one")
     with tempfile.TemporaryDirectory(dir=output.parent, prefix=".tally-") as folder, connect(args.scheduler) as client:

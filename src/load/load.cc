@@ -44,12 +44,19 @@ std::vector<std::string> profiles_below(std::string folder) {
   return paths;
 }
 
-std::vector<WeightedFile> expand_folders(const std::vector<WeightedFile>& inputs) {
+std::vector<WeightedFile> expand_folders(const std::vector<WeightedFile>& inputs, const std::string& output) {
+  const std::string old_sum = real_path(output);
   std::vector<WeightedFile> files;
   for (const WeightedFile& input : inputs) {
     std::vector<std::string> paths = is_folder(input.path) ? profiles_below(input.path) : std::vector<std::string>();
     if (paths.empty()) files.push_back(input);
-    for (std::string& path : paths) files.push_back({std::move(path), input.weight});
+    for (std::string& path : paths) {
+      // Counting it could count its inputs twice, and leaving it out could lose a running total.
+      if (base_name(path) == base_name(old_sum) && real_path(path) == old_sum) {
+        fail("the output {} is also an input, in the folder {}; keep it outside that folder", output, input.path);
+      }
+      files.push_back({std::move(path), input.weight});
+    }
   }
   return files;
 }
@@ -130,7 +137,7 @@ Profile load_profile(const std::string& path) {
 }
 
 Profile sum_profiles(const std::vector<WeightedFile>& inputs, const SumOptions& options) {
-  const std::vector<WeightedFile> files = expand_folders(inputs);
+  const std::vector<WeightedFile> files = expand_folders(inputs, options.output);
   ProfileSum sum;
   Failures failures;
   std::atomic<bool> saw_timeline = false;

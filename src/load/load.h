@@ -22,6 +22,7 @@ struct SumOptions {
   bool skip_bad = false;     // warn of a file that cannot be read, rather than fail
   bool sum_threads = false;  // see forget_thread_ids()
   bool warn_of_lost_timelines = false;
+  std::string output;  // where the sum will go, which must not be found in a folder of inputs
 };
 
 // Reads the files on all cores. A folder stands for the files named *.tally below it.

@@ -64,12 +64,11 @@ void scale(Profile& profile, u64 weight) {
 }
 
 void forget_thread_ids(Profile& profile) {
-  if (!has_stacks(profile)) return;
   for (Thread& thread : profile.threads) {
     thread.process = 0;
     if (thread.kind == ThreadKind::thread || thread.kind == ThreadKind::fiber) thread.id = 0;
   }
-  normalize(profile);
+  if (profile.threads.size() > 1) normalize(profile);
 }
 
 }  // namespace tally

@@ -143,6 +143,14 @@ def test_a_bad_input_fails_by_name_or_is_skipped() -> None:
     assert "*.tally" in failure("merge", "empty", "-o", "sum")
 
 
+def test_an_earlier_sum_is_counted_only_when_named() -> None:
+    write_flat_profile("runs/a.tally", {"f": 1})
+    tally("merge", "runs", "-o", "runs/sum.tally")
+    assert "also an input" in failure("merge", "runs", "-o", "./runs/sum.tally")
+    tally("merge", "runs/sum.tally", "runs/a.tally", "-o", "runs/sum.tally")
+    assert counts("runs/sum.tally") == {"f": 2}
+
+
 def test_a_failed_write_leaves_the_old_file() -> None:
     def limit_file_size() -> None:
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
