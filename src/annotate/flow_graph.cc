@@ -58,30 +58,16 @@ void cut_blocks(Listing& listing) {
   }
 }
 
-u64 fall_through_count(const Row& row, const Row& next, const Module& module) {
-  for (const Edge& edge : std::ranges::equal_range(module.edges, row.instruction.address, {}, &Edge::from)) {
-    if (edge.kind == EdgeKind::fall_through) return edge.count;
-  }
-  // A call that ends one of the profile's blocks has an edge if it ever returned.
-  if (row.instruction.flow == Flow::call && !row.instruction.is_conditional) return 0;
-  return std::min(row.count - std::min(row.taken, row.count), next.count);
-}
-
 void add_successor(BasicBlock& block, u32 to, u64 count) {
   const auto known = std::ranges::find(block.successors, to, &Successor::block);
   if (known != block.successors.end()) return add_to(known->count, count);
   block.successors.push_back({to, count});
 }
 
-void link_blocks(Listing& listing, const Module& module) {
+void link_blocks(Listing& listing) {
   for (BasicBlock& block : listing.blocks) {
     Row& last = listing.rows[block.end - 1];
-    if (const auto next = next_row(listing, last)) {
-      const u64 count = fall_through_count(last, listing.rows[*next], module);
-      add_successor(block, listing.rows[*next].block, count);
-      if (last.instruction.flow == Flow::ret)
-        last.taken = last.count - std::min(count, last.count);  // returns have no edges
-    }
+    if (const auto next = next_row(listing, last)) add_successor(block, listing.rows[*next].block, last.went_on);
     for (Destination& to : last.destinations) {
       if (const auto target = jump_target(listing, last, to)) {
         to.block = listing.rows[*target].block;
@@ -93,9 +79,9 @@ void link_blocks(Listing& listing, const Module& module) {
 
 }  // namespace
 
-void build_flow_graph(Listing& listing, const Module& module) {
+void build_flow_graph(Listing& listing) {
   cut_blocks(listing);
-  link_blocks(listing, module);
+  link_blocks(listing);
   mark_loops(listing.blocks);
 }
 

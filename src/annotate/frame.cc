@@ -160,6 +160,11 @@ std::string describe_slots(const std::vector<Slot>& slots) {
 std::vector<Fact> frame_facts(const Listing& listing) {
   const Rules rules(listing);
   if (rules.distinct().empty()) return {{"frame", "unknown, as the function has no unwind info; build it with -g"}};
+  const auto grows_stack = [](const Row& row) { return row.instruction.stack_growth > 0; };
+  if (rules.distinct().size() == 1 && is_based_on(rules.distinct().data(), listing.disassembler->stack_pointer()) &&
+      std::ranges::any_of(listing.rows, grows_stack)) {
+    return {{"frame", "unknown, as the unwind info leaves out what the function pushes"}};
+  }
   const SavedPlaces saved = saved_places(rules);
   return {{"frame", describe_size(listing, rules)},
           {"saved", describe_saved(saved, *listing.disassembler)},

@@ -18,6 +18,7 @@ using disasm::Instruction;
 
 struct Executed {
   u64 count = 0;
+  u64 went_on = 0;  // within a block; from its end, an edge says so
   u32 length = 0;
 };
 
@@ -33,8 +34,12 @@ std::map<u64, Executed> executed_instructions(const Module& module, const Functi
   auto block = std::ranges::lower_bound(module.blocks, function.address, {}, &Block::address);
   for (; block != module.blocks.end() && block->address < limit; ++block) {
     u64 address = block->address;
-    for (const u8 length : module.lengths_of(*block)) {
-      executed[address] = {saturating_sum(executed[address].count, block->count), length};
+    const std::span<const u8> lengths = module.lengths_of(*block);
+    for (const u8& length : lengths) {
+      Executed& instruction = executed[address];
+      instruction.length = length;
+      add_to(instruction.count, block->count);
+      if (&length != &lengths.back()) add_to(instruction.went_on, block->count);
       address += length;
     }
   }
@@ -75,7 +80,7 @@ Row decode_executed(const Listing& listing, u64 address, const Executed& execute
   if (!instruction || instruction->length != executed.length) {
     instruction = {.address = address, .length = executed.length, .mnemonic = "(unknown)"};
   }
-  return {.instruction = std::move(*instruction), .count = executed.count};
+  return {.instruction = std::move(*instruction), .count = executed.count, .went_on = executed.went_on};
 }
 
 // A linear sweep, kept in step by the instructions that ran. Those may overlap, as after a jump over a `lock` prefix.
@@ -103,10 +108,10 @@ void decode_rows(Listing& listing, const Module& module) {
 
 void add_destinations(Row& row, const Module& module, ModuleId id) {
   for (const Edge& edge : std::ranges::equal_range(module.edges, row.instruction.address, {}, &Edge::from)) {
-    if (edge.kind == EdgeKind::fall_through) continue;
-    row.destinations.push_back({edge.to_module, edge.to, edge.count});
-    add_to(row.taken, edge.count);
+    add_to(edge.kind == EdgeKind::fall_through ? row.went_on : row.taken, edge.count);
+    if (edge.kind != EdgeKind::fall_through) row.destinations.push_back({edge.to_module, edge.to, edge.count});
   }
+  if (row.instruction.flow == Flow::ret) row.taken = row.count - std::min(row.went_on, row.count);  // it has no edge
   std::ranges::stable_sort(row.destinations, std::greater(), &Destination::count);
   if (row.destinations.empty() && row.instruction.target) row.destinations.push_back({id, *row.instruction.target});
 }
@@ -147,7 +152,7 @@ Listing Lister::list(ModuleId module, const Function& function) {
     row.frames = debug_info.frames_at(row.instruction.address);
     std::ranges::reverse(row.frames);
   }
-  build_flow_graph(listing, profile_.modules[module]);
+  build_flow_graph(listing);
   name_operands(listing);
   return listing;
 }

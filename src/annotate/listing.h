@@ -29,6 +29,7 @@ struct Row {
   u32 block = kNoBlock;  // data and padding are in none
   u64 count = 0;
   u64 taken = 0;
+  u64 went_on = 0;                           // to the next instruction
   std::vector<Destination> destinations;     // the most frequent first
   std::string reference;                     // the name of what a memory operand refers to
   std::vector<symbols::SourceFrame> frames;  // outermost first

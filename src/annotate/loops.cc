@@ -45,10 +45,11 @@ std::vector<std::vector<u32>> cycles_of(const Graph& graph) {
   const Graph backward = reversed(graph);
   seen.assign(graph.size(), false);
   std::vector<std::vector<u32>> cycles;
-  for (auto root = order.rbegin(); root != order.rend(); ++root) {
+  std::ranges::reverse(order);
+  for (const u32 root : order) {
     std::vector<u32> members;
-    post_order(backward, *root, seen, members);
-    if (members.empty() || (members.size() == 1 && std::ranges::count(graph[*root], *root) == 0)) continue;
+    post_order(backward, root, seen, members);
+    if (members.empty() || (members.size() == 1 && std::ranges::count(graph[root], root) == 0)) continue;
     std::ranges::sort(members);
     cycles.push_back(std::move(members));
   }

@@ -204,7 +204,7 @@ class LlvmDisassembler : public Disassembler {
       const size_t base = words.size() - (last && words.size() > 1 ? 2 : 1);
       if (base == 0 || (words[base] != "sp" && words[base] != cpu_.frame_pointer_name)) return;
       const bool is_direct = result.operands.ends_with(']') || result.operands.ends_with(')');
-      if (is_access && !is_direct) return;
+      if (is_access ? !is_direct : words[0] == cpu_.frame_pointer_name) return;  // the latter sets up the frame
       result.stack_operand = {words[base] == "sp" ? cpu_.stack_pointer : cpu_.frame_pointer,
                               last ? *last : number_in(words[base - 1]).value_or(0),
                               is_access ? (opcode.mayStore() ? store : load) : address};

@@ -137,7 +137,9 @@ class Writer {
     for (const CallSite& call : calls_[function]) {
       const u32 number = line_of(function, call.address);
       const Place& callee = place_of(call.callee);
-      line("cob={}\ncfi={}\ncfn={}", objects_(callee.object), files_(callee.file), functions_(callee.name));
+      if (callee.object != place.object) line("cob={}", objects_(callee.object));
+      if (callee.file != current_file_) line("cfi={}", files_(callee.file));
+      line("cfn={}", functions_(callee.name));
       line("calls={} {:#x} {}\n{:#x} {} {}", call.calls, call.callee.address, callee.line, call.address, number,
            call.inclusive);
     }

@@ -159,9 +159,10 @@ class Writer {
 
   u64 function_id(std::string_view symbol, const std::string& shown, std::string_view file, u32 start_line) {
     const auto [entry, is_new] = functions_.try_emplace({string_id(shown), string_id(file)}, functions_.size() + 1);
-    const auto& [strings, number] = *entry;
+    const std::pair<u64, u64> strings = entry->first;
+    const u64 number = entry->second;
     if (!is_new) return number;
-    add_message(profile_field::function, [&, &strings = strings, &number = number](Message& message) {
+    add_message(profile_field::function, [&](Message& message) {
       message.add_uint64(function_field::id, number);
       message.add_uint64(function_field::name, strings.first);
       // pprof shortens a name that equals its symbol and looks like C++, which would merge overloads.

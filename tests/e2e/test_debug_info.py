@@ -1,0 +1,229 @@
+"""Finding binaries, debug info and sources, and reading lines and inline chains as addr2line does."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import subprocess
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+from harness import TALLY, failure, report, run, tally
+from views import Place, annotate, annotate_all, build, line_of, own_functions, read_listing, record
+
+SQUARE_IN_OFTEN = [("shapes.h", line_of("square", "shapes.h")), ("shapes.h", line_of("mix", "shapes.h")),
+                   ("shapes.c", line_of("often"))]
+
+
+def chains(binary: str = "prog") -> dict[int, list[Place]]:
+    rows = [row for listing in annotate_all("--binary", binary) for row in listing.instructions]
+    return {row.address: row.chain for row in rows if not re.search("nop|int3", row.text)}
+
+
+def addr2line_chains(addresses: list[int], program: str) -> dict[int, list[Place]]:
+    found: dict[int, list[Place]] = {}
+    for line in run(program, "-a", "-i", "-e", "prog", *map(hex, addresses)).stdout.splitlines():
+        if line.startswith("0x"):
+            chain = found.setdefault(int(line, 16), [])
+        else:
+            path, number = line.split()[0].rsplit(":", 1)
+            chain.append((Path(path).name, int(number)) if number not in "?0" else ("", 0))
+    return found
+
+
+def assert_has_inline_chain(*argv: object, **options: object) -> None:
+    multiply = annotate("often", *argv, **options).only("imul")
+    assert (multiply.chain, multiply.inlined) == (SQUARE_IN_OFTEN, ["square", "mix"])
+
+
+def build_id() -> str:
+    return run("readelf", "-n", "prog").stdout.split("Build ID: ")[1].split()[0]
+
+
+def split_off_debug_info(path: str) -> None:
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    run("objcopy", "--only-keep-debug", "prog", path)
+    run("strip", "prog")
+
+
+def empty_cache() -> dict[str, str]:
+    return {**os.environ, "TALLY_CACHE": str(Path("empty-cache").resolve())}
+
+
+# binutils 2.40 misreads Clang's DWARF 5 range lists, and the file numbers in some of GCC's DWARF 5 line tables.
+@pytest.mark.parametrize("compiler, flags, oracle", [
+    ("g++", "-gdwarf-4", "addr2line"),
+    ("g++", "-gdwarf-4 -O0", "addr2line"),
+    ("g++", "-gdwarf-4 -flto", "llvm-addr2line-19"),
+    ("g++", "-gdwarf-5 -gz", "llvm-addr2line-19"),
+    ("clang++-19", "-gdwarf-4", "addr2line"),
+    ("clang++-19", "-gdwarf-5", "llvm-addr2line-19"),
+])
+def test_chains_agree_with_addr2line(compiler: str, flags: str, oracle: str) -> None:
+    build("frames.cc", *flags.split(), compiler=compiler)
+    ours = chains()
+    theirs = addr2line_chains(list(ours), oracle)
+    assert len(ours) > 500 and max(map(len, ours.values())) >= (1 if "-O0" in flags else 5)
+    assert {address: chain or [("", 0)] for address, chain in ours.items()} == theirs
+
+
+@pytest.mark.parametrize("compiler, version", [("gcc", 4), ("gcc", 5), ("clang-19", 4), ("clang-19", 5)])
+def test_split_dwarf(compiler: str, version: int) -> None:
+    build("shapes.c", f"-gdwarf-{version}", "-gsplit-dwarf", compiler=compiler)
+    assert_has_inline_chain("--binary", "prog")
+
+    [dwo] = Path().glob("*.dwo")
+    Path("moved").mkdir()
+    moved = dwo.rename("moved" / dwo)
+    assert f"{dwo} is missing" in tally("annotate", "--binary", "prog").stderr
+    assert_has_inline_chain("--binary", "prog", "--search-dir", "moved")
+
+    if (compiler, version) != ("gcc", 5):  # which dwp cannot read, and on which llvm-dwp 19 hangs
+        run("dwp" if version == 4 else "llvm-dwp-19", moved, "-o", "prog.dwp")
+        assert_has_inline_chain("--binary", "prog")
+
+
+@pytest.mark.parametrize("method", ["zlib", "zstd"])
+def test_compressed_sections(method: str) -> None:
+    build("shapes.c", "-g")
+    run("objcopy", f"--compress-debug-sections={method}", "prog")
+    assert_has_inline_chain("--binary", "prog")
+
+
+def test_declarations_that_dwz_moved_to_a_shared_file() -> None:
+    build("frames.cc", "-g")
+    expected = tally("annotate", "--binary", "prog").stdout
+    shutil.copy("prog", "twin")
+    run("dwz", "-m", "shared.debug", "-r", "prog", "twin")
+    assert ".gnu_debugaltlink" in run("readelf", "-SW", "prog").stdout
+    assert tally("annotate", "--binary", "prog").stdout == expected
+    Path("shared.debug").unlink()
+    assert ".gnu_debugaltlink names is missing" in tally("annotate", "--binary", "prog").stderr
+
+
+@pytest.mark.parametrize("linker", ["bfd", "lld"])
+def test_functions_that_the_linker_dropped_do_not_shadow_real_code(linker: str) -> None:
+    Path("dead.c").write_text("volatile int v;\nvoid dead(void) {\n" + "v++;\n" * 2000 + "}\n")
+    flags = ["-g", "-ffunction-sections", "-Wl,--gc-sections", f"-fuse-ld={linker}"]
+    build("shapes.c", "dead.c", *flags, compiler="clang-19")
+    assert_has_inline_chain("--binary", "prog")
+    assert "dead.c" not in tally("annotate", "--binary", "prog").stdout
+
+
+@pytest.mark.parametrize("flag", ["-Wl,--build-id", "-Wl,--build-id=none"])
+def test_debuglink(flag: str) -> None:
+    build("shapes.c", "-g", "-O1", flag, output="other")
+    build("shapes.c", "-g", flag)
+    split_off_debug_info(".debug/symbols")
+    run("objcopy", "--add-gnu-debuglink=.debug/symbols", "prog")
+    tally("record", "--", "./prog")
+    assert_has_inline_chain()
+    assert own_functions()["often"]["calls"] == 751
+
+    run("objcopy", "--only-keep-debug", "other", ".debug/symbols")
+    assert "often" not in own_functions()
+    assert "has no debug info" in tally("annotate", "--module", "prog").stderr
+
+
+def test_build_id_folder() -> None:
+    build("shapes.c", "-g")
+    split_off_debug_info(f"debug/.build-id/{build_id()[:2]}/{build_id()[2:]}.debug")
+    tally("record", "--", "./prog")
+    assert "often" not in own_functions()
+    assert_has_inline_chain("--search-dir", "debug")
+
+
+def test_debug_package_of_the_c_library() -> None:
+    record("frames.cc")
+    assert any(row["file"].endswith("malloc/malloc.c") for row in report("line"))
+    assert annotate("_int_malloc").instructions[0].chain[-1][0] == "malloc.c"
+
+
+def test_a_binary_is_found_by_identity_and_another_build_is_refused() -> None:
+    record("shapes.c")
+    Path("old").mkdir()
+    Path("prog").rename("old/prog")
+    assert "prog is missing" in failure("annotate", "--function", "often", env=empty_cache())
+
+    build("shapes.c", "-g", "-O0")
+    assert "does not match the profile" in failure("annotate", "--function", "often", env=empty_cache())
+    assert "does not match" in failure("export", "--format", "lcov", "-o", "out", env=empty_cache())
+    assert "does not match" in failure("annotate", "profile.tally", "--binary", "prog")
+    assert "does not match" in tally("html", "-o", "out.html", env=empty_cache()).stderr
+    assert_has_inline_chain()  # from the cache
+    assert_has_inline_chain("--search-dir", "old", env=empty_cache())
+    assert_has_inline_chain("profile.tally", "--binary", "old/prog", env=empty_cache())
+
+
+def test_source_map() -> None:
+    build("shapes.c", "-g", f"-fdebug-prefix-map={Path.cwd()}=/build/here")
+    for maps, is_found in [("", False), ("/build/he=.", False), ("/other=/x /build/here/=.", True)]:
+        result = tally("annotate", "--binary", "prog", *(f"--source-map={pair}" for pair in maps.split()))
+        assert ("return x * x;" in result.stdout) == is_found
+        assert ("--source-map OLD=NEW" in result.stderr) != is_found
+    assert "takes OLD=NEW" in failure("annotate", "--binary", "prog", "--source-map", "nowhere")
+    assert "takes a folder" in failure("annotate", "--binary", "prog", "--search-dir", "nowhere")
+
+
+def test_sources_that_changed_or_are_no_files() -> None:
+    build("shapes.c", "-g")
+    os.utime("shapes.c", (time.time() + 60, time.time() + 60))
+    Path("shapes.h").unlink()
+    os.mkfifo("shapes.h")
+    advice = tally("annotate", "--binary", "prog", timeout=20).stderr
+    assert "shapes.c changed after the build" in advice and re.search("cannot read .*shapes.h", advice)
+
+
+def test_damaged_debug_info_is_reported_and_the_code_is_still_shown() -> None:
+    build("shapes.c", "-g")
+    Path("junk").write_bytes(b"\x20\0\0\0\x63\0" + bytes(range(200)))
+    run("objcopy", "--update-section", ".debug_line=junk", "prog")
+    result = tally("annotate", "--binary", "prog", "--function", "often")
+    assert "imul" in result.stdout and "the debug info of" in result.stderr
+
+
+@pytest.fixture
+def debuginfod(monkeypatch: pytest.MonkeyPatch) -> Iterator[list[object]]:
+    """Serves a copy of the program. Gives the words that run a command where it can reach the server."""
+    build("shapes.c", "-g")
+    Path("served").mkdir()
+    shutil.copy("prog", "served")
+    monkeypatch.setenv("TALLY_CACHE", str(Path("cache").resolve()))
+    monkeypatch.setenv("DEBUGINFOD_CACHE_PATH", str(Path("client").resolve()))
+    # The server listens on every interface, so it gets a network of its own that has only loopback.
+    serve = "ip link set lo up && touch isolated && exec debuginfod -F -d index.sqlite served"
+    command = ["unshare", "--map-root-user", "--net", "env", "PATH=/usr/sbin:/usr/bin", "sh", "-c", serve]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
+        enter: list[object] = ["nsenter", f"--target={server.pid}", "--user", "--net", "--preserve-credentials", "env",
+                               "no_proxy=127.0.0.1", "DEBUGINFOD_URLS=http://127.0.0.1:8002"]
+        header = Path("shapes.h").resolve()
+        try:
+            for attempt in range(300):
+                assert server.poll() is None
+                # The client remembers misses, so each attempt has a new cache.
+                probe = [f"DEBUGINFOD_CACHE_PATH=probe-{attempt}", "debuginfod-find", "source", build_id(), header]
+                if Path("isolated").exists() and run(*enter, *probe, status=None).returncode == 0:
+                    break
+                time.sleep(0.1)
+            yield enter
+        finally:
+            server.kill()
+
+
+def test_debuginfod(debuginfod: list[object]) -> None:
+    identity = build_id()
+    run("strip", "prog")
+    tally("record", "--", "./prog")
+    Path("prog").unlink()
+    shutil.rmtree("cache", ignore_errors=True)
+    unset = run(*debuginfod, "env", "--unset=DEBUGINFOD_URLS", TALLY, "annotate", "--module", "prog", status=2)
+    assert "is missing" in unset.stderr and not Path("client").exists()
+
+    # The client keeps what it fetched, so a source can then go from the disk that it shares with the server.
+    run(*debuginfod, "debuginfod-find", "source", identity, Path("shapes.h").resolve())
+    Path("shapes.h").unlink()
+    often = read_listing(run(*debuginfod, TALLY, "annotate", "--function", "often").stdout)
+    assert often.only("imul").chain == SQUARE_IN_OFTEN and "return x * x;" in often.text
