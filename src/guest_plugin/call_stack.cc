@@ -8,13 +8,11 @@ Context::Context(Book& book, ThreadKind kind, const Function* function, u64 id)
     : row(book.append(book.ledger().contexts, {kind, function != nullptr ? function->index : kNone, id})),
       index(book.ledger().contexts.index_of(row)) {}
 
-CallStack::CallStack(StackHost& host, Context& context, bool is_folded)
-    : host_(&host), context_(&context), root_(&context.root) {
-  Book& book = host.book;
-  frames_.reserve(16);
+CallStack::CallStack(Book& book, CallTree& tree, const CpuRow& cpu, Context& context, bool is_folded)
+    : book_(book), tree_(tree), cpu_(cpu), context_(context), root_(CallTree::root_of(context.index)) {
   if (context.row.kind == ThreadKind::interrupt) context.row.started++;
   if (is_folded) {
-    root_ = &child(*root_, host.folded);
+    root_ = tree.child(root_, kFoldedFunction);
     book.increment(book.status().folded_contexts);
   }
   if (!book.request().numbers.trace || is_folded) return;
@@ -27,58 +25,42 @@ CallStack::CallStack(StackHost& host, Context& context, bool is_folded)
   }
 }
 
-Node& CallStack::child(Node& parent, const Function& function) {
-  if (parent.function == &host_->folded) return parent;
-  for (Node* node = parent.first_child; node != nullptr; node = node->sibling) {
-    if (node->function == &function) return *node;
+// Only calls that never return reach the limit.
+bool CallStack::grow() {
+  constexpr size_t kFirstFrames = 16;
+  constexpr size_t kMaxFrames = 1 << 22;
+  if (frames_.size() >= kMaxFrames) {
+    book_.increment(book_.status().folded_calls);
+    return false;
   }
-  auto& table = host_->book.ledger().nodes;
-  if (&function != &host_->folded && table.size >= std::min<u64>(host_->book.request().numbers.max_nodes, kMaxNodes)) {
-    host_->book.increment(host_->book.status().folded_calls);
-    return child(parent, host_->folded);
-  }
-  NodeRow& row = host_->book.append(table, {0, 0, parent.index, function.index, context_->index});
-  parent.first_child =
-      &context_->nodes.emplace_back(Node{&function, &row, table.index_of(row), &parent, nullptr, parent.first_child});
-  return *parent.first_child;
-}
-
-// Only calls that never return get this deep.
-void CallStack::push_past_limit(const Function& function) {
-  host_->book.increment(host_->book.status().folded_calls);
-  replace_top(function, true);
+  frames_.reserve(std::max(2 * frames_.size(), kFirstFrames));
+  return true;
 }
 
 void CallStack::pop_to(size_t depth) {
   while (frames_.size() > depth) pop();
 }
 
-void CallStack::replace_top(const Function& function, bool is_call) {
-  add_event(EventKind::leave);
-  frames_.back().function = &function;
-  open_top(is_call);
-}
-
 void CallStack::suspend() {
   if (!std::exchange(is_running_, false)) return;
-  cost_ += host_->cpu.clock - resumed_at_;
-  context_->row.open_node = frames_.empty() ? kNone : top().node->index;
+  cost_ += cpu_.clock - resumed_at_;
+  context_.row.open_node = frames_.empty() ? kNone : top().node;
   add_event(EventKind::suspend);
 }
 
 void CallStack::resume() {
   if (std::exchange(is_running_, true)) return;
-  resumed_at_ = host_->cpu.clock;
-  context_->row.open_node = kNone;
+  resumed_at_ = cpu_.clock;
+  context_.row.open_node = kNone;
   add_event(EventKind::resume);
 }
 
 void CallStack::close() {
   pop_to(0);
   suspend();
-  context_->row.open_node = kNone;
-  if (lane_ != kNone) context_->free_lanes.push_back(lane_);
-  ContextRow& row = context_->row;
+  context_.row.open_node = kNone;
+  if (lane_ != kNone) context_.free_lanes.push_back(lane_);
+  ContextRow& row = context_.row;
   if (row.finished == row.started) return;
   row.least = row.finished++ == 0 ? cost_ : std::min(row.least, cost_);
   row.greatest = std::max(row.greatest, cost_);

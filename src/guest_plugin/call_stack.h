@@ -1,25 +1,14 @@
 // The frames that are open in one task, or in one run of an interrupt handler.
 #pragma once
 
-#include <array>
-#include <deque>
 #include <vector>
 
+#include "guest_plugin/call_tree.h"
 #include "guest_plugin/code.h"
 
 namespace tally::guest {
 
 constexpr u64 kNoAddress = ~u64{0};
-
-// A node of a calling-context tree. A context's root has no row.
-struct Node {
-  const Function* function = nullptr;
-  NodeRow* row = nullptr;
-  u32 index = kNone;
-  const Node* parent = nullptr;
-  Node* first_child = nullptr;
-  Node* sibling = nullptr;
-};
 
 // A thread, task or interrupt: the owner of a tree, and of tracks in the timeline.
 struct Context {
@@ -27,32 +16,22 @@ struct Context {
 
   ContextRow& row;
   u32 index;
-  Node root;
-  std::deque<Node> nodes;
   std::vector<u32> free_lanes;
   u32 lanes = 0;
 };
 
 struct OpenFrame {
   const Function* function;
-  Node* node;
+  u32 node;
   u64 return_address;  // kNoAddress in the bottom frame
   u64* returns;        // of the call that opened it
   u64 serial;          // tells it from other frames that have been at its depth
 };
 
-// What the stacks of one CPU share.
-struct StackHost {
-  Book& book;
-  const Function& folded;
-  const CpuRow& cpu;
-  std::array<Node*, 4096> recent_nodes{};  // by a hash of their parent and function
-};
-
 class CallStack {
  public:
   // A folded stack is followed as usual, but its weight goes to one frame.
-  CallStack(StackHost& host, Context& context, bool is_folded);
+  CallStack(Book& book, CallTree& tree, const CpuRow& cpu, Context& context, bool is_folded);
 
   size_t depth() const { return frames_.size(); }
   const OpenFrame& top() const { return frames_.back(); }
@@ -60,9 +39,12 @@ class CallStack {
   u32 lane() const { return lane_; }
 
   void push(const Function& function, bool is_call, u64 return_address, u64* returns, u64 serial) {
-    if (frames_.size() == kMaxFrames) return push_past_limit(function);
-    frames_.push_back({&function, nullptr, return_address, returns, serial});
-    open_top(is_call);
+    const u32 parent = frames_.empty() ? root_ : top().node;
+    if (frames_.size() == frames_.capacity() && !grow()) [[unlikely]] {
+      return replace_top(function, is_call);
+    }
+    frames_.push_back({&function, kNone, return_address, returns, serial});
+    open_top(parent, is_call);
   }
 
   void pop() {
@@ -70,8 +52,13 @@ class CallStack {
     add_event(EventKind::leave);
   }
 
+  void replace_top(const Function& function, bool is_call) {
+    add_event(EventKind::leave);
+    frames_.back().function = &function;
+    open_top(frames_.size() > 1 ? frames_.end()[-2].node : root_, is_call);
+  }
+
   void pop_to(size_t depth);
-  void replace_top(const Function& function, bool is_call);
 
   // A new stack is suspended.
   void suspend();
@@ -82,30 +69,26 @@ class CallStack {
   void announce_frames();
 
  private:
-  static constexpr size_t kMaxFrames = 1 << 22;
-
-  void open_top(bool is_call) {
+  void open_top(u32 parent, bool is_call) {
     OpenFrame& frame = frames_.back();
-    Node& parent = frames_.size() > 1 ? *frames_[frames_.size() - 2].node : *root_;
-    Node*& recent = host_->recent_nodes[(parent.index * 0x9e5U + frame.function->index) % host_->recent_nodes.size()];
-    if (recent == nullptr || recent->parent != &parent || recent->function != frame.function) {
-      recent = &child(parent, *frame.function);
-    }
-    frame.node = recent;
-    frame.node->row->calls += is_call ? 1 : 0;
+    frame.node = tree_.child(parent, frame.function->index);
+    tree_[frame.node].calls += is_call ? 1 : 0;
     add_event(EventKind::enter, frame.function->index);
   }
 
   void add_event(EventKind kind, u32 function = 0) {
-    if (lane_ != kNone) host_->book.add_event(lane_, {host_->cpu.clock, function, kind});
+    if (lane_ != kNone) [[unlikely]] {
+ book_.add_event(lane_, {cpu_.clock, function, kind});
+}
   }
 
-  Node& child(Node& parent, const Function& function);
-  void push_past_limit(const Function& function);
+  bool grow();
 
-  StackHost* host_;
-  Context* context_;
-  Node* root_;
+  Book& book_;
+  CallTree& tree_;
+  const CpuRow& cpu_;
+  Context& context_;
+  u32 root_;
   std::vector<OpenFrame> frames_;
   u32 lane_ = kNone;
   bool is_running_ = false;

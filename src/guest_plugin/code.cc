@@ -33,8 +33,8 @@ bool is_one_jump(const Block& block) {
 }  // namespace
 
 Code::Code(Book& book, std::unique_ptr<Decoder> decoder)
-    : book_(book), decoder_(std::move(decoder)), locator_(book), folded_{0, kNone, false} {
-  book.append(book.ledger().functions, {kNone, 0});
+    : book_(book), decoder_(std::move(decoder)), locator_(book){
+  book.append(book.ledger().functions, {kNone, 0});  // the folded one
 }
 
 Block& Code::translate(std::span<const Instruction> instructions, u64 host_address) {

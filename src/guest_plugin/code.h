@@ -71,8 +71,6 @@ class Code {
 
   // The function of a place. Where no symbol covers it, it becomes the start of one.
   const Function& function_of(Place& place);
-  const Function& folded_function() const { return folded_; }
-
   void add_vector(const Vector& vector);
   // The place that a vector's first instruction jumps to, or else the vector itself.
   Place& handler_of(const Block& vector);
@@ -93,7 +91,6 @@ class Code {
   Book& book_;
   std::unique_ptr<Decoder> decoder_;
   Locator locator_;
-  Function folded_;
   std::map<u32, const Image*> images_;
   std::map<std::pair<u32, u64>, Function> functions_;
   std::unordered_multimap<u64, Place> places_;

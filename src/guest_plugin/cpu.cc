@@ -22,7 +22,7 @@ Cpu::Cpu(Book& book, Code& code, u64* progress)
     : row_(book.append(book.ledger().cpus, {.progress = kNoBlock, .node = kNone, .lane = kNone})),
       book_(book),
       code_(code),
-      host_{book, code.folded_function(), row_} {
+      tree_(book) {
   progress_ = progress != nullptr ? progress : &row_.progress;
   *progress_ = kNoBlock;
 }
@@ -51,15 +51,11 @@ Block* Cpu::running_block() {
   return index != kNone ? static_cast<Block*>(book_.ledger().blocks.rows[index].details) : nullptr;
 }
 
-void Cpu::begin_block(Block& next) {
+void Cpu::settle(Block& next) {
   if (stopped_) return;
-  const Block* from = running_block();
-  if (from == nullptr) {
-    begin_first_task(*next.place);
-  } else if (!settle_call_or_return(*from, *next.place)) {
-    settle(next);
-    if (stopped_) return;
-  }
+  Block* whole = running_block();
+  whole != nullptr ? leave_block(*whole, next) : begin_first_task(*next.place);
+  if (stopped_) return;
   note_open_node();
   row_.progress = *progress_ = next.row->first_progress;
 }
@@ -71,34 +67,13 @@ void Cpu::begin_first_task(Place& entry) {
              contexts_.emplace_back(book_, ThreadKind::thread, nullptr, is_user_mode ? gettid() : 0));
 }
 
-void Cpu::note_open_node() {
-  node_ = stack().top().node->row;
-  row_.node = stack().top().node->index;
+// After a trap, the block that has just run is not `from`, and no habit forms.
+void Cpu::form_habit(const Block& from, const Block& next, Effect effect, u64& edge_count) {
+  if (from.whole_progress != *progress_ || !from.crossings.empty()) return;
+  habit_for(*next.row) = {*progress_, next.row, &from.row->count, &edge_count, next.place, from.last.end(), from.returns, from.size, effect};
 }
 
-// Most blocks that have no shortcut end in an ordinary call or return. settle() would do the same for them, slowly.
-inline bool Cpu::settle_call_or_return(const Block& from, const Place& to) {
-  const Instruction& last = from.last;
-  const u64 clock = row_.clock + from.size;
-  const bool returns =
-      last.flow == Flow::ret && to.address == stack().top().return_address && !level_->restore.happened;
-  const bool calls =
-      last.flow == Flow::call && to.is_entry && !last.conditional && (last.indirect || to.address == last.target);
-  if ((!returns && !calls) || to.vector != kNoVector || *progress_ != from.whole_progress || !from.crossings.empty() ||
-      clock >= row_.check_at.load(std::memory_order_relaxed)) {
-    return false;
-  }
-  if (returns && !may_hold(*stack()[stack().depth() - 2].function, to)) return false;
-  book_.increment(from.row->count);
-  book_.increment(returns ? *stack().top().returns : edge(from, to, EdgeKind::call).count);
-  row_.clock = clock;
-  charge();
-  returns ? stack().pop() : stack().push(*to.function, true, last.end(), from.returns, next_serial_++);
-  return true;
-}
-
-void Cpu::settle(Block& next) {
-  Block& whole = *running_block();
+void Cpu::leave_block(Block& whole, Block& next) {
   const u64 limit = book_.request().numbers.instruction_limit;
   const bool must_check = row_.clock + whole.size >= row_.check_at;
   if (must_check) {
@@ -153,12 +128,7 @@ void Cpu::count_crossings(const Block& block) {
   charge();
 }
 
-void Cpu::charge() {
-  node_->self += row_.clock - row_.charged_until;
-  row_.charged_until = row_.clock;
-}
-
-inline EdgeRow& Cpu::edge(const Block& from, const Place& to, EdgeKind kind) {
+EdgeRow& Cpu::edge(const Block& from, const Place& to, EdgeKind kind) {
   CachedEdge& cached = edges_[(from.index * 0x9e5U + (to.address >> 1)) % edges_.size()];
   if (cached.from != &from || cached.to != &to) cached = {&from, &to, &code_.edge(from, to, kind)};
   return *cached.row;
@@ -177,7 +147,7 @@ void Cpu::follow(Block& from, Block& next) {
   } else if (last.flow == Flow::ret) {
     return_to(from, next);
   } else if (last.flow == Flow::call) {
-    call(from, to);
+    call(from, next);
   } else if (last.indirect) {
     jump_indirectly(from, next);
   } else if (last.flow == Flow::jump) {
@@ -185,17 +155,19 @@ void Cpu::follow(Block& from, Block& next) {
   }
 }
 
-// A direct jump or a fall-through. One that stays in its function takes a shortcut from now on.
+// A jump or a fall-through. One that stays in its function takes a shortcut from now on.
 void Cpu::go_on(Block& from, Block& next, EdgeKind kind) {
   Place& to = *next.place;
   EdgeRow& row = edge(from, to, kind);
   book_.increment(row.count);
   stay_in(to);
+  if (from.last.sets_resume_address || from.last.flow == Flow::system_call) return;
+  form_habit(from, next, Effect::jump, row.count);
   const Function* function = from.place->function;
-  const bool stays =
-      function != nullptr ? may_hold(*function, to) : to.function == nullptr && to.image == from.place->image;
-  if (!stays || !from.crossings.empty() || from.last.sets_resume_address || from.last.flow == Flow::system_call) return;
-  if (from.whole_progress == *progress_) code_.add_shortcut(from, next, row);
+  const bool stays = function != nullptr ? may_hold(*function, to) : to.function == nullptr && to.image == from.place->image;
+  if (stays && !from.last.indirect && from.crossings.empty() && from.whole_progress == *progress_) {
+    code_.add_shortcut(from, next, row);
+  }
 }
 
 // Control that reaches another function without a call takes over the frame.
@@ -205,12 +177,15 @@ void Cpu::stay_in(Place& place) {
   stack().replace_top(function, place.is_entry);
 }
 
-void Cpu::call(Block& from, Place& to) {
-  book_.increment(edge(from, to, EdgeKind::call).count);
+void Cpu::call(Block& from, Block& next) {
+  Place& to = *next.place;
+  u64& count = edge(from, to, EdgeKind::call).count;
+  book_.increment(count);
   // Calls also serve as long jumps, and to read the program counter.
   if (!to.is_entry && (to.function == stack().top().function || to.address == from.last.end())) return;
   const Function& function = to.function != nullptr ? *to.function : code_.function_of(to);
   stack().push(function, to.is_entry, from.last.end(), from.returns, next_serial_++);
+  form_habit(from, next, Effect::call, count);
 }
 
 void Cpu::jump_indirectly(Block& from, Block& next) {
@@ -218,9 +193,9 @@ void Cpu::jump_indirectly(Block& from, Block& next) {
   const bool leaves_function = !may_hold(*stack().top().function, to);
   const bool may_switch = from.last.on_new_stack || (level_->restore.happened && (leaves_function || in_handler()));
   if (to.address == stack().top().return_address || may_switch || ends_handler(from, &to)) return return_to(from, next);
+  if (!leaves_function || to.is_entry) return go_on(from, next, EdgeKind::jump);
   book_.increment(edge(from, to, EdgeKind::jump).count);
-  if (!leaves_function) return;
-  if (!to.is_entry) unwind_to(to);
+  unwind_to(to);
   stay_in(to);
 }
 
@@ -231,6 +206,7 @@ void Cpu::return_to(Block& from, Block& next) {
   if (to.address == stack().top().return_address) [[likely]] {
     // A handler may restore a task's registers in a subroutine, and switch to it only as it ends.
     if (restore.happened && (!in_handler() || restore.owner() == task_)) restore = {};
+    if (may_hold(*stack()[stack().depth() - 2].function, to)) form_habit(from, next, Effect::ret, *stack().top().returns);
     return return_from_top(to);
   }
   if (ends_handler(from, &to)) {

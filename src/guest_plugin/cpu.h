@@ -14,7 +14,7 @@ namespace tally::guest {
 
 // This runs for nearly every block. One comparison shows both which block ran before, and that it ran to its end.
 template <bool kIsShared>
-bool take_shortcut(CpuRow& cpu, u64& progress, BlockRow& next) {
+[[gnu::always_inline]] inline bool take_shortcut(CpuRow& cpu, u64& progress, BlockRow& next) {
 #pragma GCC unroll 4
   for (Shortcut& shortcut : next.shortcuts) {
     if (std::atomic_ref(shortcut.progress).load(std::memory_order_acquire) != progress) continue;
@@ -40,7 +40,9 @@ class Cpu {
   CpuRow& row() { return row_; }
 
   // For a block that take_shortcut has refused.
-  void begin_block(Block& next);
+  void begin_block(BlockRow& next) {
+    if (!repeat_habit(next)) settle(*static_cast<Block*>(next.details));
+  }
 
   void add_progress(u64 amount) { *progress_ += amount; }
 
@@ -106,21 +108,41 @@ class Cpu {
     EdgeRow* row = nullptr;
   };
 
+  enum class Effect : u8 { jump, call, ret };
+
+  // An ordinary call, return or jump that has been followed before, with all that it takes to do so again.
+  struct alignas(64) Habit {
+    u64 progress = 0;
+    const BlockRow* to = nullptr;
+    u64* block_count = nullptr;
+    u64* edge_count = nullptr;
+    const Place* place = nullptr;
+    u64 return_address = 0;
+    u64* returns = nullptr;
+    u32 steps = 0;
+    Effect effect = Effect::jump;
+  };
+
   enum class Fit : u8 { no, possible, certain };
 
   // cpu.cc
   Block* running_block();
-  bool settle_call_or_return(const Block& from, const Place& to);
+  Habit& habit_for(const BlockRow& next) {
+    return habits_[((*progress_ >> 32) * 0x9e5U + (next.first_progress >> 32)) % habits_.size()];
+  }
+  bool repeat_habit(const BlockRow& next);
+  void form_habit(const Block& from, const Block& next, Effect effect, u64& edge_count);
   void settle(Block& next);
+  void leave_block(Block& whole, Block& next);
   void begin_first_task(Place& entry);
-  void note_open_node();
+  void note_open_node() { row_.node = stack().top().node; }
   bool stop_at_limit(Block& from);
   void count(Block& block);
   void count_crossings(const Block& block);
-  void charge();
+  void charge() { tree_[row_.node].self += row_.clock - std::exchange(row_.charged_until, row_.clock); }
   void follow(Block& from, Block& next);
   void go_on(Block& from, Block& next, EdgeKind kind);
-  void call(Block& from, Place& to);
+  void call(Block& from, Block& next);
   void jump_indirectly(Block& from, Block& next);
   void return_to(Block& from, Block& next);
   void return_from_top(Place& to);
@@ -167,10 +189,8 @@ class Cpu {
   CpuRow& row_;
   Book& book_;
   Code& code_;
-  StackHost host_;
   Level* level_ = nullptr;  // the one that runs
   Task* task_ = nullptr;
-  NodeRow* node_ = nullptr;
   u64 next_serial_ = 1;
   u64 uncounted_ = 0;  // takes the returns of calls that no instruction made
 
@@ -185,7 +205,35 @@ class Cpu {
   Context* other_tasks_ = nullptr;
   std::unordered_map<const Place*, Context*> interrupts_;  // by vector and by handler
   std::unordered_map<u64, Save> saves_;
-  std::array<CachedEdge, 4096> edges_;
+  CallTree tree_;
+  std::array<CachedEdge, 512> edges_;
+  std::array<Habit, 4096> habits_;
 };
+
+inline bool Cpu::repeat_habit(const BlockRow& next) {
+  const Habit& habit = habit_for(next);
+  if (habit.progress != *progress_ || habit.to != &next) return false;
+  const u64 clock = row_.clock + habit.steps;
+  const Place& to = *habit.place;
+  CallStack& frames = stack();
+  if (clock >= row_.check_at.load(std::memory_order_relaxed) || to.vector != kNoVector) return false;
+  if (habit.effect != Effect::call && level_->restore.happened) return false;
+  if (habit.effect == Effect::ret && frames.top().return_address != to.address) return false;
+
+  book_.increment(*habit.block_count);
+  book_.increment(*habit.edge_count);
+  row_.clock = clock;
+  charge();
+  if (habit.effect == Effect::ret) {
+    frames.pop();
+  } else if (habit.effect == Effect::call) {
+    frames.push(*to.function, to.is_entry, habit.return_address, habit.returns, next_serial_++);
+  } else if (to.function != nullptr && to.function != frames.top().function) {
+    frames.replace_top(*to.function, to.is_entry);
+  }
+  row_.node = frames.top().node;
+  row_.progress = *progress_ = next.first_progress;
+  return true;
+}
 
 }  // namespace tally::guest

@@ -33,11 +33,8 @@ void guarded(Body body) {
   }
 }
 
-[[gnu::noinline]] void begin_block(const BlockRow& row) {
-  guarded([&] {
-    if (thread_cpu == nullptr) thread_cpu = new Cpu(*book, *code, nullptr);
-    thread_cpu->begin_block(*static_cast<Block*>(row.details));
-  });
+[[gnu::noinline, gnu::flatten]] void begin_block(BlockRow& row) {
+  guarded([&] { thread_cpu->begin_block(row); });
 }
 
 void on_firmware_block(unsigned /*cpu*/, void* data) {
@@ -47,7 +44,7 @@ void on_firmware_block(unsigned /*cpu*/, void* data) {
 
 void on_program_block(unsigned /*cpu*/, void* data) {
   BlockRow& row = *static_cast<BlockRow*>(data);
-  if (thread_cpu == nullptr) return begin_block(row);
+  if (thread_cpu == nullptr) guarded([] { thread_cpu = new Cpu(*book, *code, nullptr); });
   CpuRow& cpu = thread_cpu->row();
   const bool is_done =
       book->has_threads() ? take_shortcut<true>(cpu, cpu.progress, row) : take_shortcut<false>(cpu, cpu.progress, row);

@@ -146,7 +146,7 @@ Cpu::Task* Cpu::find_task_resuming_at(const Place& to) {
 }
 
 std::unique_ptr<Cpu::Level> Cpu::new_level(Context& context, bool is_folded) {
-  return std::make_unique<Level>(Level{CallStack(host_, context, is_folded)});
+  return std::make_unique<Level>(Level{CallStack(book_, tree_, row_, context, is_folded)});
 }
 
 // Gives the CPU to the innermost level of `task`.
