@@ -14,12 +14,10 @@ namespace tally::guest {
 namespace {
 
 constexpr useconds_t kPause = 1000;
-constexpr int kMaxPauses = 1000;
-constexpr int kMaxSnapshots = 3;
+constexpr int kMaxPauses = 50;
+constexpr int kMaxSnapshots = 200;
 
-bool is_running(const Ledger& ledger) {
-  return !ledger.status.ended && ledger.status.replaced_by[0] == '\0' && kill(ledger.status.process, 0) == 0;
-}
+bool is_running(const Ledger& ledger) { return !ledger.status.ended && ledger.status.replaced_by[0] == '\0'; }
 
 bool is_at_rest(Ledger& ledger) {
   return !is_running(ledger) ||
@@ -58,14 +56,19 @@ void Collector::add_guest_file(const std::string& path) {
 
 bool Collector::poll() {
   for (const std::string& name : folder_.file_names()) {
-    if (!name.ends_with(kLedgerSuffix) || !known_ledgers_.insert(name).second) continue;
-    const Descriptor file(open((folder_.path() + "/" + name).c_str(), O_RDWR | O_CLOEXEC));
+    if (!name.ends_with(kLedgerSuffix)) continue;
+    const std::string path = folder_.path() + "/" + name;
+    const Descriptor file(open(path.c_str(), O_RDWR | O_CLOEXEC));
+    unlink(path.c_str());
     processes_.push_back({map_ledger(file)});
     if (!processes_.back().ledger->status.is_child) std::swap(processes_.front(), processes_.back());
   }
   bool is_busy = false;
   for (Process& process : processes_) {
     if (process.ledger->status.failed) fail("{}", process.ledger->status.failure);
+    // Process ids are reused, so one that is found free is not trusted again.
+    if (!process.ledger->status.ended && kill(process.ledger->status.process, 0) != 0)
+      process.ledger->status.ended = true;
     is_busy |= read_events(process);
   }
   return is_busy;
@@ -90,6 +93,7 @@ bool Collector::read_events(Process& process) {
   return end - start > EventRing::kSize / 8;
 }
 
+// Under -icount QEMU does not report that a CPU sleeps, so one that stands still for a while is taken to.
 void Collector::hold() {
   for (int pauses = 0; pauses < kMaxPauses; pauses++) {
     poll();
@@ -119,6 +123,7 @@ bool Collector::signal_running(int signal_number) {
 
 Snapshot Collector::take_snapshot(Process& process) {
   for (int attempt = 1;; attempt++) {
+    read_events(process);
     Snapshot snapshot(*process.ledger);
     if (attempt == kMaxSnapshots || snapshot.imbalance() == 0 || !is_running(*process.ledger)) return snapshot;
     usleep(kPause);
@@ -189,7 +194,7 @@ Thread Collector::identify(Process& process, const ContextRow& context) {
     const Image* image = modules_.image(frame.module);
     const symbols::NamedRange* symbol = image != nullptr ? image->function_at(frame.address) : nullptr;
     thread.name = symbol != nullptr ? demangle(symbol->symbol) : fmt::format("{:#x}", frame.address);
-  } else if (context.kind == ThreadKind::task) {
+  } else if (context.kind != ThreadKind::thread) {
     thread.name = "[other tasks]";
   } else {
     thread.name = status.is_user_mode ? base_name(modules_.identity(0).path) : "startup";
@@ -251,7 +256,7 @@ void Collector::add_gaps(Process& process, Profile& profile) {
     if (count > 0) profile.gaps.push_back({.kind = kind, .detail = std::move(detail), .count = count});
   };
   add(GapKind::unexplained, status.unexplained,
-      "stacks and calls may be wrong after these; instruction counts are not");
+      "the guest made a jump that fits no rule, so stacks and calls may be off; instruction counts hold");
   add(GapKind::stacks_folded, status.folded_calls,
       fmt::format("more than {} call paths; raise --max-nodes", std::min<u64>(settings_.max_nodes, kMaxNodes)));
   add(GapKind::stacks_folded, status.folded_contexts,

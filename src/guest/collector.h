@@ -60,7 +60,6 @@ class Collector {
   const TemporaryFolder& folder_;
   ModuleList modules_;
   size_t guest_files_ = 0;
-  std::set<std::string> known_ledgers_;
   std::vector<Process> processes_;
   std::optional<trace::Recorder> timeline_;
   std::map<Frame, u32> frame_numbers_;

@@ -78,8 +78,8 @@ class CallStack {
 
   void add_event(EventKind kind, u32 function = 0) {
     if (lane_ != kNone) [[unlikely]] {
- book_.add_event(lane_, {cpu_.clock, function, kind});
-}
+      book_.add_event(lane_, {cpu_.clock, function, kind});
+    }
   }
 
   bool grow();

@@ -42,7 +42,7 @@ class CallTree {
   Book& book_;
   NodeRow* rows_;
   std::unordered_map<u64, u32> children_;
-  std::array<Recent, 4096> recent_;
+  std::array<Recent, 1024> recent_;
 };
 
 }  // namespace tally::guest

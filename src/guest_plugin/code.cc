@@ -32,8 +32,7 @@ bool is_one_jump(const Block& block) {
 
 }  // namespace
 
-Code::Code(Book& book, std::unique_ptr<Decoder> decoder)
-    : book_(book), decoder_(std::move(decoder)), locator_(book){
+Code::Code(Book& book, std::unique_ptr<Decoder> decoder) : book_(book), decoder_(std::move(decoder)), locator_(book) {
   book.append(book.ledger().functions, {kNone, 0});  // the folded one
 }
 
@@ -112,9 +111,15 @@ Block& Code::add_block(Place& place, std::vector<Instruction> instructions, u32 
   block.place = &place;
   block.size = static_cast<u32>(instructions.size());
   block.index = book_.ledger().blocks.size;
-  block.row = &book_.append(
-      book_.ledger().blocks,
-      {first_progress(block.index), {}, 0, place.file_address, place.image, first_step, block.size, &block});
+  block.row = &book_.append(book_.ledger().blocks, {first_progress(block.index),
+                                                    place.vector != kNoVector,
+                                                    {},
+                                                    0,
+                                                    place.file_address,
+                                                    place.image,
+                                                    first_step,
+                                                    block.size,
+                                                    &block});
   block.last = instructions.empty() ? Instruction{place.address} : instructions.back();
   block.whole_progress = block.row->first_progress + block.last.step.accesses * kAccess;
 
@@ -244,6 +249,8 @@ void Code::apply_vector(Place& place, bool is_jump) {
   if (known == vectors_.end() || (known->second.only_if_jump && !is_jump)) return;
   place.vector = known->second.kind;
   place.vector_number = known->second.number;
+  for (auto [block, end] = blocks_by_place_.equal_range(&place); block != end; ++block)
+    block->second->row->is_vector = true;
 }
 
 Place& Code::handler_of(const Block& vector) {

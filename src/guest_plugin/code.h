@@ -47,6 +47,7 @@ struct Block {
   std::vector<Instruction> instructions;
   std::vector<Block*> prefixes;
   bool ends_for_no_reason = false;       // QEMU may have found its last instruction illegal
+  bool ends_handlers = false;            // its indirect jump has been seen to end one
   const Place* calls_handler = nullptr;  // a trap vector that its indirect call is known to reach
 };
 

@@ -35,7 +35,7 @@ void Cpu::set_resting(bool resting) {
 // The parent counts the block that forked, so here it is owed before it is settled.
 void Cpu::continue_in_child(u64 progress) {
   for (Context& context : contexts_) {
-    if (context.row.kind != ThreadKind::task) context.row.id = gettid();
+    if (context.row.kind != ThreadKind::fiber) context.row.id = gettid();
   }
   for (const auto& level : task_->levels) level->stack.announce_frames();
   row_.progress = progress;
@@ -70,7 +70,10 @@ void Cpu::begin_first_task(Place& entry) {
 // After a trap, the block that has just run is not `from`, and no habit forms.
 void Cpu::form_habit(const Block& from, const Block& next, Effect effect, u64& edge_count) {
   if (from.whole_progress != *progress_ || !from.crossings.empty()) return;
-  habit_for(*next.row) = {*progress_, next.row, &from.row->count, &edge_count, next.place, from.last.end(), from.returns, from.size, effect};
+  const Place& to = *next.place;
+  const u64 return_address = effect == Effect::ret ? to.address : from.last.end();
+  habit_for(*next.row) = {*progress_,     next.row,     &from.row->count, &edge_count, to.function,
+                          return_address, from.returns, from.size,        effect,      to.is_entry};
 }
 
 void Cpu::leave_block(Block& whole, Block& next) {
@@ -164,7 +167,8 @@ void Cpu::go_on(Block& from, Block& next, EdgeKind kind) {
   if (from.last.sets_resume_address || from.last.flow == Flow::system_call) return;
   form_habit(from, next, Effect::jump, row.count);
   const Function* function = from.place->function;
-  const bool stays = function != nullptr ? may_hold(*function, to) : to.function == nullptr && to.image == from.place->image;
+  const bool stays =
+      function != nullptr ? may_hold(*function, to) : to.function == nullptr && to.image == from.place->image;
   if (stays && !from.last.indirect && from.crossings.empty() && from.whole_progress == *progress_) {
     code_.add_shortcut(from, next, row);
   }
@@ -206,7 +210,8 @@ void Cpu::return_to(Block& from, Block& next) {
   if (to.address == stack().top().return_address) [[likely]] {
     // A handler may restore a task's registers in a subroutine, and switch to it only as it ends.
     if (restore.happened && (!in_handler() || restore.owner() == task_)) restore = {};
-    if (may_hold(*stack()[stack().depth() - 2].function, to)) form_habit(from, next, Effect::ret, *stack().top().returns);
+    if (may_hold(*stack()[stack().depth() - 2].function, to))
+      form_habit(from, next, Effect::ret, *stack().top().returns);
     return return_from_top(to);
   }
   if (ends_handler(from, &to)) {

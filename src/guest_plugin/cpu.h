@@ -116,14 +116,24 @@ class Cpu {
     const BlockRow* to = nullptr;
     u64* block_count = nullptr;
     u64* edge_count = nullptr;
-    const Place* place = nullptr;
+    const Function* function = nullptr;
     u64 return_address = 0;
     u64* returns = nullptr;
     u32 steps = 0;
     Effect effect = Effect::jump;
+    bool is_entry = false;
   };
 
   enum class Fit : u8 { no, possible, certain };
+
+  enum class Detour : u8 {
+    skipped_fault,
+    injected_call,   // a fault handler has made the task call a function
+    unknown_vector,  // another handler, which no table lists, is chained to this one
+    new_task,
+    unwinding,    // to a function that is open further out
+    missed_trap,  // the first trap to an unknown vector has passed for an indirect call
+  };
 
   // cpu.cc
   Block* running_block();
@@ -163,6 +173,7 @@ class Cpu {
   void resume(Block& next, const Block& exit);
   Fit fit(const Level& level, const Place& to) const;
   bool settle_doubtful_instruction(const Interruption& interruption, Block& next);
+  Detour explain_detour(const Interruption& interruption, const Place& to, const Instruction& exit) const;
   void resume_elsewhere(const Interruption& interruption, Block& next, const Block& exit);
   void close_levels(Task& task, size_t keep);
 
@@ -207,18 +218,17 @@ class Cpu {
   std::unordered_map<u64, Save> saves_;
   CallTree tree_;
   std::array<CachedEdge, 512> edges_;
-  std::array<Habit, 4096> habits_;
+  std::array<Habit, 1024> habits_;
 };
 
 inline bool Cpu::repeat_habit(const BlockRow& next) {
   const Habit& habit = habit_for(next);
   if (habit.progress != *progress_ || habit.to != &next) return false;
   const u64 clock = row_.clock + habit.steps;
-  const Place& to = *habit.place;
   CallStack& frames = stack();
-  if (clock >= row_.check_at.load(std::memory_order_relaxed) || to.vector != kNoVector) return false;
+  if (clock >= row_.check_at.load(std::memory_order_relaxed) || next.is_vector) return false;
   if (habit.effect != Effect::call && level_->restore.happened) return false;
-  if (habit.effect == Effect::ret && frames.top().return_address != to.address) return false;
+  if (habit.effect == Effect::ret && frames.top().return_address != habit.return_address) return false;
 
   book_.increment(*habit.block_count);
   book_.increment(*habit.edge_count);
@@ -227,9 +237,9 @@ inline bool Cpu::repeat_habit(const BlockRow& next) {
   if (habit.effect == Effect::ret) {
     frames.pop();
   } else if (habit.effect == Effect::call) {
-    frames.push(*to.function, to.is_entry, habit.return_address, habit.returns, next_serial_++);
-  } else if (to.function != nullptr && to.function != frames.top().function) {
-    frames.replace_top(*to.function, to.is_entry);
+    frames.push(*habit.function, habit.is_entry, habit.return_address, habit.returns, next_serial_++);
+  } else if (habit.function != nullptr && habit.function != frames.top().function) {
+    frames.replace_top(*habit.function, habit.is_entry);
   }
   row_.node = frames.top().node;
   row_.progress = *progress_ = next.first_progress;

@@ -103,12 +103,16 @@ class RegisterSets {
     if (reg == last_) candidates_.push_back({&instruction, access, static_cast<u8>(offset), &seen});
   }
 
-  void mark_whole_sets() const {
+  // Returns whether there are any.
+  bool mark_whole_sets(Access only = Access::none) const {
+    bool any = false;
     for (const Candidate& candidate : candidates_) {
-      if ((*candidate.seen & whole_) != whole_) continue;
+      if ((*candidate.seen & whole_) != whole_ || (only != Access::none && candidate.access != only)) continue;
+      any = true;
       candidate.instruction->register_set = candidate.access;
       candidate.instruction->register_offset = candidate.offset;
     }
+    return any;
   }
 
  private:

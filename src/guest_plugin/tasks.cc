@@ -119,13 +119,12 @@ Cpu::Task& Cpu::add_task() {
 }
 
 void Cpu::begin_task(Task& task, Place& entry) {
+  const ThreadKind kind = book_.status().is_user_mode ? ThreadKind::fiber : ThreadKind::task;
   const bool is_past_limit = task_contexts_ >= book_.request().numbers.max_contexts;
-  if (is_past_limit && other_tasks_ == nullptr)
-    other_tasks_ = &contexts_.emplace_back(book_, ThreadKind::task, nullptr, 0);
+  if (is_past_limit && other_tasks_ == nullptr) other_tasks_ = &contexts_.emplace_back(book_, kind, nullptr, 0);
   if (is_past_limit) return begin_task(task, entry, *other_tasks_);
   task_contexts_++;
-  begin_task(task, entry,
-             contexts_.emplace_back(book_, ThreadKind::task, &code_.function_of(entry), book_.next_task_id()));
+  begin_task(task, entry, contexts_.emplace_back(book_, kind, &code_.function_of(entry), book_.next_task_id()));
 }
 
 void Cpu::begin_task(Task& task, Place& entry, Context& context) {

@@ -4,6 +4,7 @@
 // A task switch saves r4-r11. v6-M can only store and load r0-r7, so it passes r8-r11 through those.
 #include <algorithm>
 #include <bit>
+#include <set>
 
 #include "guest_plugin/decoder.h"
 
@@ -29,9 +30,11 @@ class ThumbRun {
       instruction.on_new_stack = on_new_stack_;
       instruction.edits_return = edits_return_;
     }
-    // Code that never touches r8-r11 can switch tasks without them.
-    if (uses_process_stack_) low_sets_.mark_whole_sets();
-    high_sets_.mark_whole_sets();
+    if (high_sets_.mark_whole_sets()) return;
+    // Code that never touches r8-r11 can switch tasks without them. So many functions save r4-r7 that it takes more
+    // to mark those: the stack pointer must be saved or replaced with them.
+    if (reads_stack_pointer_) low_sets_.mark_whole_sets(Access::store);
+    if (on_new_stack_) low_sets_.mark_whole_sets(Access::load);
   }
 
  private:
@@ -143,7 +146,7 @@ class ThumbRun {
       const u32 special = field(second, 7, 0);
       const bool writes = (first & 0xffe0) == 0xf380;
       on_new_stack_ |= writes && (special == kMsp || special == kPsp || special == kControl);
-      uses_process_stack_ |= (writes || first == 0xf3ef) && special == kPsp;
+      reads_stack_pointer_ |= first == 0xf3ef && (special == kMsp || special == kPsp);
       out.invites_trap = true;
     }
   }
@@ -152,6 +155,7 @@ class ThumbRun {
     // Epilogues restore the stack pointer from the frame pointer (r7 or r11), which Clang passes through r4.
     if (to == kSp) on_new_stack_ = from != 4 && from != 7 && from != 11;
     edits_return_ |= to == kLr;
+    reads_stack_pointer_ |= from == kSp && to != 7;
     const Origin origin = origins_[from];
     if (to >= 8 && origin.load != nullptr) high_sets_.note(*origin.load, Access::load, origin.base, to, origin.offset);
     origins_[to] = {.copy_of = from >= 8 ? from : 0};
@@ -173,7 +177,7 @@ class ThumbRun {
   void note_register(Instruction& out, Access access, u32 base, u32 reg, u32 offset) {
     const u32 copy_of = access == Access::store ? origins_[reg].copy_of : 0;
     high_sets_.note(out, access, base, copy_of != 0 ? copy_of : reg, offset);
-    if (base != kSp && out.step.length == 2) low_sets_.note(out, access, base, reg, offset);
+    if (out.step.length == 2) low_sets_.note(out, access, base, reg, offset);
     if (access == Access::store) return;
     origins_[reg] = reg < 8 ? Origin{&out, base, offset} : Origin{};
     on_new_stack_ |= reg == kSp;
@@ -184,7 +188,7 @@ class ThumbRun {
   int it_remaining_ = 0;
   bool on_new_stack_ = false;
   bool edits_return_ = false;
-  bool uses_process_stack_ = false;
+  bool reads_stack_pointer_ = false;
   Origin origins_[16];
   RegisterSets low_sets_{4, 7};
   RegisterSets high_sets_{8, 11};
@@ -229,21 +233,23 @@ class ThumbDecoder : public Decoder {
     return {};
   }
 
-  // A table is what its name says, or else what the image starts with.
+  // A table is what its name says, and what the image starts with.
   std::vector<Vector> vectors_in(const Image& image) const override {
     std::vector<Vector> vectors;
+    std::set<u64> tables;
     const auto add = [&](u64 address, u64 size) {
+      if (!tables.insert(address).second) return;
       for (const Vector& vector : read_vector_table(image, address, size)) vectors.push_back(vector);
     };
     if (const elf::File* elf = image.elf()) {
-      for (const elf::Section& section : elf->sections()) {
-        if (names_vectors(section.name)) add(section.header.sh_addr, section.header.sh_size);
-      }
       for (const elf::Symbol& symbol : elf->symbols(SHT_SYMTAB)) {
         if (symbol.type == STT_OBJECT && names_vectors(symbol.name)) add(symbol.address, symbol.size);
       }
+      for (const elf::Section& section : elf->sections()) {
+        if (names_vectors(section.name)) add(section.header.sh_addr, section.header.sh_size);
+      }
     }
-    if (vectors.empty()) add(lowest_address(image), ~u64{0});
+    add(lowest_address(image), ~u64{0});
     return vectors;
   }
 

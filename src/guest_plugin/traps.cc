@@ -88,11 +88,12 @@ bool Cpu::ends_handler(const Block& from, const Place* to) const {
   if (!in_handler() || !last.indirect || last.flow == Flow::call) return false;
   const Level* below = task_->levels[task_->levels.size() - 2].get();
   const Fit resumes = to != nullptr && below != nullptr ? fit(*below, *to) : Fit::no;
-  if (resumes == Fit::certain) return true;
+  if (resumes == Fit::certain || (resumes == Fit::possible && from.ends_handlers)) return true;
   if (!code_.decoder().handlers_return_like_functions()) return false;
 
   const bool is_bottom = level_->stack.depth() == 1;
-  if (to == nullptr) return is_bottom && !last.conditional && (last.flow == Flow::ret || restore.happened);
+  if (to == nullptr)
+    return is_bottom && !last.conditional && (last.flow == Flow::ret || restore.happened || from.ends_handlers);
   if (!to->is_entry && to->function != nullptr && to->function == level_->stack.top().function) return false;
   return (restore.happened && owner != task_) || last.on_new_stack || (is_bottom && last.flow == Flow::ret);
 }
@@ -100,6 +101,7 @@ bool Cpu::ends_handler(const Block& from, const Place* to) const {
 // Afterwards the innermost level of the current task waits to be resumed.
 void Cpu::leave_handler(Block& from) {
   returns_from_signal_ = false;
+  from.ends_handlers = level_->stack.depth() == 1;
   const Restore restore = std::exchange(level_->restore, {});
   if (in_handler()) close_levels(*task_, task_->levels.size() - 1);
   if (restore.happened) switch_by_restore(restore);
@@ -115,8 +117,8 @@ void Cpu::close_levels(Task& task, size_t keep) {
 }
 
 void Cpu::note_handler_state(const Instruction& instruction) {
-  if (!instruction.sets_resume_address || !in_handler()) return;
-  Level* below = task_->levels[task_->levels.size() - 2].get();
+  if (!instruction.sets_resume_address) return;
+  Level* below = in_handler() ? task_->levels[task_->levels.size() - 2].get() : level_;
   if (below == nullptr) return;
   below->interruption.resume_address_set = true;
   below->interruption.fault_stepped_over |= instruction.steps_over_fault;
@@ -193,39 +195,44 @@ bool Cpu::settle_doubtful_instruction(const Interruption& interruption, Block& n
   return true;
 }
 
+// Why a task that was not about to run `to` is there. `exit` has ended the handler.
+Cpu::Detour Cpu::explain_detour(const Interruption& interruption, const Place& to, const Instruction& exit) const {
+  const bool is_same_task = !interruption.by_switch && !exit.on_new_stack;
+  if (interruption.vector == nullptr) {
+    const bool is_unprepared = exit.flow == Flow::trap_return && !interruption.resume_address_set;
+    if (is_unprepared && !interruption.by_switch) return Detour::missed_trap;
+  } else {
+    const Instruction& last = interruption.from->last;
+    const bool is_near = to.address - last.end() <= kLongestInstruction;
+    if (is_near && (!to.is_entry || last.falls_through())) return Detour::skipped_fault;
+    if (to.is_entry && is_same_task && interruption.vector->vector == kFaults) return Detour::injected_call;
+    const bool may_chain = code_.decoder().handlers_return_like_functions() && last.flow != Flow::system_call;
+    if (to.is_entry && is_same_task && may_chain && !exit.edits_return) return Detour::unknown_vector;
+  }
+  const bool changes_image = task_->levels.back()->stack.top().function->image != to.image;
+  const bool is_unnamed_start = to.function == nullptr && (interruption.by_switch || changes_image);
+  return to.is_entry || is_unnamed_start ? Detour::new_task : Detour::unwinding;
+}
+
 // The handler has changed where its task goes on.
 void Cpu::resume_elsewhere(const Interruption& interruption, Block& next, const Block& exit) {
   Place& to = *next.place;
-  const Level& level = *task_->levels.back();
-  const Function& function = *level.stack.top().function;
-  const bool is_trapped = interruption.vector != nullptr;
-  const bool skips_fault = is_trapped && to.address - interruption.from->last.end() <= kLongestInstruction;
-  if (skips_fault && (!to.is_entry || interruption.from->last.falls_through())) {
-    run(*task_);
-    return stay_in(to);
-  }
-  const auto stay_suspended = [&] { task_->levels.back()->interruption = is_trapped ? interruption : Interruption{}; };
-  if (Task* other = find_task_resuming_at(to)) {
-    stay_suspended();
+  const bool was_trapped = interruption.vector != nullptr;
+  const Detour detour = explain_detour(interruption, to, exit.last);
+  Task* const other = detour != Detour::skipped_fault ? find_task_resuming_at(to) : nullptr;
+  if (other != nullptr || detour == Detour::unknown_vector || detour == Detour::new_task) {
+    if (was_trapped) task_->levels.back()->interruption = interruption;  // this task stays suspended
+    if (other == nullptr) return detour == Detour::new_task ? begin_task(add_task(), to) : enter_handler(next);
     task_ = other;
     return resume(next, exit);
   }
-  const bool has_faulted = is_trapped && interruption.vector->vector == kFaults;
-  if (has_faulted && to.is_entry && !interruption.by_switch && !exit.last.on_new_stack) {
-    run(*task_);  // the handler has made its task call a function
+  run(*task_);
+  if (detour == Detour::injected_call) {
     book_.increment(code_.entries(to));
     return stack().push(*to.function, true, interruption.from->last.end(), &uncounted_, next_serial_++);
   }
-  const bool is_chained = code_.decoder().handlers_return_like_functions() && is_trapped && to.is_entry &&
-                          !interruption.by_switch && !exit.last.on_new_stack && !has_faulted &&
-                          interruption.from->last.flow != Flow::system_call && !exit.last.edits_return;
-  const bool is_unnamed_start = to.function == nullptr && (interruption.by_switch || function.image != to.image);
-  if (is_chained || to.is_entry || is_unnamed_start) {
-    stay_suspended();
-    return is_chained ? enter_handler(next) : begin_task(add_task(), to);
-  }
-  run(*task_);
-  if (!unwind_to(to) && (is_trapped || to.function != nullptr)) note_unexplained();
+  const bool is_lost = detour == Detour::unwinding && !unwind_to(to) && (was_trapped || to.function != nullptr);
+  if (is_lost || detour == Detour::missed_trap) note_unexplained();
   stay_in(to);
 }
 

@@ -60,6 +60,7 @@ struct Shortcut {
 
 struct alignas(64) BlockRow {
   u64 first_progress;
+  bool is_vector;
   Shortcut shortcuts[4];
   u64 count;  // without the runs that ended in a shortcut
   u64 address;

@@ -59,7 +59,6 @@ BOARDS = {
 
 
 def record(command: list[str], *flags: object, guest: object = "prog", **options: Any) -> Completed:
-    options.setdefault("timeout", 15)
     return tally("record", "--guest", guest, *flags, "--", *command, **options)
 
 

@@ -52,8 +52,7 @@ def check_tasks(board: str, style: str, flags: str) -> None:
         assert job_weights(weights, f"{'late' if job == 'd' else 'task'}_main;job_{job}") == alone
     assert {stack.rpartition(";work;")[2] for stack in callers(weights, "landed")} == {"escape"}
     assert not any("main" in stack for stack in callers(weights, "count_tick"))
-    tasks = [row for row in report("thread") if row["kind"] == "task"]
-    assert len(tasks) == 4 or (len(tasks), style) in [(3, "function"), (3, "inside"), (3, "inline")]
+    assert len([row for row in report("thread") if row["kind"] == "task"]) == 4
     tally("export", "--format", "perfetto", "-o", "trace.pb")
     assert replayed_weights("trace.pb") == weights
 
@@ -62,6 +61,7 @@ def check_tasks(board: str, style: str, flags: str) -> None:
     ("m0", "v6", "gcc -Os"),
     ("m0", "function", "clang -O2"),
     ("m0", "longjmp", "gcc -O2"),
+    ("m0", "low", "gcc -Os -ffixed-r8 -ffixed-r9 -ffixed-r10 -ffixed-r11"),
     ("m3", "stack", "gcc -O2"),
     ("m3", "helpers", "clang -Os"),
     ("m3", "longjmp", "gcc -O0"),
@@ -103,4 +103,5 @@ def test_interrupts_show_their_costs_and_have_tracks_in_real_time() -> None:
     assert Counter(track.name for track in tracks) == Counter(row["name"] for row in report("thread"))
     assert all(end > begin for track in tracks for _, begin, end in track.slices)
     (ticks,) = [track for track in tracks if track.name == "systick_handler"]
-    assert [end - begin for name, begin, end in ticks.slices if name == ticks.name] == [20 * tick["least"]] * tick["count"]
+    lengths = [end - begin for name, begin, end in ticks.slices if name == ticks.name]
+    assert lengths == [20 * tick["least"]] * tick["count"]

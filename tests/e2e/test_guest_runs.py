@@ -209,3 +209,16 @@ def test_an_untested_plugin_interface_is_refused() -> None:
     M3.build("endless.c", "-O2")
     run("gcc", "-w", SOURCES / "future_qemu.c", "-o", "qemu-future")
     assert "plugin interface 99" in refusal("./qemu-future")
+
+
+def test_a_bootloader_resets_and_starts_a_moved_application() -> None:
+    M3.build("bootloader.c", "-O2", output="boot")
+    M3.build("bootloader.c", "-O2", "-DAPPLICATION")
+    run("arm-none-eabi-objcopy", "-O", "binary", "-j", ".vectors", "-j", ".text", "prog", "prog.bin")
+    record([*M3.qemu("boot"), "-device", "loader,file=prog.bin,addr=0x8000"], "--guest", "prog@0x8000", guest="boot")
+    assert {Path(row["module"]).name for row in report("module")} == {"boot", "prog"}
+    weights = stacks()
+    assert {"_start;main;reset_once", "_start;main;application_work"} <= set(weights)
+    assert max(stack.count("_start") for stack in weights) == 1
+    assert (calls()["reset_once"], calls()["application_work"]) == (2, 1)
+    assert is_exact()

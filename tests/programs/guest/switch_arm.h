@@ -5,18 +5,23 @@
                 "msr psp, r0\n subs r0, #32\n ldm r0!, {r4-r7}\n"
 #define CURRENT(reg) "ldr " reg ", =current\n ldr " reg ", [" reg "]\n"
 
-#if defined STYLE_function || defined STYLE_longjmp
+#if defined STYLE_function || defined STYLE_longjmp || defined STYLE_low
 
-FN void systick_handler(void) { count_tick(); }
+// It ends by a jump that looks like a tail call.
+NAKED void systick_handler(void) { BARE("push {r4, lr}\n bl count_tick\n pop {r4}\n pop {r0}\n bx r0"); }
 
 #ifdef STYLE_longjmp
 #define MARK_SP 8
 #include "switch_shared.h"
 #else
 NAKED static void swap(Task *from, Task *to) {
+#ifdef STYLE_low  // for code that leaves r8-r11 alone
+  BARE("push {r4-r7, lr}\n sub sp, #16\n mov r2, sp\n str r2, [r0]\n ldr r2, [r1]\n mov sp, r2\n add sp, #16\n pop {r4-r7, pc}");
+#else
   BARE("push {r4-r7, lr}\n mov r4, r8\n mov r5, r9\n mov r6, r10\n mov r7, r11\n push {r4-r7}\n"
        "mov r2, sp\n str r2, [r0]\n ldr r2, [r1]\n mov sp, r2\n"
        "pop {r4-r7}\n mov r8, r4\n mov r9, r5\n mov r10, r6\n mov r11, r7\n pop {r4-r7, pc}");
+#endif
 }
 FN static void yield(void) {
   Task *from = current;
