@@ -16,7 +16,7 @@ using symbols::SourceFrame;
 
 constexpr size_t kRemarkColumn = 36;
 // Deeper inlining than this is still listed, but no longer indented.
-constexpr size_t kMaxIndentedLevels = 16;
+constexpr size_t kMaxIndentedLevels = 64;
 
 class Table {
  public:

@@ -7,6 +7,7 @@
 #include "names/names.h"
 #include "profile/query.h"
 #include "support/error.h"
+#include "support/greatest_first.h"
 #include "support/hash.h"
 #include "symbols/module_choice.h"
 
@@ -83,7 +84,7 @@ Selection choose_functions(const Profile& profile, symbols::Binaries& binaries, 
     std::erase_if(functions, [](const Chosen& chosen) { return chosen.instructions == 0; });
   }
   if (functions.empty()) fail("there is no function to annotate; `tally report --by module` shows what was counted");
-  std::ranges::stable_sort(functions, std::greater(), &Chosen::instructions);
+  sort_greatest_first(functions, &Chosen::instructions);
   const size_t left_out = choice.top == 0 ? 0 : functions.size() - std::min<size_t>(functions.size(), choice.top);
   functions.resize(functions.size() - left_out);
   return {std::move(functions), left_out};

@@ -7,6 +7,7 @@
 
 #include "names/names.h"
 #include "profile/query.h"
+#include "support/greatest_first.h"
 #include "support/phrases.h"
 #include "support/saturate.h"
 #include "support/text.h"
@@ -24,7 +25,7 @@ std::string describe_mix(const Mix& mix, u64 total) {
   for (size_t i = 0; i < mix.size(); i++) {
     if (mix[i] > 0) parts.emplace_back(mix[i], kCategoryNames[i]);
   }
-  std::ranges::stable_sort(parts, std::greater(), [](const auto& part) { return part.first; });
+  sort_greatest_first(parts, [](const auto& part) { return part.first; });
   std::string text;
   for (const auto& [count, name] : parts)
     text += fmt::format("{}{} {}", text.empty() ? "" : ", ", name, share_text(count, total));

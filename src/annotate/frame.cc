@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <set>
 
+#include "support/greatest_first.h"
 #include "support/saturate.h"
 #include "support/text.h"
 
@@ -141,7 +142,7 @@ std::vector<Slot> spill_slots(const Listing& listing, const Rules& rules, const 
   for (const auto& [place, slot] : by_place) {
     if (slot.is_stored && slot.is_loaded && !slot.is_excluded) slots.push_back(slot);
   }
-  std::ranges::stable_sort(slots, std::greater(), &Slot::accesses);
+  sort_greatest_first(slots, &Slot::accesses);
   return slots;
 }
 

@@ -7,6 +7,7 @@
 #include "names/names.h"
 #include "profile/query.h"
 #include "support/error.h"
+#include "support/greatest_first.h"
 #include "support/phrases.h"
 #include "support/saturate.h"
 
@@ -112,7 +113,7 @@ void add_destinations(Row& row, const Module& module, ModuleId id) {
     if (edge.kind != EdgeKind::fall_through) row.destinations.push_back({edge.to_module, edge.to, edge.count});
   }
   if (row.instruction.flow == Flow::ret) row.taken = row.count - std::min(row.went_on, row.count);  // it has no edge
-  std::ranges::stable_sort(row.destinations, std::greater(), &Destination::count);
+  sort_greatest_first(row.destinations, &Destination::count);
   if (row.destinations.empty() && row.instruction.target) row.destinations.push_back({id, *row.instruction.target});
 }
 

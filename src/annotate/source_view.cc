@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "support/greatest_first.h"
 #include "support/saturate.h"
 
 namespace tally::annotate {
@@ -58,7 +59,7 @@ std::vector<FileView> view_source(const Listing& listing, symbols::SourceFiles& 
   for (const auto& [path, file] : files)
     views.push_back({path, with_context(file.lines, sources.read(path, *listing.binary))});
   const auto first = std::ranges::find_if(listing.rows, [](const Row& row) { return !row.frames.empty(); });
-  std::ranges::stable_sort(views, std::greater(), [&](const FileView& view) {
+  sort_greatest_first(views, [&](const FileView& view) {
     return std::pair(view.path == first->frames[0].at.file, files.at(view.path).own);
   });
   return views;

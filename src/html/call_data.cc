@@ -10,6 +10,7 @@
 #include "analysis/stacks.h"
 #include "html/limits.h"
 #include "profile/query.h"
+#include "support/greatest_first.h"
 #include "support/saturate.h"
 #include "support/text.h"
 
@@ -117,8 +118,7 @@ Json arc_data(const Profile& profile, const FunctionList& functions, std::vector
     return functions.index_of(arc.caller) == FunctionList::kAbsent ||
            functions.index_of(arc.callee) == FunctionList::kAbsent;
   });
-  std::ranges::stable_sort(arcs, std::greater(),
-                           [](const CallArc& arc) { return std::pair(arc.inclusive, arc.calls); });
+  sort_greatest_first(arcs, [](const CallArc& arc) { return std::pair(arc.inclusive, arc.calls); });
   arcs.resize(std::min(arcs.size(), kMaxArcs));
   if (arcs.size() < all) {
     left_out.push_back(

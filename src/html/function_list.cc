@@ -4,17 +4,17 @@
 
 #include "html/limits.h"
 #include "names/names.h"
+#include "support/greatest_first.h"
 
 namespace tally::html {
 
 FunctionList::FunctionList(const Profile& profile) : rows_(function_totals(profile)) {
   if (rows_.size() > kMaxFunctions) {
-    std::ranges::stable_sort(rows_, std::greater(),
-                             [](const FunctionTotal& row) { return std::max(row.instructions, row.inclusive); });
+    sort_greatest_first(rows_, [](const FunctionTotal& row) { return std::max(row.instructions, row.inclusive); });
     left_out_ = rows_.size() - kMaxFunctions;
     rows_.resize(kMaxFunctions);
   }
-  std::ranges::stable_sort(rows_, std::greater(), &FunctionTotal::instructions);
+  sort_greatest_first(rows_, &FunctionTotal::instructions);
   for (const FunctionTotal& row : rows_) index_.intern(row.frame);
 }
 

@@ -12,6 +12,7 @@
 #include "profile/enum_names.h"
 #include "profile/query.h"
 #include "report/notes.h"
+#include "support/greatest_first.h"
 #include "support/phrases.h"
 #include "support/saturate.h"
 #include "support/text.h"
@@ -97,7 +98,7 @@ Json thread_data(const Profile& profile, std::vector<std::string>& left_out) {
   std::vector<std::pair<u64, const Thread*>> threads;
   threads.reserve(profile.threads.size());
   for (const Thread& thread : profile.threads) threads.emplace_back(instruction_total(thread), &thread);
-  std::ranges::stable_sort(threads, std::greater(), [](const auto& entry) { return entry.first; });
+  sort_greatest_first(threads, [](const auto& entry) { return entry.first; });
   if (threads.size() > kMaxThreads) {
     left_out.push_back(
         fmt::format("The summary lists the {} busiest of {} threads.", kMaxThreads, with_separators(threads.size())));

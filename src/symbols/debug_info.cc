@@ -10,6 +10,7 @@
 
 #include "support/error.h"
 #include "symbols/dwarf_file.h"
+#include "symbols/line_header.h"
 #include "symbols/locate.h"
 #include "symbols/range_map.h"
 #include "symbols/stated_lines.h"
@@ -141,10 +142,17 @@ class DebugInfo::Reader {
   }
 
   const llvm::DWARFDebugLine::LineTable* line_table(llvm::DWARFUnit& unit) {
-    auto table = unit.getContext().getLineTableForUnit(&unit, error_handler());
-    if (table) return *table;
-    error_handler()(table.takeError());
-    return nullptr;
+    const auto [known, is_new] = line_tables_.try_emplace(&unit);
+    if (!is_new) return known->second;
+    const std::optional<u64> offset = dw::toSectionOffset(unit.getUnitDIE().find(dw::DW_AT_stmt_list));
+    if (offset && !has_sound_line_header(to_bytes(unit.getLineSection().Data), *offset)) {
+      complain("a line table is damaged");
+    } else if (auto table = unit.getContext().getLineTableForUnit(&unit, error_handler())) {
+      known->second = *table;
+    } else {
+      error_handler()(table.takeError());
+    }
+    return known->second;
   }
 
   std::string_view file_name(llvm::DWARFUnit& unit, u64 index) {
@@ -244,6 +252,7 @@ class DebugInfo::Reader {
   RangeMap<Unit*> units_by_address_;
   std::deque<Scope> scopes_;
   std::unordered_set<std::string> paths_;
+  std::unordered_map<const llvm::DWARFUnit*, const llvm::DWARFDebugLine::LineTable*> line_tables_;
   std::unordered_map<const llvm::DWARFUnit*, std::unordered_map<u64, std::string_view>> file_names_;
 };
 

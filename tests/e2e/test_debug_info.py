@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import random
 import re
 import shutil
 import subprocess
@@ -227,3 +228,21 @@ def test_debuginfod(debuginfod: list[object]) -> None:
     Path("shapes.h").unlink()
     often = read_listing(run(*debuginfod, TALLY, "annotate", "--function", "often").stdout)
     assert often.only("imul").chain == SQUARE_IN_OFTEN and "return x * x;" in often.text
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_random_damage_gives_a_listing_or_one_error(seed: int) -> None:
+    build("shapes.c", "-g", compiler=["gcc", "clang-19"][seed])
+    whole = Path("prog").read_bytes()
+    table = run("readelf", "-SW", "prog").stdout
+    sections = re.findall(r"\.(?:debug_\w+|eh_frame|symtab|rela\.\w+|text) +\w+ +\w+ (\w+) (\w+)", table)
+    dice = random.Random(seed)
+    for _ in range(int(os.environ.get("TALLY_DAMAGE_ROUNDS", 100))):
+        damaged = bytearray(whole)
+        start, size = (int(field, 16) for field in dice.choice(sections))
+        for _ in range(dice.randint(1, 6)):
+            damaged[start + dice.randrange(size)] = dice.choice([0, 0xFF, dice.randrange(256)])
+        Path("damaged").write_bytes(damaged)
+        result = tally("annotate", "--binary", "damaged", "--unwind", status=None, timeout=20)
+        assert result.returncode == 2 or (result.returncode == 0 and "code size" in result.stdout)
+        assert all(line.startswith("tally: ") for line in result.stderr.splitlines())
