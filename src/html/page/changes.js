@@ -10,9 +10,13 @@ const MEASURES = ['Instructions', 'Calls', 'Taken branches'];
 const CHANGED = CHANGES ? CHANGES.rows.map(([name, path, before, after, indexes]) =>
   ({name, module: {path, name: baseName(path)}, before, after, indexes})) : [];
 
+export function changeOf(run, fn) {
+  return CHANGED.find(row => row.indexes[run.side] === fn.index);
+}
+
 // The same function in the other profile.
 export function counterpart(run, fn) {
-  const change = CHANGED.find(row => row.indexes[run.side] === fn.index);
+  const change = changeOf(run, fn);
   const others = RUNS[1 - run.side].functions;
   return change ? others[change.indexes[1 - run.side]] : others.find(other => other.name === fn.name);
 }
@@ -51,6 +55,7 @@ export function changesView(run, state) {
   const files = `from ${RUNS[0].file} to ${RUNS[1].file}`;
   const title = `${count(rows.length)} of ${count(CHANGES.count)} functions that changed ${files}`;
   const options = {order: state.sort || '', onSort: sort => remember({sort}), empty: 'None.'};
-  return h('.page.wide', {}, h('.tiles', {}, tiles), card(title, table(columns, rows, options)),
-    CHANGES.notes.length > 0 && card('Notes', notes(CHANGES.notes)));
+  return h('.page.wide', {}, h('.tiles', {}, tiles),
+    CHANGES.notes.length > 0 && card('Notes', notes(CHANGES.notes)),
+    card(title, table(columns, rows, options)));
 }

@@ -2,7 +2,7 @@
 
 import {h, hasModifier} from './dom.js';
 import {count, difference, growth, share, signed} from './numbers.js';
-import {functionLink, linkTo, matcher, viewLink} from './state.js';
+import {functionLink, linkTo, matcher, RUNS, viewLink} from './state.js';
 
 const FRAME_HEIGHT = 21;
 const MIN_FRAME_PIXELS = 2;
@@ -33,6 +33,8 @@ function framesFromModules(run, root) {
 function flameNodes(run) {
   if (flameTrees.has(run)) return flameTrees.get(run);
   const top = {name: 'all', inclusive: run.total, children: []};
+  const otherRun = RUNS[1 - run.side];
+  if (otherRun && RUNS.every(side => side.hasStacks)) Object.assign(top, {paired: run.total, other: otherRun.total});
   (run.hasStacks ? framesFromStacks : framesFromModules)(run, top);
   const root = d3.hierarchy(top).each(node => {
     node.value = Number(node.data.inclusive);
@@ -55,7 +57,7 @@ function frameColour(run, frame) {
   const sides = sidesOf(run, frame);
   if (sides) {
     const [before, after] = sides.map(Number);
-    const strength = Math.sqrt(Math.abs(after - before) / Math.max(before, after));
+    const strength = Math.sqrt(Math.abs(after - before) / Math.max(before, after, 1));
     return `--hue:${after > before ? 8 : 212};--vivid:${strength.toFixed(2)};--weight:${strength.toFixed(2)}`;
   }
   if (!frame.fn) return '--hue:0;--vivid:0;--weight:0';
@@ -101,9 +103,9 @@ function neighbour(node, key, visible) {
   return level[level.indexOf(node) + {ArrowLeft: -1, ArrowRight: 1}[key]];
 }
 
-function flameLegend(nodes) {
+function flameLegend(root) {
   const key = (style, text) => h('span', {}, h('i.swatch', {style}), text);
-  const compares = nodes.some(node => node.data.other !== undefined);
+  const compares = root.data.other !== undefined;
   return h('.legend', {}, compares ?
     [key('--hue:8;--vivid:1;--weight:1', 'grew'), key('--hue:212;--vivid:1;--weight:1', 'shrank')] :
     [key('--hue:28;--vivid:1;--weight:.6', 'program'), key('--hue:190;--vivid:.55;--weight:.6', 'libraries')]);
@@ -158,7 +160,7 @@ export function flameView(run, state) {
     h('.toolbar', {}, details,
       Boolean(state.q) && h('span.badge', {id: 'matched'},
         `${run.flameLeftOut.length > 0 ? 'at least ' : ''}${count(matched)} matched (${share(matched, run.total)})`),
-      flameLegend(nodes),
+      flameLegend(nodes[0]),
       zoom.depth > 0 && h('a.button', {href: zoomLink(nodes[0])}, 'Reset zoom')),
     h('.canvas', {}, graph),
     h('.hint', {}, !run.hasStacks && 'This shows modules and functions; for stacks, record with --stacks. ',

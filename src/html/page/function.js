@@ -1,11 +1,11 @@
 // One function: its code, its graph, its callers and callees, and its facts.
 
-import {counterpart} from './changes.js';
+import {changeOf} from './changes.js';
 import {codePanes, readCode} from './code.js';
 import {card, factList, h, notes} from './dom.js';
 import {flowGraph} from './graph.js';
 import {count, difference, growth, share, signed, toneOf} from './numbers.js';
-import {RUNS, viewLink} from './state.js';
+import {viewLink} from './state.js';
 import {countColumn, functionColumn, shareColumn, table} from './table.js';
 
 const TABS = [
@@ -44,9 +44,9 @@ function figure(value, label, tone = 'plain') {
 }
 
 function changeFigure(run, fn) {
-  const other = counterpart(run, fn);
-  const sides = [other ? other.self : 0, fn.self];
-  if (run.side === 0) sides.reverse();
+  const change = changeOf(run, fn);
+  if (!change) return null;
+  const sides = [change.before[0], change.after[0]];
   return figure(signed(difference(...sides)), `old to new, ${growth(...sides)}`, toneOf(difference(...sides)));
 }
 
@@ -63,7 +63,7 @@ export function functionView(run, state) {
       h('.identity', {}, h('h1', {title: fn.name}, fn.name),
         h('span.quiet', {title: fn.module.path}, `${fn.module.name} at ${fn.address}`),
         !fn.module.isExact && h('a.badge', {href: viewLink(run, 'summary')}, 'module not exact')),
-      RUNS.length > 1 && changeFigure(run, fn),
+      changeFigure(run, fn),
       figure(count(fn.self), `instructions, ${share(fn.self, run.total)}`),
       run.hasStacks && figure(count(fn.inclusive), `inclusive, ${share(fn.inclusive, run.total)}`),
       figure(count(fn.calls), fn.calls === 1 ? 'call' : 'calls')),
