@@ -76,6 +76,7 @@ class ByteWriter {
   u64 size() const { return bytes_.size(); }
   Bytes bytes() const { return bytes_; }
   std::vector<u8> release() { return std::move(bytes_); }
+  void reserve(u64 size) { bytes_.reserve(size); }
   void clear() { bytes_.clear(); }
 
   void append(Bytes bytes);

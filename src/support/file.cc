@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cerrno>
 #include <cstdlib>
@@ -99,6 +100,12 @@ void OutputFile::write(Bytes bytes) {
   if (buffer_.size() + bytes.size() > kBufferSize) flush();
   if (bytes.size() > kBufferSize) return write_through(bytes);
   buffer_.insert(buffer_.end(), bytes.begin(), bytes.end());
+}
+
+void OutputFile::skip(u64 size) {
+  flush();
+  if (!target_.empty() && lseek(file_.get(), static_cast<off_t>(size), SEEK_CUR) >= 0) return;
+  for (; size > 0; size -= std::min<u64>(size, kBufferSize)) write(std::vector<u8>(std::min<u64>(size, kBufferSize)));
 }
 
 void OutputFile::flush() {

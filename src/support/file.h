@@ -57,6 +57,8 @@ class OutputFile {
   const std::string& path() const { return path_; }
   void write(Bytes bytes);
   void write(std::string_view text) { write(to_bytes(text)); }
+  // Writes zeros, as a hole where it can.
+  void skip(u64 size);
   void commit();
 
  private:

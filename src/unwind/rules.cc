@@ -175,6 +175,12 @@ Row FrameRules::at(u64 address) const {
   return row;
 }
 
+std::pair<u64, u64> FrameRules::extent_at(u64 address) const {
+  const auto after = std::ranges::upper_bound(rows, address, {}, &Row::address);
+  if (after == rows.begin() || after[-1].frame.kind == Rule::is_expression) return {address, address + 1};
+  return {after[-1].address, after == rows.end() ? ~u64{0} : after->address};
+}
+
 FrameRules run_program(const Cie& cie, const Fde& fde, u64 last_address) {
   return Interpreter(cie, fde.start, last_address).run(fde.instructions);
 }

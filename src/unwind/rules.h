@@ -40,6 +40,8 @@ struct FrameRules {
 
   // Also resolves the PLT's rule, which depends on the address itself.
   Row at(u64 address) const;
+  // The addresses around this one for which at() gives the same rules.
+  std::pair<u64, u64> extent_at(u64 address) const;
 };
 
 // Stops after the row that holds `last_address`. Fails on a damaged program.

@@ -71,6 +71,7 @@ class Assembler {
   };
   Code finish();
   u32 offset_of(u32 position) const;
+  u32 offset_of_label(u32 label) const { return offset_of(labels_[label]); }
 
  private:
   // Code whose size is not settled.

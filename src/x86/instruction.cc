@@ -65,8 +65,9 @@ u16 traits_of(const FullInstruction& full, Bytes bytes) {
     case ZYDIS_MNEMONIC_NOP:
     case ZYDIS_MNEMONIC_INT3: return kPadding;
     case ZYDIS_MNEMONIC_LEA: return kLoadsAddress;
+    // A test of memory is how Go checks for nil and how Rust probes the stack.
+    case ZYDIS_MNEMONIC_TEST: return full.slots[0].type == ZYDIS_OPERAND_TYPE_MEMORY ? 0 : kOnlySetsFlags;
     case ZYDIS_MNEMONIC_CMP:
-    case ZYDIS_MNEMONIC_TEST:
     case ZYDIS_MNEMONIC_BT:
     case ZYDIS_MNEMONIC_STC:
     case ZYDIS_MNEMONIC_CLC:

@@ -1,0 +1,216 @@
+// Follows rsp and rbp through each function, to find the code that would notice that it runs as a copy.
+//
+// Calls in the copy push the copy's addresses. A function that reads its return address must see the original one, and
+// a `ret` to an address that no call pushed must be led back into the copy. The runtime converts by value, so a false
+// alarm here costs only time.
+#include <algorithm>
+
+#include "cfg/passes.h"
+#include "support/parallel.h"
+
+namespace tally::cfg {
+namespace {
+
+using x86::Flow;
+using x86::Instruction;
+using x86::Operand;
+using x86::Operands;
+using x86::StackEffect;
+
+// Offsets from the slot of the return address.
+using Height = std::optional<i64>;
+
+struct Heights {
+  Height rsp;
+  Height rbp;
+
+  Height slot_of(const Instruction& instruction) const {
+    const Height base = instruction.has(x86::kRspSlot) ? rsp : instruction.has(x86::kRbpSlot) ? rbp : Height();
+    return plus(base, instruction.value);
+  }
+
+  void step(const Instruction& instruction) {
+    const Height old_rbp = rbp;
+    if (instruction.has(x86::kWritesRbp)) rbp = {};
+    switch (instruction.is_call_to_next() ? StackEffect::push : instruction.stack) {
+      case StackEffect::none: break;
+      case StackEffect::push: rsp = plus(rsp, -8); break;
+      case StackEffect::pop: rsp = plus(rsp, 8); break;
+      case StackEffect::adjust: rsp = plus(rsp, instruction.value); break;
+      case StackEffect::set_frame: rbp = plus(rsp, instruction.value); break;
+      case StackEffect::from_frame: rsp = plus(old_rbp, instruction.value); break;
+      case StackEffect::leave: rsp = plus(old_rbp, 8); break;
+      case StackEffect::unknown:
+      case StackEffect::load: rsp = {}; break;
+    }
+  }
+
+  static Height plus(Height height, i64 distance) { return height ? Height(*height + distance) : Height(); }
+};
+
+bool is_word_load(const Operands& operands) {
+  return operands.operation == Operands::mov && operands.at[0].kind == Operand::general_register &&
+         operands.at[0].size == 8 && operands.at[1].kind == Operand::memory && !operands.at[0].is(x86::rsp);
+}
+
+class StackTracer {
+ public:
+  StackTracer(Program& program, Function& function)
+      : program_(program), function_(function), seen_(function.end_block - function.first_block) {}
+
+  void run() {
+    for (u32 index = function_.first_block; index < function_.end_block; index++) {
+      if (program_.is_entry(index) || program_.marks.has(program_.blocks[index].address, kCalled)) {
+        reach(index, {.rsp = 0});
+      }
+      for (const Instruction& instruction : program_.instructions_of(program_.blocks[index])) note_shape(instruction);
+    }
+    drain();
+    for (u32 index = function_.first_block; index < function_.end_block; index++) {
+      reach(index, {});
+      drain();
+    }
+    // Compilers use the red zone only in functions that call nothing.
+    function_.uses_red_zone |= refers_to_stack_ && !has_calls_;
+    for (u32 index = function_.first_block; index < function_.end_block; index++) {
+      Block& block = program_.blocks[index];
+      if (block.flow == Flow::ret) block.returns_elsewhere |= function_.handles_return || function_.switches_stack;
+    }
+  }
+
+ private:
+  void note_shape(const Instruction& instruction) {
+    if (instruction.has(x86::kGuess)) return;
+    has_calls_ |= instruction.flow == Flow::call || instruction.flow == Flow::indirect_call;
+    has_frame_pointer_ |= instruction.stack == StackEffect::set_frame;
+    refers_to_stack_ |= instruction.has(x86::kExposesRsp);
+    function_.uses_red_zone |=
+        instruction.has(x86::kRspSlot) && instruction.value < 0 && instruction.stack != StackEffect::adjust;
+  }
+
+  void reach(u32 block, Heights heights) {
+    if (block < function_.first_block || block >= function_.end_block || seen_[block - function_.first_block]) return;
+    seen_[block - function_.first_block] = true;
+    work_.emplace_back(block, heights);
+  }
+
+  void drain() {
+    // What follows a call that never returns is no successor, so other ways to a block come first.
+    while (!work_.empty() || !after_calls_.empty()) {
+      if (work_.empty()) {
+        reach(after_calls_.back().first, after_calls_.back().second);
+        after_calls_.pop_back();
+        continue;
+      }
+      auto [index, heights] = work_.back();
+      work_.pop_back();
+      Block& block = program_.blocks[index];
+      trace(block, heights);
+      if (block.flow == Flow::call || block.flow == Flow::indirect_call) {
+        after_calls_.emplace_back(block.next, heights);
+        continue;
+      }
+      reach(block.taken, heights);
+      reach(block.next, heights);
+      if (block.table == kNone) continue;
+      for (const u32 target : program_.tables[block.table].targets) reach(target, heights);
+    }
+  }
+
+  void trace(Block& block, Heights& heights) {
+    const std::span code = std::span(program_.instructions).subspan(block.first, block.length);
+    Heights in_block{.rsp = 0};
+    Height last_stored;
+    for (size_t i = 0; i < code.size(); i++) {
+      Instruction& instruction = code[i];
+      if (!block.is_guess) {
+        note_use_of_return(code.subspan(i), heights);
+        if (instruction.stack == StackEffect::load && is_switch(code.subspan(i))) {
+          instruction.traits |= x86::kSwitchesStack;
+          function_.switches_stack = true;
+        }
+      }
+      if (instruction.has(x86::kWritesMemory) && instruction.has(x86::kRspSlot) && !is_fence(instruction)) {
+        last_stored = in_block.slot_of(instruction);
+      }
+      heights.step(instruction);
+      in_block.step(instruction);
+      if (instruction.stack == StackEffect::push || instruction.is_call_to_next()) last_stored = in_block.rsp;
+    }
+    block.returns_elsewhere =
+        block.flow == Flow::ret && (heights.rsp.value_or(0) != 0 || (last_stored && last_stored == in_block.rsp));
+  }
+
+  // `lock or [rsp], 0`
+  bool is_fence(const Instruction& instruction) const { return program_.bytes_of(instruction)[0] == 0xf0; }
+
+  void note_use_of_return(std::span<Instruction> code, const Heights& heights) {
+    Instruction& instruction = code[0];
+    const bool pops_it = instruction.stack == StackEffect::pop && heights.rsp == 0;
+    const Height slot = instruction.has(x86::kLoadsAddress) ? Height() : heights.slot_of(instruction);
+    if (slot && heights.rsp && *slot < *heights.rsp) function_.uses_red_zone = true;
+    if (slot == -8 && heights.rbp == -8 && instruction.has(x86::kRbpSlot)) follow_frame_chain(code);
+    if (!pops_it && (slot != 0 || is_fence(instruction) || instruction.flow != Flow::next)) return;
+    if (is_word_load(program_.operands_of(instruction))) {
+      instruction.traits |= x86::kLoadsReturn;
+    } else {
+      instruction.traits |= x86::kHandlesReturn;
+      function_.handles_return = true;
+    }
+  }
+
+  // __builtin_return_address(N) loads the saved rbp N times, and then the word above it.
+  void follow_frame_chain(std::span<Instruction> code) const {
+    const Operands first = program_.operands_of(code[0]);
+    if (!is_word_load(first)) return;
+    x86::Register frame = first.at[0].reg;
+    for (Instruction& instruction : code.subspan(1)) {
+      const Operands operands = program_.operands_of(instruction);
+      const x86::Memory& source = operands.at[1].address;
+      const bool reads_frame = is_word_load(operands) && source.base == frame && source.index == x86::kNoRegister;
+      if (reads_frame && source.displacement == 8) instruction.traits |= x86::kLoadsReturn;
+      if (reads_frame && source.displacement == 0) {
+        frame = operands.at[0].reg;
+      } else if (operands.writes(frame)) {
+        return;
+      }
+    }
+  }
+
+  // A function with a frame pointer also loads rsp for alloca and its undoing, and then goes on as usual.
+  bool is_switch(std::span<const Instruction> code) const {
+    if (!has_frame_pointer_ && !function_.is_part) return true;
+    const bool restores_frame = std::ranges::any_of(code, [](const Instruction& instruction) {
+      return instruction.stack == StackEffect::leave || instruction.stack == StackEffect::from_frame;
+    });
+    return !restores_frame && (code.back().flow == Flow::ret || code.back().flow == Flow::indirect_jump);
+  }
+
+  Program& program_;
+  Function& function_;
+  std::vector<bool> seen_;
+  std::vector<std::pair<u32, Heights>> work_;
+  std::vector<std::pair<u32, Heights>> after_calls_;
+  bool has_calls_ = false;
+  bool has_frame_pointer_ = false;
+  bool refers_to_stack_ = false;
+};
+
+// Code that jumps into another function's body runs in the same frame, red zone included.
+void share_red_zones(Program& program) {
+  for (const Block& block : program.blocks) {
+    if (block.taken == kNone || block.flow == Flow::call || block.is_guess || program.is_entry(block.taken)) continue;
+    Function& from = program.functions[block.function];
+    Function& to = program.functions[program.blocks[block.taken].function];
+    to.uses_red_zone |= from.uses_red_zone;
+  }
+}
+
+}  // namespace
+
+void trace_stack_use(Program& program) {
+  parallel_for(program.functions.size(), [&](size_t i) { StackTracer(program, program.functions[i]).run(); });
+  share_red_zones(program);
+}
+
+}  // namespace tally::cfg

@@ -1,0 +1,1 @@
+tally_stage(plan tally_cfg)

@@ -1,0 +1,1 @@
+tally_stage(rewrite tally_plan tally_runtime_image)
