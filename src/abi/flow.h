@@ -25,7 +25,9 @@ struct FlowEdge {
 // `local_of` gives the local number of any block of the same unit.
 template <typename LocalOf, typename Visit>
 void for_each_flow_edge(const Block& block, u32 local, const LocalOf& local_of, const Visit& visit) {
-  const auto node = [&](Link link, u32 target) { return link == Link::local ? start_node(local_of(target)) : kOutside; };
+  const auto node = [&](Link link, u32 target) {
+    return link == Link::local ? start_node(local_of(target)) : kOutside;
+  };
   if (block.has(kHasEntryEdge)) visit(FlowEdge{kCountsEntry, kOutside, start_node(local)});
   switch (block.exit) {
     case Exit::fall: return visit(FlowEdge{kCountsBody, start_node(local), node(block.next_link, block.next)});

@@ -53,7 +53,6 @@ enum BlockFlag : u8 {
   kIsHot = 1 << 6,         // its counters lie with the others that are expected to run
   kIsEntry = 1 << 7,       // it starts a function that has a frame of its own
 };
-constexpr u8 kCounterFlags = kHasEntryEdge - 1;
 
 struct Block {
   u32 address = 0;
@@ -70,9 +69,18 @@ struct Block {
 
   bool has(u8 any_of) const { return (flags & any_of) != 0; }
   // Sites and tables count every run, so such a body is no unknown.
-  bool body_is_known() const { return exit == Exit::indirect_call || exit == Exit::indirect_jump || exit == Exit::table; }
+  bool body_is_known() const {
+    return exit == Exit::indirect_call || exit == Exit::indirect_jump || exit == Exit::table;
+  }
   bool is_call() const { return exit == Exit::call || exit == Exit::indirect_call; }
 };
+
+// The number of the block's counters that come before the one for `role`; with kHasEntryEdge, before its table's.
+inline u32 counters_before(const Block& block, BlockFlag role) {
+  u32 count = 0;
+  for (u32 flags = block.flags & (role - 1); flags != 0; flags &= flags - 1) count++;
+  return count;
+}
 
 // A body is a list of pieces. A byte below kReplaced is an instruction of that length, copied as it is. Any other is
 // followed by the length of the piece in the copy.
@@ -109,7 +117,8 @@ struct Function {
   u32 blocks_before = 0;  // in its unit
 };
 
-// Functions that jump into each other's bodies share one flow graph. Callers come before the units that derive from them.
+// Functions that jump into each other's bodies share one flow graph. Callers come before the units that derive from
+// them.
 struct Unit {
   u32 first_member = 0;  // an index into Graph::members
   u32 members = 0;

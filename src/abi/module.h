@@ -55,7 +55,7 @@ enum ModuleFlag : u32 {
   kStandsAlone = 1 << 2,
   kIsProgram = 1 << 3,
   kIsLoader = 1 << 4,
-  kLoaderIsLibc = 1 << 5,     // as musl's is, so not every file that it opens is a library
+  kLoaderIsLibc = 1 << 5,    // as musl's is, so not every file that it opens is a library
   kHasForeignLibc = 1 << 6,  // it may run beside a C library that is not rewritten
 };
 

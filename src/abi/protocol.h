@@ -24,9 +24,9 @@ struct Launch {
 
 struct Request {
   enum Kind : u32 {
-    library,     // with the file; the answer has the rewritten one
-    program,     // with the file; the answer's path is what to exec
-    started,     // the answer has the region
+    library,      // with the file; the answer has the rewritten one
+    program,      // with the file; the answer's path is what to exec
+    started,      // the answer has the region
     not_started,  // the rewritten program could not be run, so `launch.name` runs natively
   };
 

@@ -57,12 +57,12 @@ struct Ledger {
   static constexpr u32 kTextSize = 500'000;
 
   u32 previous = 0;
-  u32 pid = 0;          // as the process sees it
-  u32 outer_pid = 0;    // as the recorder sees it; 0 if unknown
-  u32 last_arena = 0;   // a granule
-  u32 has_ended = 0;    // by a call of its own
-  u32 has_losses = 0;   // it ran out of room, and kept some counts where nobody sees them
-  u32 command = 0;      // in a raw profile: its words, each ended by a zero
+  u32 pid = 0;         // as the process sees it
+  u32 outer_pid = 0;   // as the recorder sees it; 0 if unknown
+  u32 last_arena = 0;  // a granule
+  u32 has_ended = 0;   // by a call of its own
+  u32 has_losses = 0;  // it ran out of room, and kept some counts where nobody sees them
+  u32 command = 0;     // in a raw profile: its words, each ended by a zero
   u32 command_size = 0;
   u32 instance_count = 0;
   u32 text_size = 0;
@@ -176,7 +176,7 @@ struct Arena {
   u32 last_site;    // a UsedSite
   u32 last_thread;  // a ThreadRecord
   u32 nodes;
-  u32 folds;          // calls that found no room for their node
+  u32 folds;           // calls that found no room for their node
   u32 summed_threads;  // threads that went on in the tree of the one before
   u32 lost_stacks;     // returns into frames that were not on record
   // Keyed by where in the copy control was taken away, by a signal. A negative count is control that came from nowhere.

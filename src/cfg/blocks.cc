@@ -21,7 +21,8 @@ void mark_leaders(Program& program) {
   for (size_t i = 0; i < code.size(); i++) {
     const Instruction& instruction = code[i];
     if (instruction.has_target() && !instruction.is_call_to_next()) program.marks.set(instruction.target(), kLeader);
-    if (program.marks.has(instruction.address, kAddressTaken | kInTable)) program.marks.set(instruction.address, kLeader);
+    if (program.marks.has(instruction.address, kAddressTaken | kInTable))
+      program.marks.set(instruction.address, kLeader);
     if (i + 1 == code.size()) break;
     const bool is_same_kind = code[i + 1].has(x86::kGuess) == instruction.has(x86::kGuess);
     if (flow_of(instruction) == Flow::next && code[i + 1].address == instruction.end() && is_same_kind) continue;
@@ -35,7 +36,8 @@ void cut(Program& program) {
   u32 functions_begun = 0;
   for (u32 i = 0; i < program.instructions.size(); i++) {
     const Instruction& instruction = program.instructions[i];
-    if (functions_begun < program.functions.size() && program.functions[functions_begun].address == instruction.address) {
+    if (functions_begun < program.functions.size() &&
+        program.functions[functions_begun].address == instruction.address) {
       program.functions[functions_begun++].first_block = static_cast<u32>(blocks.size());
     }
     if (program.marks.has(instruction.address, kLeader) || blocks.back().length == kMaxBlockLength) {
@@ -52,7 +54,8 @@ void cut(Program& program) {
 }
 
 void link(Program& program, const Function& function) {
-  const std::span own = std::span(program.blocks).subspan(function.first_block, function.end_block - function.first_block);
+  const std::span own =
+      std::span(program.blocks).subspan(function.first_block, function.end_block - function.first_block);
   const auto block_at = [&](u32 address) {
     const auto near = std::ranges::lower_bound(own, address, {}, &Block::address);
     const bool is_own = near != own.end() && near->address == address;

@@ -116,7 +116,8 @@ class Region {
       const u32 target = instruction.target();
       const bool splits = range_.holds(target) && !is_gap(target) && !marks_->has(target, kInstruction);
       const bool is_weak_call = target + image_->base == 0;
-      if (instruction.has_target() && !is_weak_call && (splits || !image_->is_code(target))) return {address + 1, false};
+      if (instruction.has_target() && !is_weak_call && (splits || !image_->is_code(target)))
+        return {address + 1, false};
       for (address++; address < instruction.end(); address++) {
         if (!is_gap(address)) return {instruction.address + 1, false};
       }
@@ -284,7 +285,7 @@ class Discovery {
   void gather() {
     size_t total = 0;
     for (const Region& region : regions_) total += region.instructions.size();
-    if (total == 0) fail("it holds no code");
+    if (total == 0) throw Error(kHoldsNoCode);
     program_.instructions.reserve(total);
     for (Region& region : regions_) {
       const std::vector<Instruction> instructions = std::exchange(region.instructions, {});

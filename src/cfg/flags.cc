@@ -77,7 +77,9 @@ class Liveness {
 
   bool may_be_jumped_to_indirectly(u32 index) const {
     const u32 address = blocks_[index].address;
-    return program_.marks.has(address, kAddressTaken) || (!is_fallen_into_[index] && !program_.marks.has(address, kJumpedTo | kCalled | kInTable) && !blocks_[index].is_guess);
+    return program_.marks.has(address, kAddressTaken) ||
+           (!is_fallen_into_[index] && !program_.marks.has(address, kJumpedTo | kCalled | kInTable) &&
+            !blocks_[index].is_guess);
   }
 
   void solve(Function& function) {
@@ -166,7 +168,8 @@ class Liveness {
       for (u32 index = function.first_block; index < function.end_block; index++) {
         const Block& block = blocks_[index];
         const std::span code = program_.instructions_of(block);
-        changes_flags |= block.flow == Flow::call || block.flow == Flow::indirect_call || block.flow == Flow::indirect_jump ||
+        changes_flags |= block.flow == Flow::call || block.flow == Flow::indirect_call ||
+                         block.flow == Flow::indirect_jump ||
                          std::ranges::any_of(code, [](const Instruction& at) { return at.has(x86::kWritesFlags); });
         returns_flags |= block.flow == Flow::ret && ends_with_deliberate_flags(code);
       }

@@ -66,11 +66,12 @@ class FunctionFinder {
                                       .is_declared = declared->is_certain,
                                       .is_part = declared->is_part && !marks_.has(address, kCalled),
                                       .is_exported = declared->is_exported,
-.is_finalizer = declared->is_finalizer});
+                                      .is_finalizer = declared->is_finalizer});
         covered_to = std::max(covered_to, declared->end);
         follows_declared = declared->end > address;
-      } else if (starts_section || (image_.is_plt(address) ? is_stub_start(i)
-                                                           : address >= covered_to && is_undeclared_start(i, follows_declared))) {
+      } else if (starts_section ||
+                 (image_.is_plt(address) ? is_stub_start(i)
+                                         : address >= covered_to && is_undeclared_start(i, follows_declared))) {
         program_.functions.push_back({.address = address});
         follows_declared = false;
       } else if (address >= covered_to && !instruction.has(x86::kPadding | x86::kGuess) && follows_declared) {

@@ -115,7 +115,7 @@ void Image::find_code() {
     if (code.empty() || range.begin >= code.back().end) code.push_back(range);
   }
   leave_out_embedded_engines();
-  if (code.empty()) fail("it holds no code");
+  if (code.empty()) throw Error(kHoldsNoCode);
   if (const u64 span = code.back().end - code.front().begin; span > kMaxCodeSize) {
     fail("its code spans {}; the limit is {}", human_size(span), human_size(kMaxCodeSize));
   }
@@ -172,17 +172,20 @@ void Image::find_starts() {
     const unwind::Row row = unwind::run_program(cie, fde, fde.start).at(fde.start);
     const bool is_outermost = row.registers[unwind::kReturnAddress].kind == unwind::Rule::undefined;
     const bool is_part = !row.is_entry_frame() && !cie.is_signal_frame && !is_outermost;
-    claim(fde.start + (starts_early ? 1 : 0), fde.size - (starts_early ? 1 : 0), {.is_certain = true, .is_part = is_part});
+    claim(fde.start + (starts_early ? 1 : 0), fde.size - (starts_early ? 1 : 0),
+          {.is_certain = true, .is_part = is_part});
   }
 
   const auto for_loader = [](i64 tag) {
-    return DeclaredStart{.is_certain = true, .is_exported = true, .is_finalizer = tag == DT_FINI || tag == DT_FINI_ARRAY};
+    return DeclaredStart{
+        .is_certain = true, .is_exported = true, .is_finalizer = tag == DT_FINI || tag == DT_FINI_ARRAY};
   };
   if (file.header().e_entry != 0) claim(file.header().e_entry, 0, for_loader(DT_NULL));
   for (const i64 tag : {DT_INIT, DT_FINI}) {
     if (const std::optional<u64> address = dynamic.value(tag)) claim(*address, 0, for_loader(tag));
   }
-  for (const auto& [tag, size_tag] : {std::pair(DT_INIT_ARRAY, DT_INIT_ARRAYSZ), {DT_FINI_ARRAY, DT_FINI_ARRAYSZ},
+  for (const auto& [tag, size_tag] : {std::pair(DT_INIT_ARRAY, DT_INIT_ARRAYSZ),
+                                      {DT_FINI_ARRAY, DT_FINI_ARRAYSZ},
                                       {DT_PREINIT_ARRAY, DT_PREINIT_ARRAYSZ}}) {
     const u64 array = dynamic.value(tag).value_or(0);
     const u64 length = std::min<u64>(dynamic.value(size_tag).value_or(0), file.loaded_from(array).size());

@@ -15,6 +15,9 @@ constexpr u64 kPageSize = 4096;
 constexpr u64 kMaxImageSize = u64{1536} << 20;  // the copy must lie within 2 GiB of everything
 constexpr u64 kMaxCodeSize = u64{384} << 20;
 
+// The one refusal that leaves nothing uncounted.
+constexpr const char* kHoldsNoCode = "it holds no code";
+
 struct Range {
   u32 begin = 0;
   u32 end = 0;

@@ -29,7 +29,8 @@ class TableFinder {
     }
     std::vector<JumpTable> found;
     for (u32 i = 0; i < code_.size(); i++) {
-      if (code_[i].flow != Flow::indirect_jump || code_[i].has(x86::kGuess | x86::kRipRelative | x86::kUsesGs)) continue;
+      if (code_[i].flow != Flow::indirect_jump || code_[i].has(x86::kGuess | x86::kRipRelative | x86::kUsesGs))
+        continue;
       JumpTable table{.jump = i};
       if (!find_load(table) || !find_address(table)) continue;
       referenced_.push_back(table.address);

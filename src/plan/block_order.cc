@@ -26,7 +26,8 @@ std::vector<Succession> hot_successions(const cfg::Function& function, const Pla
     const Weight weight = plan.details[index].weight;
     const auto add = [&](u32 target, float gain) {
       if (target <= function.first_block || target >= function.end_block || gain < 1) return;
-      if (plan.blocks[target].has(abi::kIsHot)) all.push_back({gain, index - function.first_block, target - function.first_block});
+      if (plan.blocks[target].has(abi::kIsHot))
+        all.push_back({gain, index - function.first_block, target - function.first_block});
     };
     if (!block.has(abi::kIsHot)) continue;
     // A branch needs a jump only if neither successor follows, but any other way on needs one as soon as it does not.
@@ -66,7 +67,8 @@ void chain(const cfg::Function& function, Plan& plan, std::span<u32> order) {
     }
     heads.push_back({head, plan.blocks[function.first_block + head].has(abi::kIsHot) ? runs / size : 0});
   }
-  std::stable_sort(heads.begin() + 1, heads.end(), [](const Chain& a, const Chain& b) { return a.density > b.density; });
+  std::stable_sort(heads.begin() + 1, heads.end(),
+                   [](const Chain& a, const Chain& b) { return a.density > b.density; });
   auto out = order.begin();
   for (const Chain& head : heads) {
     for (u32 i = head.head; i != cfg::kNone; i = next[i]) *out++ = function.first_block + i;
@@ -76,11 +78,13 @@ void chain(const cfg::Function& function, Plan& plan, std::span<u32> order) {
 }  // namespace
 
 void order_blocks(const cfg::Program& program, const cfg::Function& function, Plan& plan) {
-  const std::span order = std::span(plan.order).subspan(function.first_block, function.end_block - function.first_block);
+  const std::span order =
+      std::span(plan.order).subspan(function.first_block, function.end_block - function.first_block);
   std::iota(order.begin(), order.end(), function.first_block);
   const bool has_run = std::ranges::any_of(order, [&](u32 block) { return plan.blocks[block].has(abi::kIsHot); });
   for (const u32 block : order) {
-    plan.details[block].is_out_of_line = has_run ? !plan.blocks[block].has(abi::kIsHot) : program.blocks[block].is_guess;
+    plan.details[block].is_out_of_line =
+        has_run ? !plan.blocks[block].has(abi::kIsHot) : program.blocks[block].is_guess;
   }
   if (has_run) chain(function, plan, order);
   std::ranges::stable_partition(order, [&](u32 block) { return !plan.details[block].is_out_of_line; });

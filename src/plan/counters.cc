@@ -20,7 +20,10 @@ constexpr float kCostOfInverting = 1.2F;
 class CounterPlacer {
  public:
   CounterPlacer(const cfg::Program& program, const Options& options, Plan& plan)
-      : program_(program), plan_(plan), options_(options), changed_(options.has_stacks ? x86::kAllFlags : x86::kFlagsOfIncrement) {}
+      : program_(program),
+        plan_(plan),
+        options_(options),
+        changed_(options.has_stacks ? x86::kAllFlags : x86::kFlagsOfIncrement) {}
 
   void run(const abi::Unit& unit) {
     const auto local_of = [&](u32 block) {
@@ -101,7 +104,8 @@ class CounterPlacer {
     const size_t real_edges = edges_.size();
     for (u32 local = 0; local < blocks_.size(); local++) {
       const BlockPlan& details = plan_.details[blocks_[local]];
-      if (details.is_pinned || details.has_direct_callers || plan_.blocks[blocks_[local]].has(abi::kCountsDoor | abi::kIsEntry)) {
+      if (details.is_pinned || details.has_direct_callers ||
+          plan_.blocks[blocks_[local]].has(abi::kCountsDoor | abi::kIsEntry)) {
         edges_.push_back({abi::kOutside, abi::start_node(local), std::numeric_limits<float>::infinity(), 0});
       }
     }

@@ -1,7 +1,5 @@
 #include "plan/plan.h"
 
-#include <bit>
-
 #include "plan/passes.h"
 #include "support/parallel.h"
 
@@ -17,7 +15,7 @@ void number_counters(const cfg::Program& program, Plan& plan) {
         const abi::Block& block = plan.blocks[index];
         if (block.has(abi::kIsHot) != is_hot) return;
         plan.details[index].first_counter = plan.counters;
-        plan.counters += std::popcount<u8>(block.flags & abi::kCounterFlags);
+        plan.counters += abi::counters_before(block, abi::kHasEntryEdge);
         if (block.exit == abi::Exit::table) plan.counters += program.tables[block.taken].targets.size();
       });
       unit.counters[is_hot ? 1 : 0] = plan.counters - unit.first_counter[is_hot ? 1 : 0];

@@ -12,7 +12,7 @@ namespace tally::plan {
 
 struct Options {
   bool has_stacks = false;
-  bool counts_every_edge = false;    // the slow and simple plan, against which the other is checked
+  bool counts_every_edge = false;   // the slow and simple plan, against which the other is checked
   std::span<const BlockHeat> heat;  // by block
 };
 
@@ -29,8 +29,8 @@ struct BlockPlan {
   u8 pivot = 0;                // the instruction before which the body's counter and clock go
   x86::Flags pivot_flags = 0;  // those live there
   bool has_direct_callers : 1 = false;
-  bool taken_follows : 1 = false;  // its branch is inverted in the copy
-  bool is_pinned : 1 = false;  // the clock is exact at its start
+  bool taken_follows : 1 = false;   // its branch is inverted in the copy
+  bool is_pinned : 1 = false;       // the clock is exact at its start
   bool is_out_of_line : 1 = false;  // not expected to run
 };
 
@@ -53,7 +53,7 @@ struct Plan {
   u32 counters = 0;
 
   u32 counter_of(u32 block, abi::BlockFlag role) const {
-    return details[block].first_counter + __builtin_popcount(blocks[block].flags & (role - 1));
+    return details[block].first_counter + abi::counters_before(blocks[block], role);
   }
   u32 first_table_counter(u32 block) const { return counter_of(block, abi::kHasEntryEdge); }
 };

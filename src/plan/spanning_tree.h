@@ -12,7 +12,7 @@ namespace tally::plan {
 struct WeightedEdge {
   u32 from = 0;
   u32 to = 0;
-  float cost = 0;   // of putting code on it
+  float cost = 0;  // of putting code on it
   i32 length = 0;  // in instructions
 };
 

@@ -133,7 +133,8 @@ void form_units(const cfg::Program& program, const Options& options, Plan& plan)
     }
     plan.units.push_back(unit);
     for_each_block(program, plan, unit, [&](u32 block) {
-      if (unit.is_derived == 0 && plan.details[block].has_direct_callers) plan.blocks[block].flags |= abi::kHasEntryEdge;
+      if (unit.is_derived == 0 && plan.details[block].has_direct_callers)
+        plan.blocks[block].flags |= abi::kHasEntryEdge;
     });
   }
 }

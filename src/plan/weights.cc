@@ -77,8 +77,8 @@ class Estimator {
   bool is_unlikely(u32 index) const {
     if (index == cfg::kNone) return true;
     const cfg::Block& block = program_.blocks[index];
-    const bool never_returns =
-        block.flow == Flow::call && (block.next == cfg::kNone || program_.blocks[block.next].function != block.function);
+    const bool never_returns = block.flow == Flow::call &&
+                               (block.next == cfg::kNone || program_.blocks[block.next].function != block.function);
     return never_returns || block.flow == Flow::stop || (!is_own(index) && !program_.is_entry(index));
   }
 
@@ -101,8 +101,8 @@ class Estimator {
     for (u32 i = 0; i < count; i++) {
       const u32 target = successor(block, i);
       if (!is_own(target) || goes_back(index, target)) continue;
-      const float share = block.table != cfg::kNone ? own.runs / static_cast<float>(count)
-                          : i == 1                  ? own.not_taken()
+      const float share = block.table != cfg::kNone  ? own.runs / static_cast<float>(count)
+                          : i == 1                   ? own.not_taken()
                           : block.flow == Flow::jump ? own.runs
                                                      : own.taken;
       weight(target).runs += share;

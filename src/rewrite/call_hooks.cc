@@ -67,7 +67,8 @@ CallHook hook_before_transfer(const Job& job, const cfg::Block& block) {
                        "execv", "execvp", "execvpe", "execl", "execle", "execlp", "fexecve", "daemon"})) {
     return CallHook::ends_process;
   }
-  const bool switches = is_one_of(name, {"swapcontext", "setcontext", "longjmp", "_longjmp", "siglongjmp", "__longjmp_chk"});
+  const bool switches =
+      is_one_of(name, {"swapcontext", "setcontext", "longjmp", "_longjmp", "siglongjmp", "__longjmp_chk"});
   return switches && job.has(abi::kHasStacks) ? CallHook::switches_stack : CallHook::none;
 }
 
@@ -92,7 +93,8 @@ SyscallHook syscall_hook(const Job& job, u32 block) {
       syscall_number(program, program.blocks[block - 1]) == __NR_munmap) {
     return SyscallHook::exit_without_stack;
   }
-  const bool is_hooked = abi::is_hooked_syscall(*number) || (job.has(abi::kIsLoader) && abi::is_loader_syscall(*number));
+  const bool is_hooked =
+      abi::is_hooked_syscall(*number) || (job.has(abi::kIsLoader) && abi::is_loader_syscall(*number));
   return is_hooked ? SyscallHook::call : SyscallHook::none;
 }
 

@@ -8,7 +8,8 @@ namespace {
 
 // These runtimes find a frame's layout by looking its return address up in tables that tally does not rewrite.
 bool looks_up_return_addresses(const cfg::Image& image) {
-  const bool has_go_note = std::ranges::any_of(image.file.notes(), [](const elf::Note& note) { return note.owner == "Go"; });
+  const bool has_go_note =
+      std::ranges::any_of(image.file.notes(), [](const elf::Note& note) { return note.owner == "Go"; });
   const bool has_sections = std::ranges::any_of(image.file.sections(), [](const elf::Section& section) {
     return section.name.ends_with(".gopclntab") || section.name == ".go.buildinfo" || section.name == ".llvm_stackmaps";
   });

@@ -90,9 +90,11 @@ void CodeWriter::describe_frames(const unwind::Fde& fde) {
   const cfg::Image& image = job_.program.image;
   const u64 last_address = image.base + job_.program.last_of(job_.program.blocks[function_.end_block - 1]).end();
   const unwind::FrameRules rules = unwind::run_program(image.frames.cies[fde.cie], fde, last_address);
-  const unwind::ExceptionTable table = fde.lsda != 0 ? unwind::read_exception_table(image.file, fde) : unwind::ExceptionTable();
+  const unwind::ExceptionTable table =
+      fde.lsda != 0 ? unwind::read_exception_table(image.file, fde) : unwind::ExceptionTable();
 
-  for (const auto& [from, fragment] : {std::pair(&draft(Place::main), &code_.main), {&draft(Place::side), &code_.side}}) {
+  for (const auto& [from, fragment] :
+       {std::pair(&draft(Place::main), &code_.main), {&draft(Place::side), &code_.side}}) {
     unwind::ProgramWriter program;
     std::pair<u64, u64> same_rules;  // the addresses to which the last row applies
     for (size_t i = 0; i < from->frames.size(); i++) {
@@ -110,7 +112,8 @@ void CodeWriter::describe_frames(const unwind::Fde& fde) {
         same_rules = rules.extent_at(address);
       }
       if (const unwind::CallSite* site = table.find(address)) {
-        add_call_site(fragment->call_sites, from->assembler.offset_of(mark.position), from->assembler.offset_of(end), *site);
+        add_call_site(fragment->call_sites, from->assembler.offset_of(mark.position), from->assembler.offset_of(end),
+                      *site);
       }
     }
     fragment->frame_program = program.release();

@@ -46,7 +46,9 @@ class CodeWriter {
 
   // Settles the fragments and stores them in the FunctionCode. After it, positions can be converted.
   void finish();
-  u32 offset_of(Place place, u32 position) const { return drafts_[static_cast<int>(place)].assembler.offset_of(position); }
+  u32 offset_of(Place place, u32 position) const {
+    return drafts_[static_cast<int>(place)].assembler.offset_of(position);
+  }
 
  private:
   struct FrameMark {

@@ -27,7 +27,8 @@ class HeaderWriter {
     out_.pad_to(alignof(u64));
     const u64 begin = out_.size();
     append_rows();
-    const u64 field_position = start_ + (reinterpret_cast<const char*>(&field) - reinterpret_cast<const char*>(&header));
+    const u64 field_position =
+        start_ + (reinterpret_cast<const char*>(&field) - reinterpret_cast<const char*>(&header));
     field = {static_cast<u32>(begin - field_position), static_cast<u32>((out_.size() - begin) / sizeof(Row))};
   }
 
@@ -62,8 +63,7 @@ void write_graph(Job& job, const std::string& hash, ByteWriter& out) {
   };
   graph.link_base = program.image.base;
   graph.counters = job.plan.counters;
-  // A cached file serves every path that has its content.
-  graph.path = job.has(abi::kStandsAlone) ? add_text(real_path(program.image.file.name())) : 0;
+  graph.path = add_text(job.options.path);
   graph.build_id = add_text(program.image.file.build_id());
   graph.content_hash = add_text(hash);
 
@@ -97,7 +97,7 @@ void write_graph(Job& job, const std::string& hash, ByteWriter& out) {
   writer.add(graph.tables, tables);
   writer.add(graph.table_targets, targets);
   writer.add_with(graph.sites, [&] {
-    writer.append(std::vector<abi::SiteOrigin>{{.kind = abi::SiteKind::ret}});
+    writer.append(std::vector{abi::SiteOrigin{.kind = abi::SiteKind::ret}});
     for (const FunctionCode& code : job.code) writer.append(code.sites);
   });
   writer.add(graph.potentials, job.plan.potentials);
@@ -132,7 +132,8 @@ std::vector<u32> area_fields(const Job& job) {
 // Enough that the segment seldom moves, which would double its memory for a moment.
 u64 expected_size(const Job& job) {
   const cfg::Range code{job.program.image.code.front().begin, job.program.image.code.back().end};
-  return job.plan.blocks.size() * 96 + job.code.size() * 256 + (job.has(abi::kSwapsReturns) ? 4 * u64{code.end - code.begin} : 0);
+  return job.plan.blocks.size() * 96 + job.code.size() * 256 +
+         (job.has(abi::kSwapsReturns) ? 4 * u64{code.end - code.begin} : 0);
 }
 
 }  // namespace

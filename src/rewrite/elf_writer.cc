@@ -54,7 +54,8 @@ class FileWriter {
   void patch_jump(u32 address, u32 target, bool is_short) {
     const u64 offset = image_.file.offset_of(image_.base + address).value_or(~u64{0});
     store(original_, offset, is_short ? u8{0xeb} : u8{0xe9});
-    is_short ? store(original_, offset + 1, static_cast<u8>(target - address - 2)) : store(original_, offset + 1, target - address - 5);
+    is_short ? store(original_, offset + 1, static_cast<u8>(target - address - 2))
+             : store(original_, offset + 1, target - address - 5);
   }
 
   void patch_trampolines() {
@@ -103,7 +104,8 @@ class FileWriter {
         header.p_filesz = job_.options.interpreter.size() + 1;
         tail_.c_string(job_.options.interpreter);
       }
-      if (header.p_type == PT_LOAD && job_.has(abi::kIsLoader) && header.p_memsz > header.p_filesz && header.p_memsz < kMaxLoaderData) {
+      if (header.p_type == PT_LOAD && job_.has(abi::kIsLoader) && header.p_memsz > header.p_filesz &&
+          header.p_memsz < kMaxLoaderData) {
         store_zeros_of(header);
       }
       headers.push_back(header);
@@ -144,7 +146,9 @@ class FileWriter {
 
 }  // namespace
 
-u64 program_headers_size(const elf::File& file) { return (file.segments().size() + kAddedHeaders) * sizeof(Elf64_Phdr); }
+u64 program_headers_size(const elf::File& file) {
+  return (file.segments().size() + kAddedHeaders) * sizeof(Elf64_Phdr);
+}
 
 void write_file(const Job& job, DataSegment data, OutputFile& out) { FileWriter(job, std::move(data), out).run(); }
 
@@ -162,7 +166,8 @@ void replace_interpreter(const elf::File& file, const std::string& interpreter, 
 const abi::Descriptor* find_descriptor(Bytes file) {
   if (file.size() < sizeof(abi::Trailer)) return nullptr;
   const auto trailer = ByteReader(file.last(sizeof(abi::Trailer)), "the file").read<abi::Trailer>();
-  if (trailer.magic != abi::kDescriptorMagic || trailer.descriptor_offset % alignof(abi::Descriptor) != 0) return nullptr;
+  if (trailer.magic != abi::kDescriptorMagic || trailer.descriptor_offset % alignof(abi::Descriptor) != 0)
+    return nullptr;
   const Bytes place = slice(file, trailer.descriptor_offset, sizeof(abi::Descriptor), "the rewritten file");
   const auto* descriptor = reinterpret_cast<const abi::Descriptor*>(place.data());
   return descriptor->magic == abi::kDescriptorMagic && descriptor->image_size <= file.size() ? descriptor : nullptr;

@@ -58,7 +58,8 @@ void Emitter::align_loop(u32 block, u32 previous) {
 }
 
 bool Emitter::has_entry_code(u32 block) const {
-  return plan_.blocks[block].has(abi::kCountsEntry) || (job_.has(abi::kHasStacks) && plan_.blocks[block].has(abi::kIsEntry));
+  return plan_.blocks[block].has(abi::kCountsEntry) ||
+         (job_.has(abi::kHasStacks) && plan_.blocks[block].has(abi::kIsEntry));
 }
 
 plan::ClockSteps Emitter::clock_steps(u32 block) const {
@@ -94,14 +95,18 @@ void Emitter::emit_body(u32 block) {
   writer_.span(abi::Span::body, block);
   if (block == function_.first_block) {
     if (const abi::CallHook hook = hook_on_entry(job_, function_); hook != abi::CallHook::none) {
-      piece(abi::kInserted, "tells the runtime of this call", [&] { sequences_.request(TALLY_REQUEST_BEFORE_CALL, static_cast<u32>(hook)); });
+      piece(abi::kInserted, "tells the runtime of this call",
+            [&] { sequences_.request(TALLY_REQUEST_BEFORE_CALL, static_cast<u32>(hook)); });
     }
     if (opens_libraries_) {
-      piece(abi::kInserted, "files opened from here on are libraries", [&] { sequences_.set_byte(TALLY_THREAD_LOADING, 1); });
+      piece(abi::kInserted, "files opened from here on are libraries",
+            [&] { sequences_.set_byte(TALLY_THREAD_LOADING, 1); });
     }
   }
   const u32 last = source.first + source.length - 1;
-  const u32 exit = source.table != cfg::kNone ? program_.tables[source.table].load : source.flow == x86::Flow::next ? last + 1 : last;
+  const u32 exit = source.table != cfg::kNone       ? program_.tables[source.table].load
+                   : source.flow == x86::Flow::next ? last + 1
+                                                    : last;
   for (u32 i = source.first; i <= std::min(exit, last); i++) {
     const Instruction& instruction = program_.instructions[i];
     writer_.frame_as_at(instruction.address);
@@ -116,11 +121,13 @@ void Emitter::emit_pivot(u32 block) {
   const bool is_counted = plan_.blocks[block].has(abi::kCountsBody);
   const i32 step = clock_steps(block).body;
   if (!is_counted && step == 0) return;
-  piece(is_counted ? abi::kCounter : abi::kClock,
-        is_counted ? "counts this block, whose count does not follow from the others" : "advances the instruction clock", [&] {
-          sequences_.count(is_counted ? std::optional(plan_.counter_of(block, abi::kCountsBody)) : std::nullopt, step,
-                           plan_.details[block].pivot_flags);
-        });
+  piece(
+      is_counted ? abi::kCounter : abi::kClock,
+      is_counted ? "counts this block, whose count does not follow from the others" : "advances the instruction clock",
+      [&] {
+        sequences_.count(is_counted ? std::optional(plan_.counter_of(block, abi::kCountsBody)) : std::nullopt, step,
+                         plan_.details[block].pivot_flags);
+      });
 }
 
 void Emitter::emit_preparations(u32 block, const Instruction& instruction) {

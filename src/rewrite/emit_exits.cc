@@ -20,7 +20,9 @@ Successor successor(const abi::Block& block, abi::BlockFlag role) {
   return role == abi::kCountsTaken ? Successor{block.taken_link, block.taken} : Successor{block.next_link, block.next};
 }
 
-abi::BlockFlag other_role(abi::BlockFlag role) { return role == abi::kCountsTaken ? abi::kCountsNext : abi::kCountsTaken; }
+abi::BlockFlag other_role(abi::BlockFlag role) {
+  return role == abi::kCountsTaken ? abi::kCountsNext : abi::kCountsTaken;
+}
 
 }  // namespace
 
@@ -28,12 +30,14 @@ void Emitter::emit_exit(u32 block) {
   const cfg::Block& source = program_.blocks[block];
   const Instruction& last = program_.last_of(source);
   if (const abi::CallHook hook = hook_before_transfer(job_, source); hook != abi::CallHook::none) {
-    piece(abi::kInserted, "tells the runtime of this call", [&] { sequences_.request(TALLY_REQUEST_BEFORE_CALL, static_cast<u32>(hook)); });
+    piece(abi::kInserted, "tells the runtime of this call",
+          [&] { sequences_.request(TALLY_REQUEST_BEFORE_CALL, static_cast<u32>(hook)); });
   }
   switch (plan_.blocks[block].exit) {
     case abi::Exit::fall: return emit_edge(block, abi::kCountsNext, true);
     case abi::Exit::jump: return emit_jump(block, last);
-    case abi::Exit::branch: return source.flow == x86::Flow::branch ? emit_branch(block, last) : emit_odd_branch(block, last);
+    case abi::Exit::branch:
+      return source.flow == x86::Flow::branch ? emit_branch(block, last) : emit_odd_branch(block, last);
     case abi::Exit::call:
     case abi::Exit::indirect_call: return emit_call(block, last);
     case abi::Exit::syscall: return emit_syscall(block, last);
@@ -63,7 +67,8 @@ void Emitter::go(x86::Condition condition, u32 block, abi::BlockFlag role, bool 
   if (link == Link::entry && function_.handles_return && !job_.has(abi::kSwapsReturns)) {
     sequences_.convert(block, SiteKind::to_copy, kTopOfStack);
   }
-  if (!is_own(target)) return out().jump(condition, x86::Reference{link == Link::entry ? kBlockCalled : kBlockBody, target});
+  if (!is_own(target))
+    return out().jump(condition, x86::Reference{link == Link::entry ? kBlockCalled : kBlockBody, target});
   if (may_fall_through && target == following_) return;
   writer_.jump(condition, labels(target).body);
 }
@@ -74,10 +79,10 @@ void Emitter::emit_edge(u32 block, abi::BlockFlag role, bool may_fall_through) {
   const i32 step = role == abi::kCountsTaken ? clock_steps(block).taken : clock_steps(block).next;
   if (source.has(role) || step != 0) {
     if (source.exit == abi::Exit::branch) writer_.span(Span::leaving, block);
-    writer_.note(!source.has(role)                   ? "advances the instruction clock"
+    writer_.note(!source.has(role)                  ? "advances the instruction clock"
                  : source.exit != abi::Exit::branch ? "counts returns, since a call may never return, or do so twice"
-                 : role == abi::kCountsTaken         ? "counts the taken branch, an edge outside the spanning tree"
-                                                     : "counts the branch not taken, an edge outside the spanning tree");
+                 : role == abi::kCountsTaken        ? "counts the taken branch, an edge outside the spanning tree"
+                                                    : "counts the branch not taken, an edge outside the spanning tree");
     sequences_.count(source.has(role) ? std::optional(plan_.counter_of(block, role)) : std::nullopt, step,
                      target == cfg::kNone ? x86::kAllFlags : program_.blocks[target].live_in);
   }
@@ -99,13 +104,16 @@ void Emitter::emit_jump(u32 block, const Instruction& jump) {
 void Emitter::emit_branch(u32 block, const Instruction& branch) {
   const abi::Block& source = plan_.blocks[block];
   const plan::Weight weight = plan_.details[block].weight;
-  const auto weight_of = [&](abi::BlockFlag role) { return role == abi::kCountsTaken ? weight.taken : weight.not_taken(); };
+  const auto weight_of = [&](abi::BlockFlag role) {
+    return role == abi::kCountsTaken ? weight.taken : weight.not_taken();
+  };
   const auto follows = [&](abi::BlockFlag role) {
     return successor(source, role).link == Link::local && successor(source, role).block == following_;
   };
   // In jumps that are taken, and a little for each that is needed at all.
   const auto cost_of_jumping = [&](abi::BlockFlag role) {
-    return weight_of(role) * (has_code(block, role) ? 2.0F : 1.0F) + (follows(other_role(role)) ? 0 : weight_of(other_role(role)) + 0.05F * weight.runs);
+    return weight_of(role) * (has_code(block, role) ? 2.0F : 1.0F) +
+           (follows(other_role(role)) ? 0 : weight_of(other_role(role)) + 0.05F * weight.runs);
   };
   const abi::BlockFlag jumping =
       cost_of_jumping(abi::kCountsNext) < cost_of_jumping(abi::kCountsTaken) ? abi::kCountsNext : abi::kCountsTaken;
@@ -155,10 +163,12 @@ void Emitter::emit_call(u32 block, const Instruction& call) {
   const bool swaps = job_.has(abi::kSwapsReturns) && !is_import;
   const TargetOperand target = is_direct ? TargetOperand() : target_of(call);
   const bool reads_red_zone = target.memory.base == x86::rsp && target.memory.displacement < 0;
-  const bool is_quick = target.kind != TargetOperand::constant && source.live_out == 0 && !reads_red_zone && !job_.options.style.is_plain;
+  const bool is_quick =
+      target.kind != TargetOperand::constant && source.live_out == 0 && !reads_red_zone && !job_.options.style.is_plain;
   const abi::CallHook hook = hook_after_call(job_, source);
   if (hook == abi::CallHook::gives_backtrace) {
-    piece(abi::kInserted, "tells the runtime of this call", [&] { sequences_.request(TALLY_REQUEST_BEFORE_CALL, static_cast<u32>(hook)); });
+    piece(abi::kInserted, "tells the runtime of this call",
+          [&] { sequences_.request(TALLY_REQUEST_BEFORE_CALL, static_cast<u32>(hook)); });
   }
 
   const Label returned = writer_.new_label(writer_.place());
@@ -175,7 +185,8 @@ void Emitter::emit_call(u32 block, const Instruction& call) {
       if (swaps) sequences_.swap_return(end);
       if (is_direct) return out().jump(x86::kAlways, x86::Reference{kBlockCalled, callee});
       const SiteKind kind = target.kind == TargetOperand::constant ? SiteKind::far_taken : SiteKind::call;
-      is_quick ? sequences_.quick_transfer(block, kind, target.below(8)) : sequences_.careful_jump(block, kind, target.below(8));
+      is_quick ? sequences_.quick_transfer(block, kind, target.below(8))
+               : sequences_.careful_jump(block, kind, target.below(8));
     });
   });
 
@@ -219,9 +230,11 @@ void Emitter::emit_transfer(u32 block, SiteKind kind, const TargetOperand& targe
 
 void Emitter::emit_indirect_jump(u32 block, const Instruction& jump) {
   if (function_.handles_return && !job_.has(abi::kSwapsReturns)) {
-    piece(abi::kInserted, "leads the return address back into the copy", [&] { sequences_.convert(block, SiteKind::to_copy, kTopOfStack); });
+    piece(abi::kInserted, "leads the return address back into the copy",
+          [&] { sequences_.convert(block, SiteKind::to_copy, kTopOfStack); });
   }
-  replace(jump, "looks up and counts the jump's target", [&] { emit_transfer(block, SiteKind::jump, target_of(jump)); });
+  replace(jump, "looks up and counts the jump's target",
+          [&] { emit_transfer(block, SiteKind::jump, target_of(jump)); });
 }
 
 void Emitter::emit_table_jump(u32 block) {
@@ -229,7 +242,8 @@ void Emitter::emit_table_jump(u32 block) {
   const cfg::JumpTable& table = program_.tables[table_index];
   const std::span code = std::span(program_.instructions).subspan(table.load, table.jump - table.load + 1);
   const Label otherwise = writer_.new_label(Place::side);
-  piece(abi::kCommit, "checks and counts the jump table's index", [&] { sequences_.commit_to_table(block, otherwise); });
+  piece(abi::kCommit, "checks and counts the jump table's index",
+        [&] { sequences_.commit_to_table(block, otherwise); });
   replace(code[0], "reads a table of the copy's addresses", [&] { sequences_.load_from_shadow(table, table_index); });
   for (const Instruction& instruction : code.subspan(1)) {
     writer_.frame_as_at(instruction.address);
@@ -253,11 +267,14 @@ void Emitter::emit_return(u32 block, const Instruction& ret) {
   const bool is_converted = source.returns_elsewhere || (swaps && pops_arguments);
   const bool has_stacks = job_.has(abi::kHasStacks);
   if (opens_libraries_) {
-    piece(abi::kInserted, "files opened from here on are the program's", [&] { sequences_.set_byte(TALLY_THREAD_LOADING, 0); });
+    piece(abi::kInserted, "files opened from here on are the program's",
+          [&] { sequences_.set_byte(TALLY_THREAD_LOADING, 0); });
   }
   if (!has_stacks && !swaps && !is_converted) return emit_instruction(block, ret);
   replace(ret, has_stacks ? "closes the frame and returns" : "returns into the copy", [&] {
-    const auto jump_to = [&](abi::Routine routine) { out().jump(x86::kAlways, x86::Reference{kRoutine, static_cast<u32>(routine)}); };
+    const auto jump_to = [&](abi::Routine routine) {
+      out().jump(x86::kAlways, x86::Reference{kRoutine, static_cast<u32>(routine)});
+    };
     if (has_stacks && !swaps && !is_converted && !pops_arguments && source.live_out == 0) {
       return jump_to(abi::Routine::leave_and_return);
     }

@@ -12,10 +12,10 @@ namespace tally::rewrite {
 
 // The kinds of x86::Reference, and what their ids are.
 enum Target : u8 {
-  kOriginal,     // an address
-  kNumber,  // itself
-  kLabel,        // one of the function's labels; only until its fragments are finished
-  kMainCode,     // the addend is an offset into one of the function's fragments
+  kOriginal,  // an address
+  kNumber,    // itself
+  kLabel,     // one of the function's labels; only until its fragments are finished
+  kMainCode,  // the addend is an offset into one of the function's fragments
   kSideCode,
   kBlockBody,    // a block
   kBlockCalled,  // a block, as its direct callers enter it
@@ -80,7 +80,7 @@ struct Layout {
   u32 end = 0;
   u32 area = 0;
   u32 area_size = 0;
-  u32 sites = 0;  // from the start of the area
+  u32 sites = 0;                     // from the start of the area
   std::vector<Fragment*> fragments;  // by address
   std::vector<TableLayout> tables;
   std::vector<u32> words;

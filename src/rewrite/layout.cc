@@ -81,7 +81,9 @@ void place_area(Job& job) {
 }
 
 // A table of absolute addresses in a file that can load anywhere must be filled when the module registers.
-bool needs_words(const Job& job, const cfg::JumpTable& table) { return !table.is_relative && job.program.image.is_relocatable; }
+bool needs_words(const Job& job, const cfg::JumpTable& table) {
+  return !table.is_relative && job.program.image.is_relocatable;
+}
 
 // Calls `visit(table index, first user)`; sites that share a table share its shadow.
 template <typename Visit>
@@ -90,7 +92,8 @@ void for_each_table(const Job& job, const Visit& visit) {
   for (const cfg::Block& block : job.program.blocks) {
     if (block.table == cfg::kNone) continue;
     const cfg::JumpTable& table = job.program.tables[block.table];
-    visit(block.table, first_users.try_emplace({table.address, table.targets.size(), table.is_relative}, block.table).first->second);
+    visit(block.table,
+          first_users.try_emplace({table.address, table.targets.size(), table.is_relative}, block.table).first->second);
   }
 }
 
@@ -98,7 +101,8 @@ u64 count_words(const Job& job) {
   u64 words = 0;
   for_each_table(job, [&](u32 index, u32 first_user) {
     const cfg::JumpTable& table = job.program.tables[index];
-    words += (table.base_is_known ? 0 : 1) + (index == first_user && needs_words(job, table) ? table.targets.size() : 0);
+    words +=
+        (table.base_is_known ? 0 : 1) + (index == first_user && needs_words(job, table) ? table.targets.size() : 0);
   });
   return words;
 }
@@ -148,7 +152,8 @@ u32 Job::door_address(u32 block) const {
 void lay_out_code(Job& job) {
   Layout& layout = job.layout;
   layout.state.begin = checked_address(first_free_address(job));
-  layout.state.end = checked_address(align_up(layout.state.begin + count_words(job) * sizeof(u64) + TALLY_STATE_SIZE, cfg::kPageSize));
+  layout.state.end =
+      checked_address(align_up(layout.state.begin + count_words(job) * sizeof(u64) + TALLY_STATE_SIZE, cfg::kPageSize));
   layout.runtime = layout.state.end;
   layout.copy.begin = checked_address(align_up(layout.runtime + runtime::image().size() + 1, 64));
   place_fragments(job);
@@ -185,7 +190,9 @@ void write_shadow_tables(Job& job, ByteWriter& out) {
 }
 
 void resolve_fixups(Job& job) {
-  checked_address(job.layout.end + (job.program.image.is_relocatable || job.program.image.base > kMaxAddress / 2 ? 0 : job.program.image.base));
+  checked_address(job.layout.end + (job.program.image.is_relocatable || job.program.image.base > kMaxAddress / 2
+                                        ? 0
+                                        : job.program.image.base));
   parallel_for(job.code.size(), [&](size_t i) {
     FunctionCode& code = job.code[i];
     for (Fragment* fragment : {&code.main, &code.side}) {

@@ -93,21 +93,30 @@ void explain_fragment(const Fragment& fragment, u64 base, std::vector<ExplainedC
 
 }  // namespace
 
-Summary rewrite(const elf::File& file, const Options& options, OutputFile& out) {
-  Job job(file, options);
-  plan_copy(job);
-  require_way_in(job);
-  write_file(job, generate_copy(job), out);
-  return summarize(job);
+Summary rewrite(Bytes bytes, const Options& options, OutputFile& out) {
+  std::optional<elf::File> file;
+  std::optional<Job> job;
+  DataSegment data;
+  try {
+    plan_copy(job.emplace(file.emplace(bytes, "it"), options));
+    require_way_in(*job);
+    data = generate_copy(*job);
+  } catch (const Error& error) {
+    throw Refusal(error.what());
+  }
+  write_file(*job, std::move(data), out);
+  return summarize(*job);
 }
 
-std::vector<std::vector<ExplainedCode>> explain(const elf::File& file, const std::vector<u64>& addresses, bool has_stacks) {
+std::vector<std::vector<ExplainedCode>> explain(const elf::File& file, const std::vector<u64>& addresses,
+                                                bool has_stacks) {
   const Options options{.style = {.has_stacks = has_stacks}};
   Job job(file, options);
   plan_copy(job);
   const cfg::Image& image = job.program.image;
   const auto code_at = [&](u64 address) -> FunctionCode* {
-    const u32 block = image.is_code(address - image.base) ? job.program.block_at(static_cast<u32>(address - image.base)) : cfg::kNone;
+    const u32 block =
+        image.is_code(address - image.base) ? job.program.block_at(static_cast<u32>(address - image.base)) : cfg::kNone;
     if (block == cfg::kNone) return nullptr;
     const u32 function = job.program.blocks[block].function;
     return job.program.functions[function].first_block == block ? &job.code[function] : nullptr;

@@ -10,6 +10,7 @@
 #include "abi/module.h"
 #include "elf/file.h"
 #include "plan/heat.h"
+#include "support/error.h"
 #include "support/file.h"
 
 namespace tally::rewrite {
@@ -35,6 +36,7 @@ struct Options {
   std::span<const plan::BlockHeat> heat;
   // Where in a thread's window a library's area of this size should go.
   std::function<u32(u32 size)> place_area;
+  std::string path;  // of the original, for the profiles of a stand-alone copy
 };
 
 struct Summary {
@@ -57,8 +59,13 @@ struct Summary {
   bool swaps_returns = false;
 };
 
-// Fails with the cause, as a clause that starts with "it" or "its". The caller commits `out`.
-Summary rewrite(const elf::File& file, const Options& options, OutputFile& out);
+// Why a file cannot be rewritten, as a clause that starts with "it" or "its".
+class Refusal : public Error {
+  using Error::Error;
+};
+
+// Throws a Refusal, or an Error if `out` cannot be written. The caller commits `out`.
+Summary rewrite(Bytes file, const Options& options, OutputFile& out);
 
 // Writes the program unchanged, but for the interpreter that the kernel runs.
 void replace_interpreter(const elf::File& file, const std::string& interpreter, OutputFile& out);

@@ -112,7 +112,7 @@ void Sequences::request(u8 kind, u32 argument) {
 }
 
 u32 Sequences::add_site(u32 block, abi::SiteKind kind, bool has_inline_slot) {
-  code_.sites.push_back({block & ((1U << 28) - 1), kind, has_inline_slot});
+  code_.sites.push_back(abi::SiteOrigin{block & ((1U << 28) - 1), kind, has_inline_slot});
   return static_cast<u32>(code_.sites.size() - 1);
 }
 
@@ -121,7 +121,8 @@ u32 Sequences::add_site(u32 block, abi::SiteKind kind, bool has_inline_slot) {
 //         inc gs:[site.count]                      call probe
 //         call gs:[site.destination]               jmp returned
 //
-// A jump leaves the same two words where they are after the call has pushed its own. A target in memory goes through r11.
+// A jump leaves the same two words where they are after the call has pushed its own. A target in memory goes through
+// r11.
 void Sequences::quick_transfer(u32 block, abi::SiteKind kind, const TargetOperand& target, Label returned) {
   const bool is_call = kind == abi::SiteKind::call && !job_.has(abi::kSwapsReturns);
   const i32 top = is_call ? -8 : 0;

@@ -45,7 +45,8 @@ class TrampolineChooser {
     const std::vector<Instruction>& code = program_.instructions;
     for (size_t i = 0; i < code.size(); i++) {
       if (!code[i].has(x86::kLoadsAddress) || !code[i].has(x86::kRipRelative) || code[i].has(x86::kGuess)) continue;
-      const u32 block = marks_.has(code[i].target(), cfg::kInstruction) ? program_.block_at(code[i].target()) : cfg::kNone;
+      const u32 block =
+          marks_.has(code[i].target(), cfg::kInstruction) ? program_.block_at(code[i].target()) : cfg::kNone;
       if (block == cfg::kNone) continue;
       const x86::Register reg = program_.operands_of(code[i]).at[0].reg;
       for (size_t j = i + 1; j < std::min(code.size(), i + kLookAhead) && code[j].flow == x86::Flow::next; j++) {
@@ -108,7 +109,8 @@ class TrampolineChooser {
     if (is_patched_[address] || marks_.has(address, cfg::kReadAsData)) return false;
     for (u32 at = address + 1, padded_to = 0; at < address + size; at++) {
       if (is_referred_to(at)) return false;
-      if (!marks_.has(at, cfg::kCovered) && at >= padded_to && (padded_to = at + padding_at(at, size)) == at) return false;
+      if (!marks_.has(at, cfg::kCovered) && at >= padded_to && (padded_to = at + padding_at(at, size)) == at)
+        return false;
     }
     return true;
   }

@@ -11,7 +11,7 @@ target_compile_options(runtime_objects PRIVATE
 set(image ${CMAKE_CURRENT_BINARY_DIR}/runtime.bin)
 add_custom_command(
   OUTPUT ${image}
-  COMMAND ld -pie --no-dynamic-linker --gc-sections -T ${CMAKE_CURRENT_SOURCE_DIR}/runtime.ld
+  COMMAND ld -pie --no-warn-rwx-segments --no-dynamic-linker --gc-sections -T ${CMAKE_CURRENT_SOURCE_DIR}/runtime.ld
           $<TARGET_OBJECTS:runtime_objects> -o runtime.elf
   COMMAND objcopy -O binary -j .text runtime.elf ${image}
   DEPENDS runtime_objects $<TARGET_OBJECTS:runtime_objects> runtime.ld

@@ -58,7 +58,8 @@ Context* find_context(u64 sp) {
 
 void store_context(Context context, const StackFrame* frames) {
   Process& self = process();
-  if (self.contexts == nullptr) self.contexts = static_cast<Context*>(map_private(u64{self.limits.max_contexts} * sizeof(Context)));
+  if (self.contexts == nullptr)
+    self.contexts = static_cast<Context*>(map_private(u64{self.limits.max_contexts} * sizeof(Context)));
   if (self.contexts == nullptr) die("the program has no address space left for call stacks");
   // A stack that ended, or was abandoned, shows itself when another has its place.
   for (u32 i = count_up_to(context.high); i-- > 0 && self.contexts[i].high >= context.low;) {

@@ -16,7 +16,8 @@ u32 add_instance(abi::Instance instance, const char* path) {
   for (u32 i = 1; i < ledger.instance_count; i++) {
     const abi::Instance& known = ledger.instances[i];
     if (known.kind != instance.kind || known.key != instance.key) continue;
-    if (instance.kind == abi::Instance::counted && instance.graph_granule == 0) instance.graph_granule = known.graph_granule;
+    if (instance.kind == abi::Instance::counted && instance.graph_granule == 0)
+      instance.graph_granule = known.graph_granule;
     if (!equals(ledger.text + known.path, path)) continue;
     if (known.base == instance.base) return i;
     instance.path = known.path;
@@ -39,7 +40,8 @@ const Module& add_module(const Module& module) {
     for (const Module& known : self.modules) {
       if (known.descriptor != nullptr) self.modules[kept++] = known;
     }
-    if (kept == Process::kMaxModules) die("the program has loaded more than 4096 modules; leave some out with --exclude");
+    if (kept == Process::kMaxModules)
+      die("the program has loaded more than 4096 modules; leave some out with --exclude");
     self.module_count = kept;
   }
   return self.modules[self.module_count++] = module;
@@ -59,7 +61,8 @@ u32 choose_area(const abi::Descriptor& descriptor) {
   };
   u32 begin = descriptor.area;
   for (u32 i = 0; !is_free(begin) || self.area_count == Process::kMaxModules; i++) {
-    if (i > self.area_count || descriptor.has(abi::kIsProgram)) die("the program's modules need more counters than fit; leave some out");
+    if (i > self.area_count || descriptor.has(abi::kIsProgram))
+      die("the program's modules need more counters than fit; leave some out");
     begin = i < self.area_count ? self.areas[i].end : TALLY_LIBRARIES;
   }
   self.areas[self.area_count++] = {descriptor.key, begin, begin + descriptor.area_size};
@@ -89,8 +92,9 @@ void store_graph(const Module& module) {
 }
 
 bool is_still_there(const Module& module) {
-  return !module.may_vanish || (is_readable(word(module.descriptor), sizeof(abi::Descriptor)) &&
-                                descriptor_at(word(module.descriptor)) != nullptr && module.descriptor->key == module.key);
+  return !module.may_vanish ||
+         (is_readable(word(module.descriptor), sizeof(abi::Descriptor)) &&
+          descriptor_at(word(module.descriptor)) != nullptr && module.descriptor->key == module.key);
 }
 
 struct Mapping {
@@ -160,10 +164,16 @@ void register_module(const abi::Descriptor& descriptor, const char* path) {
   Process& self = process();
   const u64 begin = word(&descriptor) - descriptor.address;
   forget_modules(begin, begin + descriptor.image_size);
-  Module module{begin, begin + descriptor.image_size, &descriptor, descriptor.key, 0, choose_area(descriptor),
+  Module module{begin,
+                begin + descriptor.image_size,
+                &descriptor,
+                descriptor.key,
+                0,
+                choose_area(descriptor),
                 descriptor.has(abi::kStandsAlone) && !descriptor.has(abi::kIsProgram)};
   if (module.area != descriptor.area) move_area(module);
-  for (u32 i = 0; i < descriptor.words.size; i++) at<u64>(begin + descriptor.first_word)[i] = begin + descriptor.words[i];
+  for (u32 i = 0; i < descriptor.words.size; i++)
+    at<u64>(begin + descriptor.first_word)[i] = begin + descriptor.words[i];
   module.instance = add_instance({.kind = abi::Instance::counted,
                                   .base = begin,
                                   .key = descriptor.key,
@@ -221,7 +231,8 @@ const Module* module_at(u64 address) {
   };
   constexpr u64 kVdsoSize = 2 * kPage;
   const u64 vdso = process().vdso;
-  if (vdso != 0 && address - vdso < kVdsoSize) return add_other(vdso, vdso + kVdsoSize, {.kind = abi::Instance::vdso, .base = vdso}, "");
+  if (vdso != 0 && address - vdso < kVdsoSize)
+    return add_other(vdso, vdso + kVdsoSize, {.kind = abi::Instance::vdso, .base = vdso}, "");
 
   Mapping mapping;
   if (!find_mapping(address, mapping)) return nullptr;

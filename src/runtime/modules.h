@@ -7,7 +7,9 @@
 namespace tally::runtime {
 
 // The module that this copy of the runtime is in.
-inline const abi::Descriptor& own_descriptor() { return *at<abi::Descriptor>(word(&tally_header) + tally_header.descriptor); }
+inline const abi::Descriptor& own_descriptor() {
+  return *at<abi::Descriptor>(word(&tally_header) + tally_header.descriptor);
+}
 // Null unless there is one at this readable address.
 const abi::Descriptor* descriptor_at(u64 address);
 

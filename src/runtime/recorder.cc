@@ -126,7 +126,8 @@ class ExecTarget {
     if (scripts_ == 0) return given;
     u64 count = 0;
     for (; given != nullptr; count++) {
-      if ((count == 0 || word(given + count) % kPage == 0) && !is_readable(word(given + count), sizeof *given)) return nullptr;
+      if ((count == 0 || word(given + count) % kPage == 0) && !is_readable(word(given + count), sizeof *given))
+        return nullptr;
       if (given[count] == nullptr) break;
     }
     const u64 size = align_up((count + 2 * scripts_ + 2) * sizeof *given, kPage);
@@ -238,13 +239,14 @@ bool names_own_program(i64 folder, const char* path) {
 bool exec_rewritten(Thread& thread, Registers& registers) {
   const ExecCall call = static_cast<u32>(registers.rax) == __NR_execve
                             ? ExecCall{AT_FDCWD, at<char>(registers.rdi), at<char*>(registers.rsi), registers.rdx}
-                            : ExecCall{static_cast<int>(registers.rdi), at<char>(registers.rsi), at<char*>(registers.rdx),
-                                       registers.r10, registers.r8};
+                            : ExecCall{static_cast<int>(registers.rdi), at<char>(registers.rsi),
+                                       at<char*>(registers.rdx), registers.r10, registers.r8};
   if (!is_readable_path(call.path) || (call.path[0] == '\0' && (call.flags & AT_EMPTY_PATH) == 0)) return false;
   const bool is_own_program = names_own_program(call.folder, call.path);
   char link[1];
-  const bool is_refused = (call.flags & ~u64{AT_EMPTY_PATH}) != 0 &&
-                          (call.flags != AT_SYMLINK_NOFOLLOW || sys(__NR_readlinkat, call.folder, call.path, link, 1) > 0);
+  const bool is_refused =
+      (call.flags & ~u64{AT_EMPTY_PATH}) != 0 &&
+      (call.flags != AT_SYMLINK_NOFOLLOW || sys(__NR_readlinkat, call.folder, call.path, link, 1) > 0);
   if (is_refused) return false;
   try_exec(thread, call, is_own_program, registers.signal_mask);
   if (!is_own_program) return false;

@@ -25,7 +25,8 @@ bool has_room_for(u64 size, u64 growth) {
   } disk{};
   rlimit64 limit{};
   sys(__NR_getrlimit, RLIMIT_FSIZE, &limit);
-  const bool is_full = sys(__NR_statfs, process().output, &disk) == 0 && disk.blocks != 0 && disk.available * disk.block_size < 2 * growth;
+  const bool is_full = sys(__NR_statfs, process().output, &disk) == 0 && disk.blocks != 0 &&
+                       disk.available * disk.block_size < 2 * growth;
   return size <= limit.rlim_cur && !is_full;
 }
 
@@ -73,7 +74,8 @@ u32 map_new(u32 count, u64 address) {
     self.cursor_granule = first + count - 1;
     return first;
   }
-  if (map_private(count * kGranule, address, MAP_FIXED) == nullptr) die("the program has no address space left for counters");
+  if (map_private(count * kGranule, address, MAP_FIXED) == nullptr)
+    die("the program has no address space left for counters");
   return 0;
 }
 
@@ -83,7 +85,8 @@ constexpr u64 kLedgerSize = abi::Ledger::kGranules * kGranule;
 
 void map_header(i64 file) {
   Process& self = process();
-  self.is_private = file < 0 || sys(__NR_mmap, kHeaderAddress, kPage, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file, 0) < 0;
+  self.is_private =
+      file < 0 || sys(__NR_mmap, kHeaderAddress, kPage, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file, 0) < 0;
   if (self.is_private) map_private(kPage, kHeaderAddress, MAP_FIXED);
   self.region = at<abi::Region>(kHeaderAddress);
   self.cursor = kHeaderAddress;
@@ -144,7 +147,8 @@ void open_ledger(const abi::Ledger* inherited, u32 outer_pid) {
     return;
   }
   ledger.previous = self.region->last_ledger;
-  while (!__atomic_compare_exchange_n(&self.region->last_ledger, &ledger.previous, granule, false, __ATOMIC_RELEASE, __ATOMIC_RELAXED)) {
+  while (!__atomic_compare_exchange_n(&self.region->last_ledger, &ledger.previous, granule, false, __ATOMIC_RELEASE,
+                                      __ATOMIC_RELAXED)) {
   }
 }
 

@@ -82,7 +82,8 @@ bool stat_library(Thread& thread, Registers& registers, u64 buffer) {
 bool map_library(Thread& thread, Registers& registers) {
   if (!is_loader() || thread.library.file < 0 || static_cast<int>(registers.r8) != thread.library.file) return false;
   run_as_given(registers);
-  const bool has_data = static_cast<i64>(registers.rax) > 0 && registers.r9 != 0 && is_readable(registers.rax, sizeof(abi::Descriptor));
+  const bool has_data =
+      static_cast<i64>(registers.rax) > 0 && registers.r9 != 0 && is_readable(registers.rax, sizeof(abi::Descriptor));
   const abi::Descriptor* descriptor = has_data ? descriptor_at(registers.rax) : nullptr;
   if (descriptor == nullptr || descriptor->address != registers.r9) return true;
   const Lock lock;
@@ -118,7 +119,8 @@ bool handle_syscall(Thread& thread, Registers& r) {
     case __NR_statx: return (r.rdx & AT_SYMLINK_NOFOLLOW) == 0 && redirect_own_program(r, folder, r.rsi);
     case __NR_fstat: return stat_library(thread, r, r.rsi);
     case __NR_newfstatat:
-      return stat_library(thread, r, r.rdx) || ((r.r10 & AT_SYMLINK_NOFOLLOW) == 0 && redirect_own_program(r, folder, r.rsi));
+      return stat_library(thread, r, r.rdx) ||
+             ((r.r10 & AT_SYMLINK_NOFOLLOW) == 0 && redirect_own_program(r, folder, r.rsi));
     case __NR_mmap: return map_library(thread, r);
     case __NR_arch_prctl: return guard_gs(r);
     case __NR_rt_sigaction: return change_action(thread, r);
@@ -174,7 +176,8 @@ void after_call(const Thread& thread, Registers& registers, abi::CallHook hook) 
   }
   // The program's own function of the same name may be of another kind.
   const i64 count = static_cast<int>(registers.rax);
-  if (count <= 0 || thread.call_argument % sizeof(u64) != 0 || !is_readable(thread.call_argument, count * sizeof(u64))) return;
+  if (count <= 0 || thread.call_argument % sizeof(u64) != 0 || !is_readable(thread.call_argument, count * sizeof(u64)))
+    return;
   for (u64* address = at<u64>(thread.call_argument); address < at<u64>(thread.call_argument) + count; address++) {
     if (const u64 original = to_original(*address); original != *address) *address = original;
   }
@@ -187,7 +190,8 @@ extern "C" void tally_serve(Registers& registers) {
   Thread& thread = this_thread();
   const u64* below = at<u64>(registers.rsp());
   const auto hook = static_cast<abi::CallHook>(registers.request >> 8);
-  if (registers.request >= TALLY_PROGRAM_AREA) return enter_frame(thread, registers.rsp(), static_cast<u32>(registers.request));
+  if (registers.request >= TALLY_PROGRAM_AREA)
+    return enter_frame(thread, registers.rsp(), static_cast<u32>(registers.request));
   switch (registers.request & 0xff) {
     case TALLY_REQUEST_MISS: {
       const Lock lock;

@@ -53,12 +53,15 @@ u64 lasting(const char* routine) { return process().signal_wrapper + (routine - 
 
 Action wrapped(u64 signal, Action action) {
   if (action.handler == kIgnore || (action.handler == kDefault && !is_fault(signal))) return action;
-  if (action.handler == kDefault) action = {0, kWithInfo | kOnOtherStack | kHasRestorer, lasting(tally_restorer), ~u64{0}};
+  if (action.handler == kDefault)
+    action = {0, kWithInfo | kOnOtherStack | kHasRestorer, lasting(tally_restorer), ~u64{0}};
   action.handler = process().signal_wrapper;
   return action;
 }
 
-i64 kernel_action(u64 signal, const Action* action, Action* old) { return sys(__NR_rt_sigaction, signal, action, old, sizeof(u64)); }
+i64 kernel_action(u64 signal, const Action* action, Action* old) {
+  return sys(__NR_rt_sigaction, signal, action, old, sizeof(u64));
+}
 
 // As the program should see it.
 Action unwrapped(const Action& in_kernel, const Action& own) {
@@ -88,7 +91,8 @@ u64 enter_at(Thread& thread, u64 address) {
 i64 log_interruption(Thread& thread, SignalContext& context, u64 signal) {
   Interruption& record = context.interruption;
   const Module* module = known_module_at(context.rip);
-  const u64 runtime = module != nullptr && module->descriptor != nullptr ? module->begin + module->descriptor->runtime : 0;
+  const u64 runtime =
+      module != nullptr && module->descriptor != nullptr ? module->begin + module->descriptor->runtime : 0;
   const u64 trace = runtime + (word(tally_trace) - word(&tally_header));
   if (runtime != 0 && context.rip - trace <= word(tally_trace_commit) - word(tally_trace)) context.rip = trace;
 
@@ -218,7 +222,8 @@ void on_signal(Thread& thread, Registers& registers) {
 void on_handler_returned(Thread& thread, Registers& registers) {
   auto& context = *at<SignalContext>(registers.rsp());
   const Lock lock;
-  const u64 restorer = context.interruption.magic == Interruption::kMagic ? context.interruption.restorer : word(tally_restorer);
+  const u64 restorer =
+      context.interruption.magic == Interruption::kMagic ? context.interruption.restorer : word(tally_restorer);
   const Module* module = known_module_at(restorer);
   if (module != nullptr && module->descriptor != nullptr && !module->is_in_runtime(restorer)) {
     registers.resume = enter_at(thread, restorer);

@@ -19,7 +19,9 @@ constexpr u32 kScratchSlot = TALLY_ARENA + offsetof(abi::Arena, scratch);
 
 u32 first_slot(const abi::Site& site) { return site.table & -u32{TALLY_SLOT_SIZE}; }
 u32 shift_of(const abi::Site& site) { return site.table % TALLY_SLOT_SIZE; }
-abi::TableHeader& header_of(Thread& thread, u32 slots) { return thread.in_window<abi::TableHeader>(slots - TALLY_SLOT_SIZE); }
+abi::TableHeader& header_of(Thread& thread, u32 slots) {
+  return thread.in_window<abi::TableHeader>(slots - TALLY_SLOT_SIZE);
+}
 
 // The key's slot, or the empty one where it would go.
 u32 probe(Thread& thread, const abi::Site& site, u64 key) {
@@ -136,7 +138,8 @@ Slot resolve(u64 address, SiteKind kind, const Module* from) {
 
 u32 add_target(Thread& thread, u32 site_offset, u64 address) {
   const Module from = *known_module_at(word(&tally_header));
-  const abi::SiteOrigin origin = from.graph().sites[(site_offset - from.area - from.descriptor->sites) / TALLY_SLOT_SIZE];
+  const abi::SiteOrigin origin =
+      from.graph().sites[(site_offset - from.area - from.descriptor->sites) / TALLY_SLOT_SIZE];
   const Slot entry = resolve(address, origin.kind, &from);
   abi::Site& site = thread.in_window<abi::Site>(site_offset);
   if (site.key == 0 && site.table == 0) list_as_used(thread, site_offset);

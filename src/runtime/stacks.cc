@@ -201,7 +201,8 @@ void begin_thread_stacks(Thread& thread) {
 void begin_cloned_stacks(Thread& thread, const Registers& registers) {
   begin_thread_stacks(thread);
   if (!has_stacks(thread)) return;
-  if (registers.rsp() != thread.clone.rsp) return push(thread, registers.rsp() + kGuessedFrameSize, destination_at(registers.resume).frame);
+  if (registers.rsp() != thread.clone.rsp)
+    return push(thread, registers.rsp() + kGuessedFrameSize, destination_at(registers.resume).frame);
   // A vfork child goes on in the frames of its parent, which waits.
   const Thread& parent = *thread.parent;
   memcpy(thread.bottom + 1, parent.bottom + 1, depth_of(parent));
@@ -227,7 +228,8 @@ SuspendedStack suspend_for_signal(Thread& thread, u64 context, u64 rsp, i64 uncl
   if (!has_stacks(thread)) return {};
   abi::Arena& arena = thread.arena();
   const auto top = static_cast<u32>(thread.top - thread.bottom);
-  const SuspendedStack saved{arena.clock, static_cast<i32>(unclocked), arena.node, top & ~(1U << 31), thread.has_switched, thread.serial};
+  const SuspendedStack saved{arena.clock,       static_cast<i32>(unclocked), arena.node,
+                             top & ~(1U << 31), thread.has_switched,         thread.serial};
   // In case the handler never returns. If it does, this is taken back.
   arena.clock += unclocked;
   charge(thread);
@@ -240,7 +242,8 @@ SuspendedStack suspend_for_signal(Thread& thread, u64 context, u64 rsp, i64 uncl
   return saved;
 }
 
-void resume_after_signal(Thread& thread, const SuspendedStack& saved, u64 context, bool is_at_same_place, u64 rsp, u64 rip) {
+void resume_after_signal(Thread& thread, const SuspendedStack& saved, u64 context, bool is_at_same_place, u64 rsp,
+                         u64 rip) {
   if (!has_stacks(thread)) return;
   charge(thread);
   StackFrame* top = thread.bottom + saved.top;
@@ -291,7 +294,8 @@ void land(Thread& thread, u64 rsp, u64 address) {
 void wait_for_ring(Thread& thread) {
   abi::Arena& arena = thread.arena();
   const u64 moment[] = {0, 200'000};
-  for (u32 waits = 1; arena.trace_head - __atomic_load_n(&arena.trace_tail, __ATOMIC_ACQUIRE) >= TALLY_RING_SIZE; waits++) {
+  for (u32 waits = 1; arena.trace_head - __atomic_load_n(&arena.trace_tail, __ATOMIC_ACQUIRE) >= TALLY_RING_SIZE;
+       waits++) {
     if (process().region->is_abandoned != 0 || (waits % 4096 == 0 && !is_recorder_there())) {
       thread.is_tracing = false;
       arena.trace_tail = arena.trace_head;

@@ -21,7 +21,8 @@ struct SuspendedStack {
 };
 // `context` is the address of the signal's ucontext. `unclocked` instructions have run that are not yet on the clock.
 SuspendedStack suspend_for_signal(Thread& thread, u64 context, u64 rsp, i64 unclocked);
-void resume_after_signal(Thread& thread, const SuspendedStack& saved, u64 context, bool is_at_same_place, u64 rsp, u64 rip);
+void resume_after_signal(Thread& thread, const SuspendedStack& saved, u64 context, bool is_at_same_place, u64 rsp,
+                         u64 rip);
 
 // The cases that frames.S leaves over. These take the Lock. `sp` is where the return address is.
 void enter_frame(Thread& thread, u64 sp, u32 frame);

@@ -85,7 +85,8 @@ void choose_output_pattern(const InitialStack& stack) {
   const char* name = at<char>(stack.auxiliary(AT_EXECFN));
   if (setting != nullptr && *setting == '\0') setting = nullptr;
   // Absolute, since the program may change its folder before it forks.
-  const bool has_folder = (setting == nullptr || *setting != '/') && sys(__NR_getcwd, self.output, sizeof self.output) > 0;
+  const bool has_folder =
+      (setting == nullptr || *setting != '/') && sys(__NR_getcwd, self.output, sizeof self.output) > 0;
   TextBuilder pattern(self.output_pattern);
   if (has_folder) pattern.add(self.output).add("/");
   if (setting != nullptr) {
@@ -133,7 +134,8 @@ void start_process(u64 first_stack, Registers& registers) {
 
 extern "C" void tally_attach(Registers& registers) {
   const abi::Descriptor& descriptor = own_descriptor();
-  const abi::ModuleState& state = *at<abi::ModuleState>(word(&descriptor) - descriptor.address + descriptor.runtime - TALLY_STATE_SIZE);
+  const abi::ModuleState& state =
+      *at<abi::ModuleState>(word(&descriptor) - descriptor.address + descriptor.runtime - TALLY_STATE_SIZE);
   if (state.is_registered == 0) map_private(sizeof(Process), TALLY_PROCESS, MAP_FIXED_NOREPLACE);
   Process& self = process();
   if (!is_readable(TALLY_PROCESS, sizeof(u64)) || (self.magic != 0 && self.magic != abi::kDescriptorMagic)) {

@@ -32,10 +32,12 @@ struct Module {
   const abi::Graph& graph() const { return descriptor->graph(); }
   u32 offset_of(u64 address) const { return static_cast<u32>(address - begin); }
   bool is_in_copy(u64 address) const {
-    return descriptor != nullptr && offset_of(address) >= descriptor->copy.begin && offset_of(address) < descriptor->copy.end;
+    return descriptor != nullptr && offset_of(address) >= descriptor->copy.begin &&
+           offset_of(address) < descriptor->copy.end;
   }
   bool is_in_runtime(u64 address) const {
-    return descriptor != nullptr && offset_of(address) >= descriptor->runtime && offset_of(address) < descriptor->copy.begin;
+    return descriptor != nullptr && offset_of(address) >= descriptor->runtime &&
+           offset_of(address) < descriptor->copy.begin;
   }
   abi::ModuleState& state() const { return at<abi::ModuleState>(begin + descriptor->runtime)[-1]; }
 };
@@ -240,7 +242,7 @@ void publish(T& place, T value) {
 #pragma GCC visibility push(hidden)
 extern "C" {
 extern const tally::abi::RuntimeHeader tally_header;
-extern const char tally_clone[], tally_signal_wrapper[], tally_signal_return[], tally_restorer[], tally_return[], tally_trace[],
-    tally_trace_commit[];
+extern const char tally_clone[], tally_signal_wrapper[], tally_signal_return[], tally_restorer[], tally_return[],
+    tally_trace[], tally_trace_commit[];
 }
 #pragma GCC visibility pop

@@ -29,8 +29,8 @@ void* memset(void* to, int value, size_t size) noexcept {
 namespace tally::runtime {
 
 void* map_private(u64 size, u64 address, int extra_flags) {
-  const i64 result =
-      sys(__NR_mmap, address, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | extra_flags, -1, 0);
+  const i64 result = sys(__NR_mmap, address, size, PROT_READ | PROT_WRITE,
+                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | extra_flags, -1, 0);
   return result < 0 ? nullptr : at<void>(result);
 }
 

@@ -93,9 +93,7 @@ bool is_asleep(u32 tid) {
 
 }  // namespace
 
-void refuse_gs() {
-  die("the program uses the GS segment, where tally keeps its counters, so it cannot be counted");
-}
+void refuse_gs() { die("the program uses the GS segment, where tally keeps its counters, so it cannot be counted"); }
 
 Thread& attach_thread() {
   const auto tid = static_cast<u32>(sys(__NR_gettid));

@@ -26,14 +26,17 @@ constexpr u32 kSpareRoom = 64 * sizeof(Node);
 u32 folded_budget() { return process().limits.max_nodes / 2 + kMinFoldedBudget; }
 u64 table_size(u32 shift) { return u64{1} << (32 - shift); }
 
-u64* home_of(u64* table, u32 shift, u32 parent, u32 frame) { return table + ((frame + parent * 8) * TALLY_HASH_FACTOR >> shift); }
+u64* home_of(u64* table, u32 shift, u32 parent, u32 frame) {
+  return table + ((frame + parent * 8) * TALLY_HASH_FACTOR >> shift);
+}
 
 // The entry for this child, or the empty one where it would go; null if the search runs off the table's end.
 u64* find_entry(Thread& thread, u32 parent, u32 frame) {
   const u32 shift = __atomic_load_n(&thread.child_shift, __ATOMIC_ACQUIRE);
   u64* const table = thread.children;
   for (u64* entry = home_of(table, shift, parent, frame); entry < table + table_size(shift) + kSpareEntries; entry++) {
-    if (*entry == 0 || (*entry >> 32 == parent && node_at(thread, static_cast<u32>(*entry)).frame == frame)) return entry;
+    if (*entry == 0 || (*entry >> 32 == parent && node_at(thread, static_cast<u32>(*entry)).frame == frame))
+      return entry;
   }
   return nullptr;
 }
@@ -49,7 +52,8 @@ void replace_table(Thread& thread, u32 shift) {
   thread.children = table;
   publish(thread.child_shift, shift);
   for (u64 i = 0; i < old_size; i++) {
-    u64* entry = old[i] != 0 ? find_entry(thread, old[i] >> 32, node_at(thread, static_cast<u32>(old[i])).frame) : nullptr;
+    u64* entry =
+        old[i] != 0 ? find_entry(thread, old[i] >> 32, node_at(thread, static_cast<u32>(old[i])).frame) : nullptr;
     if (entry != nullptr) *entry = old[i];
   }
   if (old != nullptr) sys(__NR_madvise, old, old_size * sizeof(u64), MADV_DONTNEED);
@@ -58,7 +62,8 @@ void replace_table(Thread& thread, u32 shift) {
 u32 next_node(Thread& thread) { return TALLY_NODES + thread.arena().nodes * sizeof(Node); }
 
 bool needs_room(Thread& thread) {
-  return next_node(thread) + kSpareRoom > thread.nodes_mapped_end || 2 * u64{thread.child_count} > table_size(thread.child_shift);
+  return next_node(thread) + kSpareRoom > thread.nodes_mapped_end ||
+         2 * u64{thread.child_count} > table_size(thread.child_shift);
 }
 
 void make_room(Thread& thread) {
@@ -133,7 +138,8 @@ u32 find_child(Thread& thread, u32 parent, u32 frame) {
   if (const u32 child = find_or_make(thread, parent, frame, budget)) return child;
   const u32 folded = fold(thread, parent, frame);
   // Remembering the way is only for speed, so it too has a budget.
-  const bool has_room = node_at(thread, parent).children[frame % Node::kBuckets] == 0 || thread.child_count < budget + folded_budget();
+  const bool has_room =
+      node_at(thread, parent).children[frame % Node::kBuckets] == 0 || thread.child_count < budget + folded_budget();
   return has_room && node_at(thread, folded).frame == frame ? link(thread, parent, frame, folded) : folded;
 }
 

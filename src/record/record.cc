@@ -1,0 +1,196 @@
+#include "record/record.h"
+
+#include <algorithm>
+#include <chrono>
+#include <utility>
+
+#include "profile/fold.h"
+#include "profile/normalize.h"
+#include "record/launch.h"
+#include "record/shared_region.h"
+#include "record/trace_reader.h"
+#include "solve/raw_profile.h"
+
+namespace tally::record {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using Seconds = std::chrono::duration<double>;
+
+// Ended processes are summed and freed in batches, so that a short recording spends no time on it.
+constexpr size_t kLedgersWorthSweeping = 4;
+constexpr Seconds kLongestSleep{0.25};
+constexpr Seconds kSleepWhileTracing{0.0005};
+constexpr Seconds kSleepWithoutChildDescriptor{0.01};
+
+rewrite::Style style_of(const Options& options) {
+  rewrite::Style style = options.style;
+  style.has_stacks |= options.settings.trace;
+  style.has_foreign_libc = !options.excluded.empty();
+  return style;
+}
+
+abi::Limits limits_of(const RecordingSettings& settings) {
+  constexpr u64 kMaxContexts = 1 << 24;
+  return {static_cast<u32>(std::min<u64>(settings.max_nodes, abi::kMaxNodes)),
+          static_cast<u32>(std::min(settings.max_contexts, kMaxContexts)), settings.trace ? 1U : 0U};
+}
+
+class Session {
+ public:
+  Session(const Options& options, const std::function<void(const Profile&)>& keep)
+      : options_(options),
+        keep_(keep),
+        command_(find_command(options.settings.command)),
+        // A tuned file has another size, which moves what is mapped after it.
+        files_(style_of(options), !options.skips_tuning && !options.is_repeatable),
+        region_(limits_of(options.settings)),
+        collector_([this](const abi::Instance& instance) { return graph_of(instance); }, options.settings.max_nodes),
+        programs_(options, files_, collector_) {
+    if (options.settings.trace)
+      trace_.emplace(trace::Limits{options.settings.trace_limit(), options.settings.trace_min}, collector_);
+  }
+
+  Recording run() {
+    if (command_.program) {
+      program_ = programs_.prepare_program(command_.program.get());
+    } else {
+      programs_.note_native(command_.name, "it cannot be read");
+    }
+    Recording recording;
+    std::vector<solve::ModuleHeat> heat;
+    {
+      Service service(programs_, region_.file());
+      Child child(command_, program_, service, options_.is_repeatable);
+      recording.wait_status = serve_until_done(service, child);
+      region_.update();
+      for (const u32 ledger : region_.ledgers()) {
+        if (trace_) trace_->finish(region_, ledger);
+      }
+      recording.profile =
+          solve(std::move(collector_), "it outlived the command; --wait-for-children waits for such", &heat);
+      if (keep_) keep_(recording.profile);
+    }
+    tidy_cache(heat);
+    return recording;
+  }
+
+ private:
+  std::shared_ptr<const abi::Graph> graph_of(const abi::Instance& instance) const {
+    return (instance.flags & abi::kStandsAlone) != 0 ? solve::unpack_graph(region_.view(), instance)
+                                                     : files_.graph_of(instance.key);
+  }
+
+  int serve_until_done(Service& service, Child& child) {
+    const Seconds interval(options_.settings.interval_seconds);
+    Clock::time_point last_snapshot = Clock::now();
+    for (bool is_busy = false;;) {
+      Seconds sleep = is_busy                  ? Seconds()
+                      : trace_                 ? kSleepWhileTracing
+                      : child.descriptor() < 0 ? kSleepWithoutChildDescriptor
+                                               : kLongestSleep;
+      if (interval.count() > 0)
+        sleep = std::clamp<Seconds>(interval - (Clock::now() - last_snapshot), Seconds(), sleep);
+      std::vector<pollfd> descriptors{{child.descriptor(), POLLIN, 0}};
+      service.add_descriptors(descriptors);
+      const timespec timeout{0, std::chrono::duration_cast<std::chrono::nanoseconds>(sleep).count()};
+      ppoll(descriptors.data(), descriptors.size(), &timeout, nullptr);
+
+      service.serve();
+      const std::optional<int> status = child.poll();
+      if (status && (!options_.waits_for_children || Child::was_interrupted())) return *status;
+      region_.update();
+      is_busy = trace_ && trace_->read(region_);
+      if (status || region_.ledgers().size() >= kLedgersWorthSweeping) sweep();
+      if (status && !service.expects_start() && (region_.update(), !has_running_processes())) return *status;
+      if (interval.count() > 0 && Clock::now() - last_snapshot >= interval) {
+        write_snapshot();
+        last_snapshot = Clock::now();
+      }
+    }
+  }
+
+  // Where the recorder does not know a process's number, its own word must do.
+  bool is_running(u32 granule) const {
+    const abi::Ledger& ledger = region_.view().ledger(granule);
+    return ledger.outer_pid == 0 ? ledger.has_ended == 0 : !region_.has_ended(granule);
+  }
+
+  bool has_running_processes() const {
+    return std::ranges::any_of(region_.ledgers(), [this](u32 ledger) { return is_running(ledger); });
+  }
+
+  // Looking costs a few system calls for each process, so it is not done at every request.
+  void sweep() {
+    constexpr Seconds kPause{0.02};
+    if (Clock::now() - last_sweep_ < kPause) return;
+    for (const u32 ledger : std::vector(region_.ledgers())) {
+      if (!region_.has_ended(ledger)) continue;
+      if (trace_) trace_->finish(region_, ledger);
+      collector_.add_process(region_.view(), ledger, false);
+      region_.release(ledger);
+    }
+    last_sweep_ = Clock::now();
+  }
+
+  void write_snapshot() {
+    try {
+      if (keep_) keep_(solve(collector_, "the profile was written by --interval", nullptr));
+    } catch (const Error& error) {
+      if (!std::exchange(has_warned_, true)) warn("{}", error.what());
+    }
+  }
+
+  Profile solve(solve::Collector collector, const std::string& why_running, std::vector<solve::ModuleHeat>* heat) {
+    for (const u32 ledger : region_.ledgers()) {
+      const bool is_live = is_running(ledger);
+      collector.add_process(region_.view(), ledger, is_live);
+      collector.add_gap(GapKind::still_running, why_running, is_live ? 1 : 0);
+    }
+    const abi::Region& header = region_.view().header();
+    collector.add_gap(GapKind::unexplained, "a process had no address space for its counters, and its counts are lost",
+                      header.lost_processes);
+    collector.add_gap(GapKind::uncounted_process, "a program that was started where the recorder could not be reached",
+                      header.unreported_programs);
+
+    Profile profile =
+        std::move(collector).finish(trace_ ? std::span(trace_->frames()) : std::span<const Frame>(), heat);
+    profile.commands = {options_.settings.command};
+    profile.labels = options_.settings.labels();
+    for (Module& module : profile.modules) module.is_program = module.path == program_.original;
+    if (trace_) trace_->fill(profile);
+    fold_to_depth(profile, options_.settings.max_depth);
+    normalize(profile);
+    return profile;
+  }
+
+  // The profile is safe by now, so trouble here must not change the exit status.
+  void tidy_cache(const std::vector<solve::ModuleHeat>& heat) {
+    try {
+      for (const solve::ModuleHeat& module : heat) files_.tune(module.key, module.instructions, module.blocks);
+      files_.close();
+    } catch (const Error& error) {
+      warn("{}", error.what());
+    }
+  }
+
+  const Options& options_;
+  const std::function<void(const Profile&)>& keep_;
+  Command command_;
+  cache::RewrittenFiles files_;
+  SharedRegion region_;
+  solve::Collector collector_;
+  Programs programs_;
+  Prepared program_;
+  std::optional<TraceReader> trace_;
+  Clock::time_point last_sweep_;
+  bool has_warned_ = false;
+};
+
+}  // namespace
+
+Recording record(const Options& options, const std::function<void(const Profile&)>& keep) {
+  return Session(options, keep).run();
+}
+
+}  // namespace tally::record
