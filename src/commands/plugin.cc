@@ -16,9 +16,9 @@ struct PluginOptions {
 std::string plugin_text(const PluginOptions& options) {
   if (options.count && !options.profile.empty())
     fail("--count and --use are for two separate builds; give one of them");
-  const std::string plugin = installed_file("tally-llvm.so");
+  std::string plugin = installed_file("tally-llvm.so");
   if (!options.count && options.profile.empty()) return plugin;
-  const std::string pass = shell_quote("-fpass-plugin=" + plugin);
+  std::string pass = shell_quote("-fpass-plugin=" + plugin);
   if (options.count) return pass;
   // -fplugin loads it early enough for its option to be known. A bare -mllvm would also reach the assembler, which
   // loads no plugin. The path is absolute since build systems run the compiler in other folders.

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "pgo/block_starts.h"
 #include "profile/query.h"
 #include "support/error.h"
 #include "support/phrases.h"
@@ -24,13 +25,20 @@ std::string escaped(std::string_view name) {
   return text;
 }
 
+// A symbol with no size, such as `_init`, reaches to the next one or to the end of its section.
+u64 extent_of(const elf::Symbol& symbol, const elf::File& file) {
+  if (symbol.size != 0 || symbol.section >= file.sections().size()) return symbol.size;
+  const Elf64_Shdr& section = file.sections()[symbol.section].header;
+  return section.sh_addr + section.sh_size - symbol.address;
+}
+
 // The functions of a file, as BOLT finds and names them.
 class BoltFunctions {
  public:
   explicit BoltFunctions(const Subject& subject) {
     const elf::File& file = subject.binary->elf();
     const bool is_stripped = file.symbols(SHT_SYMTAB).empty();
-    add_symbols((is_stripped ? subject.binary->debug_elf() : file).symbols(SHT_SYMTAB));
+    add_symbols(is_stripped ? subject.binary->debug_elf() : file);
     if (functions_.empty()) check_fit_for_bolt(file, subject.module->path);
     for (const Function& function : subject.module->functions) {
       if (!is_stub(function.symbol) || !is_one_word(function.symbol)) continue;
@@ -53,12 +61,13 @@ class BoltFunctions {
  private:
   struct Entry {
     std::string name;
-    u64 size = 0;  // with 0, it reaches to the next function
+    u64 size = 0;
     bool is_stub = false;
   };
 
   // Local symbols of one name, variables too, are NAME/1, NAME/2 and so on by address.
-  void add_symbols(std::vector<elf::Symbol> symbols) {
+  void add_symbols(const elf::File& file) {
+    std::vector<elf::Symbol> symbols = file.symbols(SHT_SYMTAB);
     std::ranges::sort(symbols, {},
                       [](const elf::Symbol& symbol) { return std::tuple(symbol.address, ~symbol.size, symbol.name); });
     std::unordered_map<std::string_view, u32> locals;
@@ -72,7 +81,7 @@ class BoltFunctions {
           symbol.name.find('\n') != std::string_view::npos)
         continue;
       functions_[symbol.address] = {escaped(symbol.name) + (number > 0 ? "/" + std::to_string(number) : ""),
-                                    symbol.size};
+                                    extent_of(symbol, file)};
       end = symbol.address + symbol.size;
     }
   }
@@ -81,24 +90,41 @@ class BoltFunctions {
     const auto after = functions_.upper_bound(address);
     if (after == functions_.begin()) return nullptr;
     const auto& function = *std::prev(after);
-    return function.second.size == 0 || address - function.first < function.second.size ? &function : nullptr;
+    return address - function.first < function.second.size ? &function : nullptr;
   }
 
   std::map<u64, Entry> functions_;
 };
+
+void check_architecture(const elf::File& file, const std::string& path) {
+  if (!file.is_64_bit() || file.header().e_machine != EM_X86_64) {
+    fail("{} is not x86-64 code, and tally feeds BOLT no other; use `tally export --format llvm` or gcc", path);
+  }
+}
 
 using Branches = std::map<std::pair<std::string, std::string>, u64>;
 
 Branches collect_branches(const Subject& subject, const BoltFunctions& functions) {
   Branches branches;
   std::unordered_map<u64, u64> known_entries;
+  const std::unordered_set<u64> starts = bolt_block_starts(subject);
   for (const Edge& edge : subject.module->edges) {
-    if (!functions.is_code(edge.from)) continue;
+    if (!functions.is_code(edge.from) || (edge.kind == EdgeKind::fall_through && !starts.contains(edge.to))) continue;
     const bool stays = edge.to_module == subject.id;
     branches[{functions.location(edge.from), stays ? functions.location(edge.to) : kOutside}] += edge.count;
     if (stays && (edge.kind == EdgeKind::call ||
                   function_at(*subject.module, edge.from) != function_at(*subject.module, edge.to))) {
       known_entries[edge.to] += edge.count;
+    }
+  }
+  // A recorder need not cut a block where only a jump that was never taken leads.
+  for (const Block& block : subject.module->blocks) {
+    u64 address = block.address;
+    for (const u8 length : subject.module->lengths_of(block).first(block.instructions - 1)) {
+      if (starts.contains(address + length) && functions.is_code(address)) {
+        branches[{functions.location(address), functions.location(address + length)}] += block.count;
+      }
+      address += length;
     }
   }
   // The other calls came from libraries, PLT stubs and the kernel.
@@ -124,7 +150,7 @@ std::optional<std::string> newest_bolt() {
 }
 
 void check_fit_for_bolt(const elf::File& file, const std::string& path) {
-  if (!file.is_64_bit()) fail("{} is a 32-bit file, and BOLT takes only 64-bit ones; use --format llvm or gcc", path);
+  check_architecture(file, path);
   if (file.symbols(SHT_SYMTAB).empty()) {
     fail(
         "{} is stripped, and BOLT needs its symbol table; link it with -Wl,--emit-relocs, and strip only BOLT's output",
@@ -147,6 +173,7 @@ std::vector<std::string> bolt_options(const elf::File& file) {
 void write_fdata(const Subjects& subjects, OutputFile& output) {
   const Subject& subject = subjects.only();
   const elf::File& file = subject.binary->elf();
+  check_architecture(file, subject.module->path);
   if (file.find_section(".note.bolt_info") != nullptr) check_fit_for_bolt(file, subject.module->path);
   const BoltFunctions functions(subject);
   for (const auto& [ends, count] : collect_branches(subject, functions)) {
