@@ -1,0 +1,154 @@
+"""`export --format bolt` and `order`, and `optimize`, with the real llvm-bolt and lld."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from harness import ROOT, failure, report, run, tally
+from pgo_tools import BOLT, HOT, SOURCES, addresses, attributed_percent, build_and_record, export, next_command
+
+RELOCATIONS = "-Wl,--emit-relocs"
+
+
+def read_fdata(path: str) -> Counter[tuple[str, ...]]:
+    edges: Counter[tuple[str, ...]] = Counter()
+    for line in Path(path).read_text().splitlines():
+        _, source, source_offset, _, target, target_offset, _, count = line.split()
+        edges[source, source_offset, target, target_offset] += int(count)
+    return edges
+
+
+def graphs(profile: str) -> dict[str, list[str]]:
+    """The counts of each function's blocks and edges, as BOLT sees them."""
+    log = run(BOLT, "app", "-o", "/dev/null", "-data", profile, "-print-cfg").stdout
+    functions = re.findall(r'^Binary Function "(.*?)" after(.*?)^End of Function', log, re.M | re.S)
+    return {name: re.findall(r"(?:Exec Count *:|count:) (\d+)", text) for name, text in functions}
+
+
+def taken_branches(program: str) -> int:
+    tally("record", "-o", "check.tally", "--", program)
+    branches = report("branch", "check.tally", "--module", Path(program).name)
+    return sum(row["count"] for row in branches if row["kind"] == "jump")
+
+
+@pytest.mark.parametrize("compiler, flags", [("clang-19", ""), ("gcc", "-no-pie"), ("clang-19", "-fuse-ld=lld")])
+def test_bolt_agrees_with_its_own_instrumentation(compiler: str, flags: str) -> None:
+    build_and_record(compiler, RELOCATIONS, *flags.split())
+    messages = export("bolt")
+    assert "warning" not in messages and attributed_percent(messages) > 99
+    run(BOLT, "app", "-instrument", "-instrumentation-file=own", "-o", "counting")
+    run("./counting")
+    ours, own = graphs("out"), graphs("own")
+    ran = "main|steps|twin|dispatch|unrolled|other_file|often|seldom|tail|rare"
+    names = [name for name in own if re.match(ran, name)]
+    assert len(names) == 11
+    assert {name: ours[name] for name in names} == {name: own[name] for name in names}
+    assert sorted(int(ours[name][0]) for name in names if "twin" in name) == [500, 25000]
+
+    calls = {edge[2]: count for edge, count in read_fdata("out").items() if edge[0] == "steps" and edge[2] != "steps"}
+    assert calls["often"] == 90000 and calls["seldom"] == 10000
+
+
+@pytest.mark.parametrize("compiler, sources", [("clang-19", HOT), ("g++", [SOURCES / "clones.cc"])])
+def test_bolt_uses_the_profile(compiler: str, sources: list[Path]) -> None:
+    build_and_record(compiler, "-g", RELOCATIONS, sources=sources)
+    result = run(*shlex.split(next_command(export("bolt"))), "-dyno-stats")
+    log = result.stdout + result.stderr
+    assert "CFG discontinuity 0.00%" in log and "stale" not in log
+    assert "profile for 1 objects was ignored" in log, "only [unknown], as with BOLT's own profile"
+    assert run("./app.bolt").stdout == run("./app").stdout
+
+
+def test_bolt_export_names_missing_flags() -> None:
+    build_and_record("gcc")
+    messages = export("bolt")
+    assert "without -Wl,--emit-relocs" in messages
+    run(*shlex.split(next_command(messages)))
+    build_and_record("gcc", "-s")
+    for form in "bolt", "order":
+        assert "is stripped" in failure("export", "--format", form, "-o", "out")
+
+
+@pytest.mark.parametrize("options", [[], ["--call-graph"]])
+def test_lld_follows_the_order(options: list[str]) -> None:
+    build_and_record("clang-19", "-ffunction-sections")
+    flags = shlex.split(next_command(export("order", *options)))[1:-1]
+    lines = Path("out").read_text().splitlines()
+    assert run("clang-19", "-O2", *flags, *HOT, "-o", "ordered").stderr == ""
+    before, after = addresses("app"), addresses("ordered")
+    assert before["never"] < before["steps"] and after["steps"] < after["often"] < after["never"]
+    if options:
+        assert lines[:2] == ["main steps 100000", "steps often 90000"] and "tail rare 1000" in lines
+    else:
+        assert lines[0] == "steps" and lines.count("twin") == 1 and "never" not in lines
+
+
+def test_order_names_the_missing_flag() -> None:
+    build_and_record("gcc", "-g")
+    assert "without -ffunction-sections" in export("order")
+    build_and_record("gcc", "-g", "-ffunction-sections")
+    assert "warning" not in export("order")
+
+
+@pytest.mark.parametrize("flags", [[RELOCATIONS], []])
+def test_optimize_writes_a_better_program_with_debug_info(flags: list[str]) -> None:
+    run("clang-19", "-O2", "-g", *flags, *HOT, "-o", "app")
+    result = tally("optimize", "-o", "fast", "--", "./app")
+    assert result.stdout == run("./app").stdout == run("./fast").stdout
+    assert "BOLT skipped" not in result.stderr and ("--emit-relocs" in result.stderr) == (not flags)
+    assert taken_branches("./fast") < 0.6 * taken_branches("./app")
+    assert "hot.c:" in run("llvm-symbolizer-19", "--obj=fast", hex(addresses("fast")["steps"])).stdout
+    assert "through BOLT already" in failure("optimize", "-o", "faster", "--", "./fast")
+
+
+def test_optimize_names_skipped_functions() -> None:
+    run("clang-19", "-O2", RELOCATIONS, SOURCES / "interpreter.c", "-o", "app")
+    messages = tally("optimize", "-o", "fast", "--", "./app").stderr
+    assert re.search(r"skipped interpret, with >?99\.\d% .*computed goto", messages)
+    assert "warning" not in tally("optimize", "-o", "fast", "--bolt-option=-strict", "--", "./app").stderr
+    assert run("./fast").stdout == run("./app").stdout
+
+
+def test_optimize_a_library_under_a_script() -> None:
+    run("clang-19", "-O2", RELOCATIONS, "-shared", "-fPIC", HOT[1], "-o", "libother.so")
+    run("clang-19", "-O2", HOT[0], "./libother.so", "-o", "app")
+    Path("train.sh").write_text("#!/bin/sh\n./app\n")
+    Path("train.sh").chmod(0o755)
+    assert "--module" in failure("optimize", "-o", "fast", "--", "./train.sh")
+    expected = tally("optimize", "--module", "libother.so", "-o", "libother.so", "--", "./train.sh").stdout
+    assert ".note.bolt_info" in run("readelf", "-SW", "libother.so").stdout and run("./app").stdout == expected
+
+
+def test_optimize_explains_failures_and_keeps_the_old_output() -> None:
+    Path("fast").write_text("old")
+    Path("fails.c").write_text("int main(void) { return 3; }")
+    run("gcc", RELOCATIONS, "fails.c", "-o", "app")
+    run("gcc", "-s", *HOT, "-o", "stripped")
+    assert "is stripped" in failure("optimize", "-o", "fast", "--", "./stripped")
+    assert "cannot find ./missing" in failure("optimize", "-o", "fast", "--", "./missing")
+    assert "bolt-22" in failure("optimize", "-o", "fast", "--", "./app", env={"PATH": "/nowhere"})
+    assert "status 3" in failure("optimize", "-o", "fast", "--", "./app")
+    refused = tally("optimize", "-o", "fast", "--ignore-status", "--bolt-option=-unheard-of", "--", "./app", status=2)
+    assert re.search(r"refused .*app: .*unheard-of", refused.stderr.splitlines()[-1])
+    assert Path("fast").read_text() == "old"
+
+
+def test_cmake_recipe_of_the_guide() -> None:
+    (recipe,) = re.findall(r"```cmake\n(.*?)```", (ROOT / "docs/optimizing.md").read_text(), re.S)
+    sources = " ".join(map(str, HOT))
+    project = f"cmake_minimum_required(VERSION 3.25)\nproject(app C)\nadd_executable(app {sources})\n"
+    Path("CMakeLists.txt").write_text(project + recipe)
+    configure = ["cmake", "-G", "Ninja", "-DCMAKE_C_COMPILER=clang-19", "-DCMAKE_BUILD_TYPE=Release"]
+    run(*configure, "-B", "plain")
+    run("ninja", "-C", "plain")
+    expected = tally("record", "--", "plain/app").stdout
+    assert "warning" not in export("llvm")
+    run(*configure, "-B", "tuned", f"-DPROFILE={Path('out').resolve()}")
+    run("ninja", "-C", "tuned")
+    assert "often" in run("objdump", "--disassemble=steps", "tuned/app").stdout
+    assert "warning" not in tally("optimize", "-o", "fast", "--", "tuned/app").stderr
+    assert run("./fast").stdout == expected
