@@ -15,13 +15,15 @@ from guests import BOARDS, total  # noqa: E402
 from harness import TALLY, run  # noqa: E402
 
 TARGET = 1.7
-GUESTS = {
-    "Cortex-M0, mix": ("m0", "mix.c", "-DSCALE=2000"),
-    "Cortex-M3, mix": ("m3", "mix.c", "-DSCALE=2000"),
-    "RV32, mix": ("rv32", "mix.c", "-DSCALE=2000"),
-    "RV64, mix": ("rv64", "mix.c", "-DSCALE=2000"),
-    "Cortex-M3, tasks": ("m3", "tasks.c", "-DSCALE=100 -DSTYLE_stack -DPERIOD=250"),
-    "RV32, tasks": ("rv32", "tasks.c", "-DSCALE=100 -DSTYLE_stack -DPERIOD=200"),
+GUESTS = {  # board, -icount shift, source, flags
+    "Cortex-M0, mix": ("m0", 0, "mix.c", "-DSCALE=2000"),
+    "Cortex-M3, mix": ("m3", 0, "mix.c", "-DSCALE=2000"),
+    "RV32, mix": ("rv32", 0, "mix.c", "-DSCALE=2000"),
+    "RV64, mix": ("rv64", 0, "mix.c", "-DSCALE=2000"),
+    "Cortex-M3, tasks": ("m3", 5, "m3_tasks.c", "-DSCALE=100"),
+    "RV32, tasks": ("rv32", 5, "rv32_tasks.c", "-DSCALE=100"),
+    "Cortex-M3, calls": ("m3", 0, "tasks.c", "-DSCALE=200 -DSTYLE_stack -DPERIOD=250"),
+    "RV32, calls": ("rv32", 0, "tasks.c", "-DSCALE=200 -DSTYLE_stack -DPERIOD=200"),
 }
 
 
@@ -36,14 +38,14 @@ def cpu_seconds(command: list[str]) -> float:
 
 
 def measure(name: str, repeats: int) -> float:
-    board, source, flags = GUESTS[name]
+    board, shift, source, flags = GUESTS[name]
     BOARDS[board].build(source, "-O2", *flags.split())
-    plain = BOARDS[board].qemu(icount="shift=0,sleep=off")
+    plain = BOARDS[board].qemu(icount=f"shift={shift},sleep=off")
     recorded = [str(TALLY), "record", "--guest", "prog", "--", *plain]
     pairs = [(cpu_seconds(plain), cpu_seconds(recorded)) for _ in range(repeats)]
-    base, cost = map(min, zip(*pairs))
+    base, cost = min(pair[0] for pair in pairs), min(pair[1] for pair in pairs)
     print(f"{name:18}{total():>14,}{base:9.2f}{cost:9.2f}{cost / base:8.2f}x", flush=True)
-    return float(cost / base)
+    return cost / base
 
 
 def main() -> int:

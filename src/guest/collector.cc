@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <csignal>
 
-#include "names/demangle.h"
+#include "names/names.h"
 #include "support/error.h"
 
 namespace tally::guest {
@@ -192,8 +192,8 @@ Thread Collector::identify(Process& process, const ContextRow& context) {
   if (context.function != kNone) {
     const Frame frame = frame_of(process, context.function);
     const Image* image = modules_.image(frame.module);
-    const symbols::NamedRange* symbol = image != nullptr ? image->function_at(frame.address) : nullptr;
-    thread.name = symbol != nullptr ? demangle(symbol->symbol) : fmt::format("{:#x}", frame.address);
+    thread.name =
+        function_name({frame.address, 0, std::string(image != nullptr ? image->symbol_at(frame.address) : "")});
   } else if (context.kind != ThreadKind::thread) {
     thread.name = "[other tasks]";
   } else {

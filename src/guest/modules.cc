@@ -43,7 +43,7 @@ void ModuleCounts::add_arrival(u64 address, std::optional<u64> from, u64 count) 
   arrivals_.push_back({address, from, count});
 }
 
-// Code that no symbol covers belongs to the nearest start before it that the guest has called, if that has no symbol.
+// Code that no symbol covers belongs to the nearest start before it that the guest has called, if that has no size.
 std::map<u64, Function> ModuleCounts::list_functions(const Image* image) const {
   std::map<u64, Function> functions;
   const auto add_symbol_at = [&](u64 address) {
@@ -54,12 +54,13 @@ std::map<u64, Function> ModuleCounts::list_functions(const Image* image) const {
     return symbol != nullptr;
   };
   for (const u64 address : function_starts_) {
-    if (!add_symbol_at(address)) functions[address] = {address};
+    if (!add_symbol_at(address))
+      functions[address] = {address, 0, std::string(image != nullptr ? image->symbol_at(address) : "")};
   }
   for (const auto& [key, counted] : instructions_) {
     if (counted.count == 0 || add_symbol_at(key.first)) continue;
     const auto after = functions.upper_bound(key.first);
-    if (after == functions.begin() || !std::prev(after)->second.symbol.empty()) functions[key.first] = {key.first};
+    if (after == functions.begin() || std::prev(after)->second.size != 0) functions[key.first] = {key.first};
   }
   return functions;
 }

@@ -6,6 +6,7 @@
 #include <charconv>
 #include <chrono>
 
+#include "cache/store.h"
 #include "format/binary.h"
 #include "guest/collector.h"
 #include "guest/emulator.h"
@@ -44,6 +45,18 @@ Request make_request(const RecordingSettings& recording, const Settings& setting
   return request;
 }
 
+// Firmware is rebuilt often. With a copy in the cache, an older profile can still be annotated.
+void keep_originals(const ModuleList& modules, size_t count) {
+  try {
+    const cache::Store store;
+    for (ModuleId id = 0; id < count; id++)
+      store.keep_original(modules.identity(id).content_hash, modules.image(id)->file_bytes());
+    cache::trim(store.folder(), cache::size_limit());
+  } catch (const Error& error) {
+    warn("no copy of the guest is kept for annotating it after a rebuild: {}", error.what());
+  }
+}
+
 class Recording {
  public:
   Recording(const RecordingSettings& recording, const Settings& settings)
@@ -67,6 +80,7 @@ class Recording {
     check_images(*ledger, collector_.modules(), collector_.guest_files(), true);
     warn_of_unused_images(*ledger, collector_.modules(), collector_.guest_files());
     const Profile profile = write();
+    keep_originals(collector_.modules(), collector_.guest_files());
     for (const Gap& gap : profile.gaps) warn("{}", describe(profile, gap));
     tell_user(
         fmt::format("wrote {} ({} instructions)", recording_.output, with_separators(instruction_total(profile))));

@@ -20,13 +20,13 @@ Snapshot::Snapshot(Ledger& ledger)
       nodes(copy_of(ledger.nodes)),
       contexts(copy_of(ledger.contexts)) {
   const size_t block_count = blocks.size();
-  for (const BlockRow& block : blocks) {
-    for (const Shortcut& shortcut : block.shortcuts) {
-      if (shortcut.count == 0) continue;
-      blocks[block_of(shortcut.progress)].count += shortcut.count;
-      edges[shortcut.edge].count += shortcut.count;
-    }
-  }
+  const auto add = [&](const Shortcut& shortcut) {
+    if (block_of(shortcut.progress) >= block_count || shortcut.edge >= edges.size()) return;
+    blocks[block_of(shortcut.progress)].count += shortcut.count;
+    edges[shortcut.edge].count += shortcut.count;
+  };
+  for (const BlockRow& block : blocks) std::ranges::for_each(block.shortcuts, add);
+  std::ranges::for_each(ledger.shortcuts.used(), add);
   for (const CpuRow& cpu : ledger.cpus.used()) {
     Cpu settled{cpu.node, cpu.lane, cpu.clock};
     if (settled.node >= nodes.size()) continue;

@@ -37,6 +37,7 @@ void copy_without_counts(Ledger& from, Ledger& to) {
     for (Shortcut& shortcut : row.shortcuts) shortcut.count = 0;
   });
   copy_table(from.edges, to.edges, [](EdgeRow& row) { row.count = 0; });
+  copy_table(from.shortcuts, to.shortcuts, [](Shortcut& row) { row.count = 0; });
   copy_table(from.nodes, to.nodes, [](NodeRow& row) { row.self = row.calls = 0; });
   copy_table(from.contexts, to.contexts, [](ContextRow& row) { row = {row.kind, row.function, row.id}; });
   copy_table(from.cpus, to.cpus, [](CpuRow& row) {

@@ -3,6 +3,12 @@
 #include <algorithm>
 
 namespace tally::guest {
+namespace {
+
+constexpr size_t kFirstFrames = 16;
+constexpr size_t kMaxFrames = 1 << 22;  // only calls that never return get this deep
+
+}  // namespace
 
 Context::Context(Book& book, ThreadKind kind, const Function* function, u64 id)
     : row(book.append(book.ledger().contexts, {kind, function != nullptr ? function->index : kNone, id})),
@@ -10,6 +16,7 @@ Context::Context(Book& book, ThreadKind kind, const Function* function, u64 id)
 
 CallStack::CallStack(Book& book, CallTree& tree, const CpuRow& cpu, Context& context, bool is_folded)
     : book_(book), tree_(tree), cpu_(cpu), context_(context), root_(CallTree::root_of(context.index)) {
+  frames_.reserve(kFirstFrames);
   if (context.row.kind == ThreadKind::interrupt) context.row.started++;
   if (is_folded) {
     root_ = tree.child(root_, kFoldedFunction);
@@ -25,20 +32,34 @@ CallStack::CallStack(Book& book, CallTree& tree, const CpuRow& cpu, Context& con
   }
 }
 
-// Only calls that never return reach the limit.
-bool CallStack::grow() {
-  constexpr size_t kFirstFrames = 16;
-  constexpr size_t kMaxFrames = 1 << 22;
+void CallStack::push(const Function& function, bool is_call, u64 return_address, EdgeRow* returns, u64 serial) {
   if (frames_.size() >= kMaxFrames) {
     book_.increment(book_.status().folded_calls);
-    return false;
+    return replace_top(function, is_call);
   }
-  frames_.reserve(std::max(2 * frames_.size(), kFirstFrames));
-  return true;
+  frames_.push_back({&function, kNone, return_address, returns, serial});
+  open_top(is_call);
 }
 
 void CallStack::pop_to(size_t depth) {
-  while (frames_.size() > depth) pop();
+  for (; frames_.size() > depth; frames_.pop_back()) add_event(EventKind::leave);
+}
+
+void CallStack::replace_top(const Function& function, bool is_call) {
+  add_event(EventKind::leave);
+  frames_.back().function = &function;
+  open_top(is_call);
+}
+
+void CallStack::open_top(bool is_call) {
+  OpenFrame& frame = frames_.back();
+  frame.node = tree_.child(parent_of_top(), frame.function->index);
+  tree_[frame.node].calls += is_call ? 1 : 0;
+  add_event(EventKind::enter, frame.function->index);
+}
+
+void CallStack::add_event(EventKind kind, u32 function) {
+  if (lane_ != kNone) book_.add_event(lane_, {cpu_.clock, function, kind});
 }
 
 void CallStack::suspend() {

@@ -24,7 +24,7 @@ struct OpenFrame {
   const Function* function;
   u32 node;
   u64 return_address;  // kNoAddress in the bottom frame
-  u64* returns;        // of the call that opened it
+  EdgeRow* returns;    // of the call that opened it, if an instruction did
   u64 serial;          // tells it from other frames that have been at its depth
 };
 
@@ -38,27 +38,34 @@ class CallStack {
   const OpenFrame& operator[](size_t index) const { return frames_[index]; }
   u32 lane() const { return lane_; }
 
-  void push(const Function& function, bool is_call, u64 return_address, u64* returns, u64 serial) {
-    const u32 parent = frames_.empty() ? root_ : top().node;
-    if (frames_.size() == frames_.capacity() && !grow()) [[unlikely]] {
-      return replace_top(function, is_call);
-    }
-    frames_.push_back({&function, kNone, return_address, returns, serial});
-    open_top(parent, is_call);
-  }
-
-  void pop() {
-    frames_.pop_back();
-    add_event(EventKind::leave);
-  }
-
-  void replace_top(const Function& function, bool is_call) {
-    add_event(EventKind::leave);
-    frames_.back().function = &function;
-    open_top(frames_.size() > 1 ? frames_.end()[-2].node : root_, is_call);
-  }
-
+  void push(const Function& function, bool is_call, u64 return_address, EdgeRow* returns, u64 serial);
   void pop_to(size_t depth);
+  void pop() { pop_to(depth() - 1); }
+  void replace_top(const Function& function, bool is_call);
+
+  // The same for a stack with no timeline, where that takes no search and no memory.
+  // They return the new innermost node, or kNone if they have done nothing.
+  u32 try_push(u32 top_node, const Function& function, u64 return_address, EdgeRow* returns, u64 serial) {
+    const u32 node = tree_.recent_child(top_node, function.index);
+    if (node == kNone || frames_.size() == frames_.capacity()) return kNone;
+    frames_.push_back({&function, node, return_address, returns, serial});
+    tree_[node].calls++;
+    return node;
+  }
+
+  u32 try_pop(u64 return_address) {
+    if (top().return_address != return_address) return kNone;
+    frames_.pop_back();
+    return top().node;
+  }
+
+  u32 try_replace_top(const Function& function, bool is_call) {
+    const u32 node = tree_.recent_child(parent_of_top(), function.index);
+    if (node == kNone) return kNone;
+    frames_.back().function = &function;
+    tree_[node].calls += is_call ? 1 : 0;
+    return frames_.back().node = node;
+  }
 
   // A new stack is suspended.
   void suspend();
@@ -69,20 +76,9 @@ class CallStack {
   void announce_frames();
 
  private:
-  void open_top(u32 parent, bool is_call) {
-    OpenFrame& frame = frames_.back();
-    frame.node = tree_.child(parent, frame.function->index);
-    tree_[frame.node].calls += is_call ? 1 : 0;
-    add_event(EventKind::enter, frame.function->index);
-  }
-
-  void add_event(EventKind kind, u32 function = 0) {
-    if (lane_ != kNone) [[unlikely]] {
-      book_.add_event(lane_, {cpu_.clock, function, kind});
-    }
-  }
-
-  bool grow();
+  u32 parent_of_top() const { return frames_.size() > 1 ? frames_.end()[-2].node : root_; }
+  void open_top(bool is_call);
+  void add_event(EventKind kind, u32 function = 0);
 
   Book& book_;
   CallTree& tree_;

@@ -136,7 +136,7 @@ Block& Code::add_block(Place& place, std::vector<Instruction> instructions, u32 
   if (block.last.flow == Flow::call) {
     const u64 from = block.last.address - placement.bias;
     const u64 to = block.last.end() - placement.bias;
-    block.returns = &edge_row({place.image, from, place.image, to, EdgeKind::fall_through}, false).count;
+    block.returns = &edge_row({place.image, from, place.image, to, EdgeKind::fall_through}, false);
   }
   block.instructions = std::move(instructions);
   return block;
@@ -166,7 +166,7 @@ Place& Code::place_at(u64 address, const Placement& placement) {
   Place& place = places_.emplace(address, Place{address, file_address, placement.index})->second;
   if (placement.image == nullptr) return place;
   if (const symbols::NamedRange* symbol = placement.image->function_at(file_address)) {
-    const u64 start = placement.image->whole_function(*symbol).address;
+    const u64 start = placement.image->frame_address(*symbol);
     place.function = &function_at(placement.index, start, true);
     place.is_entry = start == file_address;
   }
@@ -222,6 +222,15 @@ void Code::add_shortcut(const Block& from, const Block& to, const EdgeRow& edge)
     shortcut.edge = book_.ledger().edges.index_of(edge);
     return std::atomic_ref(shortcut.progress).store(from.whole_progress, std::memory_order_release);
   }
+}
+
+u64& Code::joint_count(const Block& from, const EdgeRow& edge) {
+  const auto guard = book_.lock();
+  const u32 index = book_.ledger().edges.index_of(edge);
+  u64*& count = joint_counts_[u64{from.index} << 32 | index];
+  if (count == nullptr)
+    count = &book_.append(book_.ledger().shortcuts, {from.whole_progress, 0, from.size, index}).count;
+  return *count;
 }
 
 void Code::read_vector_tables() {

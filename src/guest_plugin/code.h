@@ -41,8 +41,8 @@ struct Block {
   u32 size = 0;
   u64 whole_progress = 0;  // once it has run to its end
 
-  Instruction last;        // where the block is empty, one of no length at its address
-  u64* returns = nullptr;  // how often its call has returned
+  Instruction last;            // where the block is empty, one of no length at its address
+  EdgeRow* returns = nullptr;  // counts how often its call has returned
   std::vector<Crossing> crossings;
   std::vector<Instruction> instructions;
   std::vector<Block*> prefixes;
@@ -69,6 +69,8 @@ class Code {
   bool has_run_past(const Block& block);
   // Lets later runs of `from` that go on to `to` be merely counted, if `to` has room for another shortcut.
   void add_shortcut(const Block& from, const Block& to, const EdgeRow& edge);
+  // Counts runs of `from` and of `edge` at once.
+  u64& joint_count(const Block& from, const EdgeRow& edge);
 
   // The function of a place. Where no symbol covers it, it becomes the start of one.
   const Function& function_of(Place& place);
@@ -99,6 +101,7 @@ class Code {
   std::unordered_multimap<const Place*, Block*> blocks_by_place_;
   std::unordered_map<u64, Instruction> leading_to_;  // the instruction that falls through to an address
   std::map<EdgeKey, EdgeRow*> edges_;
+  std::unordered_map<u64, u64*> joint_counts_;
   std::unordered_map<u64, Vector> vectors_;
   size_t placements_read_ = 0;
 };

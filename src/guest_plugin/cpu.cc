@@ -68,12 +68,14 @@ void Cpu::begin_first_task(Place& entry) {
 }
 
 // After a trap, the block that has just run is not `from`, and no habit forms.
-void Cpu::form_habit(const Block& from, const Block& next, Effect effect, u64& edge_count) {
-  if (from.whole_progress != *progress_ || !from.crossings.empty()) return;
+void Cpu::form_habit(const Block& from, const Block& next, Effect effect, const EdgeRow& edge) {
+  Habit& habit = habit_for(*next.row);
+  const bool is_known = habit.progress == *progress_ && habit.to == next.row;
+  if (is_known || book_.request().numbers.trace || from.whole_progress != *progress_ || !from.crossings.empty()) return;
   const Place& to = *next.place;
   const u64 return_address = effect == Effect::ret ? to.address : from.last.end();
-  habit_for(*next.row) = {*progress_,     next.row,     &from.row->count, &edge_count, to.function,
-                          return_address, from.returns, from.size,        effect,      to.is_entry};
+  habit = {*progress_, next.row,   &code_.joint_count(from, edge), to.function, return_address, from.returns, from.size,
+           effect,     to.is_entry};
 }
 
 void Cpu::leave_block(Block& whole, Block& next) {
@@ -165,7 +167,7 @@ void Cpu::go_on(Block& from, Block& next, EdgeKind kind) {
   book_.increment(row.count);
   stay_in(to);
   if (from.last.sets_resume_address || from.last.flow == Flow::system_call) return;
-  form_habit(from, next, Effect::jump, row.count);
+  form_habit(from, next, Effect::jump, row);
   const Function* function = from.place->function;
   const bool stays =
       function != nullptr ? may_hold(*function, to) : to.function == nullptr && to.image == from.place->image;
@@ -183,13 +185,13 @@ void Cpu::stay_in(Place& place) {
 
 void Cpu::call(Block& from, Block& next) {
   Place& to = *next.place;
-  u64& count = edge(from, to, EdgeKind::call).count;
-  book_.increment(count);
+  EdgeRow& row = edge(from, to, EdgeKind::call);
+  book_.increment(row.count);
   // Calls also serve as long jumps, and to read the program counter.
   if (!to.is_entry && (to.function == stack().top().function || to.address == from.last.end())) return;
   const Function& function = to.function != nullptr ? *to.function : code_.function_of(to);
   stack().push(function, to.is_entry, from.last.end(), from.returns, next_serial_++);
-  form_habit(from, next, Effect::call, count);
+  if (to.is_entry) form_habit(from, next, Effect::call, row);
 }
 
 void Cpu::jump_indirectly(Block& from, Block& next) {
@@ -207,11 +209,12 @@ void Cpu::return_to(Block& from, Block& next) {
   Place& to = *next.place;
   Restore& restore = level_->restore;
   if (restore.happened && return_from_save(to)) return;
-  if (to.address == stack().top().return_address) [[likely]] {
+  if (to.address == stack().top().return_address) {
     // A handler may restore a task's registers in a subroutine, and switch to it only as it ends.
     if (restore.happened && (!in_handler() || restore.owner() == task_)) restore = {};
-    if (may_hold(*stack()[stack().depth() - 2].function, to))
+    if (stack().top().returns != nullptr && may_hold(*stack()[stack().depth() - 2].function, to)) {
       form_habit(from, next, Effect::ret, *stack().top().returns);
+    }
     return return_from_top(to);
   }
   if (ends_handler(from, &to)) {
@@ -222,7 +225,7 @@ void Cpu::return_to(Block& from, Block& next) {
 }
 
 void Cpu::return_from_top(Place& to) {
-  book_.increment(*stack().top().returns);
+  if (stack().top().returns != nullptr) book_.increment(stack().top().returns->count);
   stack().pop();
   stay_in(to);
 }
@@ -230,7 +233,7 @@ void Cpu::return_from_top(Place& to) {
 // A return, or a jump like one, that does not go where the innermost call came from.
 void Cpu::return_astray(Block& from, Place& to) {
   const size_t depth = stack().depth();
-  for (size_t i = depth; i-- > 1 && depth - i < kMaxSearchedFrames;) {
+  for (size_t i = depth - 1; i > 0 && depth - i < kMaxSearchedFrames; i--) {
     if (stack()[i].return_address != to.address) continue;
     level_->restore = {};
     stack().pop_to(i + 1);
@@ -254,9 +257,9 @@ void Cpu::return_astray(Block& from, Place& to) {
 // Drops frames until the function of `to` is innermost, as an exception does. Returns whether it is open at all.
 bool Cpu::unwind_to(const Place& to) {
   const size_t depth = stack().depth();
-  for (size_t i = depth; i-- > 0 && depth - i < kMaxSearchedFrames;) {
-    if (stack()[i].function != to.function) continue;
-    stack().pop_to(i + 1);
+  for (size_t kept = depth; kept > 0 && depth - kept < kMaxSearchedFrames; kept--) {
+    if (stack()[kept - 1].function != to.function) continue;
+    stack().pop_to(kept);
     return true;
   }
   return false;

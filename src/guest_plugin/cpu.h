@@ -39,10 +39,9 @@ class Cpu {
 
   CpuRow& row() { return row_; }
 
-  // For a block that take_shortcut has refused.
-  void begin_block(BlockRow& next) {
-    if (!repeat_habit(next)) settle(*static_cast<Block*>(next.details));
-  }
+  // For a block that take_shortcut has refused, these are tried in turn. The first must not call or allocate.
+  bool repeat_habit(const BlockRow& next);
+  void settle(Block& next);
 
   void add_progress(u64 amount) { *progress_ += amount; }
 
@@ -68,7 +67,7 @@ class Cpu {
     u64 frame_serial = 0;
     u64 caller_serial = 0;
     u64 return_address = kNoAddress;
-    u64* returns = nullptr;
+    EdgeRow* returns = nullptr;
   };
 
   // A load of callee-saved registers that is not just an epilogue. The next transfer shows what it was for.
@@ -114,11 +113,10 @@ class Cpu {
   struct alignas(64) Habit {
     u64 progress = 0;
     const BlockRow* to = nullptr;
-    u64* block_count = nullptr;
-    u64* edge_count = nullptr;
+    u64* count = nullptr;
     const Function* function = nullptr;
     u64 return_address = 0;
-    u64* returns = nullptr;
+    EdgeRow* returns = nullptr;
     u32 steps = 0;
     Effect effect = Effect::jump;
     bool is_entry = false;
@@ -140,9 +138,7 @@ class Cpu {
   Habit& habit_for(const BlockRow& next) {
     return habits_[((*progress_ >> 32) * 0x9e5U + (next.first_progress >> 32)) % habits_.size()];
   }
-  bool repeat_habit(const BlockRow& next);
-  void form_habit(const Block& from, const Block& next, Effect effect, u64& edge_count);
-  void settle(Block& next);
+  void form_habit(const Block& from, const Block& next, Effect effect, const EdgeRow& edge);
   void leave_block(Block& whole, Block& next);
   void begin_first_task(Place& entry);
   void note_open_node() { row_.node = stack().top().node; }
@@ -203,8 +199,6 @@ class Cpu {
   Level* level_ = nullptr;  // the one that runs
   Task* task_ = nullptr;
   u64 next_serial_ = 1;
-  u64 uncounted_ = 0;  // takes the returns of calls that no instruction made
-
   const Place* reset_ = nullptr;
   bool returns_from_signal_ = false;
   bool stopped_ = false;
@@ -224,25 +218,26 @@ class Cpu {
 inline bool Cpu::repeat_habit(const BlockRow& next) {
   const Habit& habit = habit_for(next);
   if (habit.progress != *progress_ || habit.to != &next) return false;
-  const u64 clock = row_.clock + habit.steps;
-  CallStack& frames = stack();
-  if (clock >= row_.check_at.load(std::memory_order_relaxed) || next.is_vector) return false;
-  if (habit.effect != Effect::call && level_->restore.happened) return false;
-  if (habit.effect == Effect::ret && frames.top().return_address != habit.return_address) return false;
+  CpuRow& row = row_;
+  const u64 clock = row.clock + habit.steps;
+  if (clock >= row.check_at.load(std::memory_order_relaxed) || next.is_vector || level_->restore.happened) return false;
 
-  book_.increment(*habit.block_count);
-  book_.increment(*habit.edge_count);
-  row_.clock = clock;
-  charge();
+  CallStack& frames = stack();
+  const u32 old_node = row.node;
+  u32 node = old_node;
   if (habit.effect == Effect::ret) {
-    frames.pop();
+    node = frames.try_pop(habit.return_address);
   } else if (habit.effect == Effect::call) {
-    frames.push(*habit.function, habit.is_entry, habit.return_address, habit.returns, next_serial_++);
+    node = frames.try_push(old_node, *habit.function, habit.return_address, habit.returns, next_serial_++);
   } else if (habit.function != nullptr && habit.function != frames.top().function) {
-    frames.replace_top(*habit.function, habit.is_entry);
+    node = frames.try_replace_top(*habit.function, habit.is_entry);
   }
-  row_.node = frames.top().node;
-  row_.progress = *progress_ = next.first_progress;
+  if (node == kNone) return false;
+  book_.increment(*habit.count);
+  tree_[old_node].self += clock - row.charged_until;
+  row.charged_until = row.clock = clock;
+  row.node = node;
+  row.progress = *progress_ = next.first_progress;
   return true;
 }
 

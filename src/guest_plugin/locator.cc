@@ -117,10 +117,10 @@ void Locator::read_mappings() {
   for (std::string_view text = to_text(file.bytes()); !text.empty();) {
     const std::string_view line = text.substr(0, text.find('\n'));
     text.remove_prefix(std::min(line.size() + 1, text.size()));
-    const char* const stop = line.data() + line.size();
+    const char* const stop = line.end();
     u64 end = 0;
     Mapping mapping{};
-    const char* next = std::from_chars(line.data(), stop, mapping.start, 16).ptr;
+    const char* next = std::from_chars(line.begin(), stop, mapping.start, 16).ptr;
     next = std::from_chars(next + 1, stop, end, 16).ptr;
     std::from_chars(next + std::strlen(" rwxp "), stop, mapping.offset, 16);
     mapping.path = line.substr(std::min(line.find('/'), line.size()));

@@ -33,8 +33,12 @@ void guarded(Body body) {
   }
 }
 
+[[gnu::noinline]] void settle(BlockRow& row) {
+  guarded([&] { thread_cpu->settle(*static_cast<Block*>(row.details)); });
+}
+
 [[gnu::noinline, gnu::flatten]] void begin_block(BlockRow& row) {
-  guarded([&] { thread_cpu->begin_block(row); });
+  if (!thread_cpu->repeat_habit(row)) settle(row);
 }
 
 void on_firmware_block(unsigned /*cpu*/, void* data) {

@@ -70,14 +70,15 @@ bool Cpu::return_from_save(Place& to) {
   // Code that only copies data returns to its own caller.
   if (to.address == stack().top().return_address && !is_switch) return false;
   const bool returns = to.address == save.return_address && can_return_from(save);
-  if (!returns && !(is_switch && !to.is_entry && to.function == saver->stack[save.depth - 1].function)) return false;
+  const bool goes_on = is_switch && !to.is_entry && to.function == saver->stack[save.depth - 1].function;
+  if (!returns && !goes_on) return false;
 
   level_->restore = {};
   close_levels(*save.task, save.level + 1);
   run(*save.task);
   level_->interruption = {};
   level_->restore = {};
-  if (returns) book_.increment(*save.returns);
+  if (returns && save.returns != nullptr) book_.increment(save.returns->count);
   stack().pop_to(returns ? save.depth - 1 : save.depth);
   stay_in(to);
   return true;
@@ -93,7 +94,8 @@ void Cpu::switch_by_restore(const Restore& restore) {
   }
   Save& save = *restore.save;
   task_ = save.task;
-  const bool was_preempted = save.level > 0 && !is_suspended_at(save) && !(task_ == left && can_return_from(save));
+  const bool is_long_jump = task_ == left && can_return_from(save);
+  const bool was_preempted = save.level > 0 && !is_suspended_at(save) && !is_long_jump;
   close_levels(*task_, was_preempted ? save.level : save.level + 1);
   Level* level = task_->levels.back().get();
   if (was_preempted) save.task = nullptr;

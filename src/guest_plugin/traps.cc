@@ -229,7 +229,7 @@ void Cpu::resume_elsewhere(const Interruption& interruption, Block& next, const 
   run(*task_);
   if (detour == Detour::injected_call) {
     book_.increment(code_.entries(to));
-    return stack().push(*to.function, true, interruption.from->last.end(), &uncounted_, next_serial_++);
+    return stack().push(*to.function, true, interruption.from->last.end(), nullptr, next_serial_++);
   }
   const bool is_lost = detour == Detour::unwinding && !unwind_to(to) && (was_trapped || to.function != nullptr);
   if (is_lost || detour == Detour::missed_trap) note_unexplained();

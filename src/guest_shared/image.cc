@@ -24,7 +24,7 @@ bool is_intel_hex(std::string_view text) {
 std::vector<u8> take_hex_record(std::string_view& text, const std::string& path) {
   std::vector<u8> record;
   u8 byte = 0;
-  while (text.size() >= 2 && std::from_chars(text.data(), text.data() + 2, byte, 16).ptr == text.data() + 2) {
+  while (text.size() >= 2 && std::from_chars(text.begin(), text.begin() + 2, byte, 16).ptr == text.begin() + 2) {
     record.push_back(byte);
     text.remove_prefix(2);
   }
@@ -51,7 +51,17 @@ Image::Image(const std::string& path) : path_(path), file_(path) {
   }
   if (segments_.empty()) fail("{} holds no code to load; give --guest the linked firmware or program", path);
   std::ranges::sort(segments_, {}, &Segment::address);
-  if (elf_) symbols_.emplace(std::vector{elf()});
+  if (elf_) read_symbols();
+}
+
+void Image::read_symbols() {
+  symbols_.emplace(std::vector{elf()});
+  if (!elf_->symbols(SHT_SYMTAB).empty()) return;
+  const std::vector<elf::Symbol> exported = elf_->symbols(SHT_DYNSYM);
+  for (const elf::Symbol& symbol : exported) unbounded_.insert(symbol.address & ~u64{1});
+  for (const elf::Symbol& symbol : exported) {
+    if (symbol.size > 0) unbounded_.erase(symbol.address & ~u64{1});
+  }
 }
 
 void Image::read_intel_hex() {
@@ -93,11 +103,21 @@ Bytes Image::bytes_at(u64 address) const {
   return {};
 }
 
-const symbols::NamedRange& Image::whole_function(const symbols::NamedRange& function) const {
+const symbols::NamedRange* Image::function_at(u64 address) const {
+  const symbols::NamedRange* function = symbols_ ? symbols_->function_at(address) : nullptr;
+  return function != nullptr && !unbounded_.contains(function->address) ? function : nullptr;
+}
+
+std::string_view Image::symbol_at(u64 address) const {
+  const symbols::NamedRange* function = symbols_ ? symbols_->function_at(address) : nullptr;
+  return function != nullptr && function->address == address ? function->symbol : std::string_view();
+}
+
+u64 Image::frame_address(const symbols::NamedRange& function) const {
   const std::string_view name = whole_function_symbol(function.symbol);
-  if (name == function.symbol) return function;
+  if (name == function.symbol) return function.address;
   const auto whole = std::ranges::find(symbols_->functions(), name, &symbols::NamedRange::symbol);
-  return whole != symbols_->functions().end() ? *whole : function;
+  return whole != symbols_->functions().end() ? whole->address : function.address;
 }
 
 bool Image::is_fixed_code(u64 address) const {

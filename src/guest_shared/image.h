@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -42,14 +43,15 @@ class Image {
   bool is_fixed_code(u64 address) const;
 
   // Null where no symbol covers `address`.
-  const symbols::NamedRange* function_at(u64 address) const {
-    return symbols_ ? symbols_->function_at(address) : nullptr;
-  }
-  // The function whose frame `function` runs in: `f` for `f.cold`.
-  const symbols::NamedRange& whole_function(const symbols::NamedRange& function) const;
+  const symbols::NamedRange* function_at(u64 address) const;
+  // The symbol that starts at `address`, even if it is not known to cover anything; else empty.
+  std::string_view symbol_at(u64 address) const;
+  // The start of the function whose frame `function` runs in: that of `f` for `f.cold`.
+  u64 frame_address(const symbols::NamedRange& function) const;
 
  private:
   void read_intel_hex();
+  void read_symbols();
 
   std::string path_;
   MappedFile file_;
@@ -57,6 +59,7 @@ class Image {
   std::optional<symbols::SymbolTable> symbols_;
   std::vector<std::vector<u8>> decoded_;
   std::vector<Segment> segments_;
+  std::set<u64> unbounded_;  // symbols of no size that functions with no symbol may follow
   bool is_raw_ = false;
 };
 

@@ -49,8 +49,7 @@ struct Step {
   bool branches : 1;
 };
 
-// A way into a block that changes no stack, and so needs only counting. Each use is one run of the block that it comes
-// from, and of an edge.
+// A way from one block into another. Each use is one run of the block that it comes from, and of an edge.
 struct Shortcut {
   u64 progress;  // at the end of the block that it comes from; 0 while the slot is free
   u64 count;
@@ -61,8 +60,8 @@ struct Shortcut {
 struct alignas(64) BlockRow {
   u64 first_progress;
   bool is_vector;
-  Shortcut shortcuts[4];
-  u64 count;  // without the runs that ended in a shortcut
+  Shortcut shortcuts[4];  // ways in that change no stack, and so need only counting
+  u64 count;              // without the runs that ended in a shortcut
   u64 address;
   u32 image;
   u32 first_step;
@@ -159,6 +158,7 @@ struct Ledger {
   Table<Step, 1 << 26> steps;
   Table<BlockRow, 1 << 22> blocks;
   Table<EdgeRow, 1 << 23> edges;
+  Table<Shortcut, 1 << 23> shortcuts;   // those that are in no block
   Table<NodeRow, 3 * kMaxNodes> nodes;  // past the limit, each node and each context may still gain a folded child
   Table<ContextRow, 1 << 21> contexts;
   Table<LaneRow, 1 << 21> lanes;

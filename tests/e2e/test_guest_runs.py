@@ -85,6 +85,8 @@ def test_opensbi_with_u_boot_agrees_with_the_oracle() -> None:
     assert sum(faulted.values()) == sum(row["count"] for row in report("thread") if "expected_trap" in row["name"])
     assert {row["module"] for row in report("module")} == {OPENSBI, U_BOOT, "[guest]"}
     assert stacks() and is_exact()
+    # OpenSBI keeps only a few labels, which must not take in the functions that follow them.
+    assert all(row["calls"] > 0 for row in report("function") if row["module"] == OPENSBI and row["symbol"])
 
 
 @pytest.mark.parametrize("board, guest", [("m3", "prog.bin"), ("m3", "prog.hex"), ("rv32", "prog.bin"),
@@ -155,6 +157,7 @@ def test_every_view_reads_a_guest_profile() -> None:
     M3.build("tasks.c", "-O2", "-DSTYLE_stack")
     record(M3.qemu())
     whole = total()
+    M3.build("endless.c", "-O2")  # the profile outlives its firmware
     assert "mrs" in tally("annotate", "--function", "pendsv_handler").stdout
     assert sum(row["instructions"] for row in report("line")) == whole
     tally("merge", "profile.tally", "profile.tally", "-o", "twice.tally")
