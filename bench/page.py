@@ -39,10 +39,15 @@ def main() -> None:
     cost = measure(TALLY, "html", "-o", page, repeats=3)
     print(f"{'tally html':18}{cost}, {page.stat().st_size / 2**20:.1f} MiB page")
     with start_chromium() as browser:
+        browser.execute_cdp_cmd("Performance.enable", {"timeDomain": "threadTicks"})
         browser.get(page.as_uri())
-        print(f"{'open':18}{browser.execute_async_script(OPEN):7.0f} ms")
-        for name, link in VIEWS.items():
-            print(f"{name:18}{browser.execute_async_script(GO_TO % link):7.0f} ms")
+        before = 0.0
+        for name, script in [("open", OPEN), *((name, GO_TO % link) for name, link in VIEWS.items())]:
+            wall = browser.execute_async_script(script)
+            metrics = browser.execute_cdp_cmd("Performance.getMetrics", {})["metrics"]
+            busy = next(metric["value"] for metric in metrics if metric["name"] == "TaskDuration")
+            print(f"{name:18}{wall / 1000:7.3f} s, {busy - before:7.3f} s CPU of the page's main thread")
+            before = busy
 
 
 if __name__ == "__main__":

@@ -86,12 +86,10 @@ class Table {
 
   void add_instruction(const Row& row) {
     const std::string margin = indent(shown_.size());
-    const std::string remark = remark_on(row);
-    const std::string text = instruction_text(row.instruction);
     add_line(row.block != kNoBlock ? with_separators(row.count) : "",
              row.count > 0 ? share_text(row.count, listing_.instructions) : "",
              fmt::format("{:x}", row.instruction.address),
-             margin + (remark.empty() ? text : fmt::format("{:{}} ; {}", text, kRemarkColumn, remark)));
+             margin + with_remark(instruction_text(row.instruction), remark_on(row)));
     if (row.destinations.size() > 1) {
       for (const Destination& to : row.destinations) {
         add_note(fmt::format("{}  -> {:>6} {:>{}}  {}", margin, share_text(to.count, row.taken),
@@ -130,6 +128,10 @@ std::string assembly_table(const Listing& listing, symbols::SourceFiles& sources
 std::string instruction_text(const disasm::Instruction& instruction) {
   return instruction.operands.empty() ? instruction.mnemonic
                                       : fmt::format("{:7} {}", instruction.mnemonic, instruction.operands);
+}
+
+std::string with_remark(const std::string& text, const std::string& remark) {
+  return remark.empty() ? text : fmt::format("{:{}} ; {}", text, kRemarkColumn, remark);
 }
 
 }  // namespace tally::annotate

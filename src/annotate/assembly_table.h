@@ -18,4 +18,6 @@ std::string assembly_table(const Listing& listing, symbols::SourceFiles& sources
 // The mnemonic and the operands, in two columns.
 std::string instruction_text(const disasm::Instruction& instruction);
 
+std::string with_remark(const std::string& text, const std::string& remark);
+
 }  // namespace tally::annotate

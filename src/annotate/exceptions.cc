@@ -59,8 +59,8 @@ std::string describe_actions(const unwind::ExceptionTable& table, u64 action, co
 }
 
 std::string describe_landing(const Listing& listing, u64 pad) {
-  const auto row = std::ranges::find(listing.rows, pad, [](const Row& r) { return r.instruction.address; });
-  if (row == listing.rows.end() || row->block == kNoBlock) return fmt::format("{:x}", pad);
+  const Row* row = listing.row_at(pad);
+  if (row == nullptr || row->block == kNoBlock) return fmt::format("{:x}", pad);
   return fmt::format("{:x} (B{}{})", pad, row->block, row->count > 0 ? ", count " + with_separators(row->count) : "");
 }
 

@@ -11,10 +11,8 @@ namespace {
 using disasm::Flow;
 
 std::optional<u32> row_at(const Listing& listing, u64 address) {
-  const auto row =
-      std::ranges::lower_bound(listing.rows, address, {}, [](const Row& r) { return r.instruction.address; });
-  if (row == listing.rows.end() || row->instruction.address != address || row->is_data) return std::nullopt;
-  return row - listing.rows.begin();
+  const Row* row = listing.row_at(address);
+  return row != nullptr ? std::optional<u32>(row - listing.rows.data()) : std::nullopt;
 }
 
 std::optional<u32> jump_target(const Listing& listing, const Row& row, const Destination& to) {

@@ -50,7 +50,7 @@ std::map<u64, Executed> executed_instructions(const Module& module, const Functi
 u64 stated_end(const Function& function, const symbols::Binary& binary) {
   if (function.size != 0) return saturating_sum(function.address, function.size);
   const symbols::NamedRange* named = binary.symbols().function_at(function.address);
-  if (named != nullptr) return named->address + named->size;
+  if (named != nullptr && named->address == function.address) return named->address + named->size;
   return std::max(function.address, binary.unwind_info().entry_at(function.address).end);
 }
 
@@ -143,6 +143,11 @@ std::string_view import_behind_stub(const symbols::Binary& binary, disasm::Disas
 
 }  // namespace
 
+const Row* Listing::row_at(u64 address) const {
+  const auto row = std::ranges::lower_bound(rows, address, {}, [](const Row& r) { return r.instruction.address; });
+  return row != rows.end() && row->instruction.address == address && !row->is_data ? &*row : nullptr;
+}
+
 Listing Lister::list(ModuleId module, const Function& function) {
   Listing listing{module, function, &binaries_.require(module), &disassembler_for(module)};
   decode_rows(listing, profile_.modules[module]);
@@ -171,7 +176,9 @@ std::string Lister::name_of_code(ModuleId module, u64 address) {
     return with_offset(function_name(*listed), address - listed->address);
   }
   if (const symbols::Binary* binary = binaries_.find(module)) {
-    if (const symbols::NamedRange* named = binary->symbols().function_at(address)) {
+    // A symbol with no size may seem to cover nameless functions that the profile knows.
+    const symbols::NamedRange* named = binary->symbols().function_at(address);
+    if (named != nullptr && (listed == nullptr || listed->address <= named->address)) {
       return with_offset(demangle(named->symbol), address - named->address);
     }
     const std::string_view import = import_behind_stub(*binary, disassembler_for(module), address);

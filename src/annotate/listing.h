@@ -59,6 +59,9 @@ struct Listing {
   u64 instructions = 0;  // run
   std::vector<Row> rows;
   std::vector<BasicBlock> blocks;
+
+  // The instruction that starts at `address`, or null.
+  const Row* row_at(u64 address) const;
 };
 
 // Its listings point into it and into `binaries`.

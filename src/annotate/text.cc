@@ -31,12 +31,15 @@ std::string source_row(const LineView& line, u64 instructions, size_t width) {
 
 }  // namespace
 
-TextAnnotator::TextAnnotator(const Profile& profile, symbols::Binaries& binaries, const TextOptions& options)
+TextAnnotator::TextAnnotator(const Profile& profile, symbols::Binaries& binaries, const std::vector<Chosen>& functions,
+                             const TextOptions& options)
     : profile_(profile),
       binaries_(binaries),
       options_(options),
       total_(instruction_total(profile)),
-      lister_(profile, binaries, options.syntax) {}
+      lister_(profile, binaries, options.syntax) {
+  if (options.instrumented) instrumented_.emplace(profile, binaries, functions);
+}
 
 std::string TextAnnotator::annotate(const Chosen& chosen) {
   const Module& module = profile_.modules[chosen.module];
@@ -47,6 +50,8 @@ std::string TextAnnotator::annotate(const Chosen& chosen) {
       printable(function_name(chosen.function)) + '\n' + fact_table(header_facts(listing, profile_, total_));
   if (options_.source_only) {
     text += source_table(listing);
+  } else if (instrumented_) {
+    text += '\n' + instrumented_->table(listing);
   } else {
     text += '\n' + assembly_table(listing, sources_, {.has_counts = total_ > 0, .unwind = options_.unwind});
   }

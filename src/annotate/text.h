@@ -5,6 +5,7 @@
 
 #include "annotate/choice.h"
 #include "annotate/exceptions.h"
+#include "annotate/instrumented.h"
 #include "annotate/listing.h"
 #include "symbols/source_files.h"
 
@@ -19,9 +20,10 @@ struct TextOptions {
 
 class TextAnnotator {
  public:
-  TextAnnotator(const Profile& profile, symbols::Binaries& binaries, const TextOptions& options);
+  TextAnnotator(const Profile& profile, symbols::Binaries& binaries, const std::vector<Chosen>& functions,
+                const TextOptions& options);
 
-  // The text is safe on a terminal.
+  // `chosen` is one of `functions`. The text is safe on a terminal.
   std::string annotate(const Chosen& chosen);
 
   // For the user: how to get the source that was missing.
@@ -37,6 +39,7 @@ class TextAnnotator {
   Lister lister_;
   symbols::SourceFiles sources_;
   ExceptionTables exception_tables_;
+  std::optional<InstrumentedCode> instrumented_;
 };
 
 // The blocks of a function that the compiler plugin counted.

@@ -73,7 +73,7 @@ int run(Arguments& arguments) {
   for (const annotate::Chosen& chosen : selection.functions) {
     if (symbols::has_file(profile.modules[chosen.module])) binaries.require(chosen.module);
   }
-  annotate::TextAnnotator annotator(profile, binaries, arguments.text);
+  annotate::TextAnnotator annotator(profile, binaries, selection.functions, arguments.text);
   if (arguments.output_folder.empty()) {
     write_one_file(annotator, selection, arguments.output);
   } else {

@@ -109,9 +109,12 @@ std::unique_ptr<OpenElf> follow_debug_link(const std::string& path, const elf::F
   const std::string wanted =
       module.build_id.empty() ? "the recorded file" : "the file with build id " + module.build_id;
   for (const std::string& path : places_for(module.path, search)) {
-    if (is_regular_file(path)) {
-      fail("{} does not match the profile; record again, or give --search-dir the folder of {}", path, wanted);
+    if (!is_regular_file(path)) continue;
+    const MappedFile file(path);
+    if (!elf::has_elf_magic(file.bytes()) && content_hash(file.bytes()) == module.content_hash) {
+      fail("{} is not an ELF file, so its code and lines cannot be shown; record with the ELF file for those", path);
     }
+    fail("{} does not match the profile; record again, or give --search-dir the folder of {}", path, wanted);
   }
   fail("{} is missing; give --search-dir the folder of {}", module.path, wanted);
 }

@@ -39,7 +39,7 @@ def test_loops_branches_and_targets() -> None:
     inner = dispatch.only("; sink")
     assert (inner.count, inner.loop_depth, inner.chain) == (500, 2, [("shapes.c", line_of("inner"))])
     tenth = [row.remark for row in dispatch.instructions if row.chain == [("shapes.c", line_of("tenth"))]]
-    assert re.fullmatch(r"B\d+, taken [19]0\.0%", "".join(tenth))
+    assert any(re.fullmatch(r"B\d+, taken [19]0\.0%", remark) for remark in tenth)
     assert dispatch.facts["blocks"].endswith("loop headers 2")
     assert annotate("main").only("; never").count == 0
 
@@ -241,3 +241,17 @@ def test_firmware_counts() -> None:
     assert annotate("dispatch").only("^blx").notes == ["-> 75.0% 750 often", "-> 25.0% 250 seldom"]
     tally("export", "--format", "lcov", "-o", "out")
     assert {f"DA:{line_of('inner')},500", "FNDA:0,never"} <= set(Path("out").read_text().split())
+
+    run("arm-none-eabi-objcopy", "-O", "ihex", "prog", "prog.hex")
+    record_guest(board.qemu(), guest="prog.hex")
+    assert "record with the ELF file" in failure("annotate")
+    assert "only x86-64" in failure("annotate", "--binary", "prog", "--instrumented")
+
+
+def test_instrumented_code_holds_every_instruction_and_explains_the_rest() -> None:
+    record("shapes.c")
+    text = tally("annotate", "--function", "dispatch", "--instrumented").stdout
+    copies = {int(address, 16): number(count) for count, address in re.findall(r"^ +([\d,]+) +(\w+) +\w+ ", text, re.M)}
+    plain = [row for row in annotate("dispatch").instructions if row.count and not re.match("j|nop", row.text)]
+    assert [copies[row.address] for row in plain] == [row.count for row in plain]
+    assert re.search(r" \+ .* ; .*count", text)
