@@ -1,0 +1,66 @@
+"""Reports, merges and the documented CI recipe, on profiles from the real recorder."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from pathlib import Path
+
+from harness import PROGRAMS, ROOT, TALLY, report, run, tally
+
+SOURCE = PROGRAMS / "files/bench.cc"
+FIBONACCI = "demo::fibonacci(int)"
+CALLS_PER_ROUND = 177
+
+
+def record(rounds: int, *options: str) -> str:
+    run("g++", "-O1", "-g", f"-DROUNDS={rounds}", "-DSETUP=10", SOURCE, "-o", "bench")
+    tally("record", *options, "-o", f"{rounds}.tally", "--", "./bench")
+    return f"{rounds}.tally"
+
+
+def test_all_views_agree_on_the_total() -> None:
+    profile = record(3, "--stacks")
+    functions = {row["name"]: row for row in report("function", profile)}
+    assert functions[FIBONACCI]["calls"] == 3 * CALLS_PER_ROUND
+    assert functions[FIBONACCI]["inclusive"] == functions[FIBONACCI]["instructions"]
+    total = sum(row["count"] for row in report("instruction", profile))
+    for view in ("function", "module", "thread", "line", "file", "top-down"):
+        assert sum(row["instructions"] for row in report(view, profile)) == total, view
+    lines = {row["line"]: row["instructions"] for row in report("line", profile) if row["file"] == str(SOURCE)}
+    assert lines[3] == functions[FIBONACCI]["instructions"]
+
+
+def test_profiles_outlive_their_binaries() -> None:
+    old, new = record(3), record(5)
+    os.remove("bench")
+    changed = json.loads(tally("diff", old, new, "--format", "json").stdout)["functions"][0]
+    assert (changed["name"], changed["calls_change"]) == (FIBONACCI, 2 * CALLS_PER_ROUND)
+
+    tally("merge", old, new, old, "-o", "sum")
+    calls = [row["calls"] for row in report("function", "sum", "--function", "demo::fibonacci")]
+    assert calls == [6 * CALLS_PER_ROUND, 5 * CALLS_PER_ROUND]
+    tally("dump", old, "-o", "old.txt")
+    tally("merge", "--weighted", "2,old.txt", new, "-o", "from-text")
+    assert Path("from-text").read_bytes() == Path("sum").read_bytes()
+
+
+def test_the_documented_recipe() -> None:
+    recipe = re.search(r"```sh\n(#!/bin/sh\n.*?)```", (ROOT / "docs/ci.md").read_text(), re.DOTALL)
+    assert recipe
+    Path("instruction-gate").write_text(recipe[1])
+    git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    run(*git, "init")
+    for rounds, setup in ((100, 10), (100, 1_000_000), (101, 10)):
+        Path("Makefile").write_text(f"bench:\n\tg++ -O1 -DROUNDS={rounds} -DSETUP={setup} {SOURCE} -o bench\n")
+        run(*git, "add", "Makefile")
+        run(*git, "commit", "-m", "Change the work")
+
+    # The recipe clears the environment, so the cache is found through HOME.
+    Path(".cache").mkdir()
+    os.makedirs(os.environ["TALLY_CACHE"], exist_ok=True)
+    Path(".cache/tally").symlink_to(os.environ["TALLY_CACHE"])
+    environment = {"PATH": f"{TALLY.parent}:{os.environ['PATH']}", "HOME": os.getcwd()}
+    assert "changed by 0 " in run("sh", "instruction-gate", "HEAD~2", "HEAD~1", env=environment).stdout
+    assert "(+1.00%), above" in run("sh", "instruction-gate", "HEAD~2", "HEAD", env=environment, status=1).stdout
