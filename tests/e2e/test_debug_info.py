@@ -58,7 +58,7 @@ def empty_cache() -> dict[str, str]:
 @pytest.mark.parametrize("compiler, flags, oracle", [
     ("g++", "-gdwarf-4", "addr2line"),
     ("g++", "-gdwarf-4 -O0", "addr2line"),
-    ("g++", "-gdwarf-4 -flto", "llvm-addr2line-19"),
+    ("g++", "-gdwarf-4 -flto", "addr2line"),
     ("g++", "-gdwarf-5 -gz", "llvm-addr2line-19"),
     ("clang++-19", "-gdwarf-4", "addr2line"),
     ("clang++-19", "-gdwarf-5", "llvm-addr2line-19"),
