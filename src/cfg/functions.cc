@@ -38,6 +38,12 @@ class FunctionFinder {
     return false;
   }
 
+  // The loader's resolver starts with words already pushed, as a split-off part does, but is reached by its address.
+  bool is_entered_like_a_function(u32 address) const {
+    return marks_.has(address, kCalled) ||
+           (marks_.has(address, kAddressTaken) && !marks_.has(address, kJumpedTo | kInTable));
+  }
+
   bool is_undeclared_start(u32 i, bool is_first_after_declared) const {
     const Instruction& instruction = program_.instructions[i];
     const u32 address = instruction.address;
@@ -64,7 +70,7 @@ class FunctionFinder {
                                       .size = declared->end - address,
                                       .name = std::string(declared->name),
                                       .is_declared = declared->is_certain,
-                                      .is_part = declared->is_part && !marks_.has(address, kCalled),
+                                      .is_part = declared->is_part && !is_entered_like_a_function(address),
                                       .is_exported = declared->is_exported,
                                       .is_finalizer = declared->is_finalizer});
         covered_to = std::max(covered_to, declared->end);

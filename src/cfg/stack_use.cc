@@ -63,6 +63,7 @@ class StackTracer {
       if (program_.is_entry(index) || program_.marks.has(program_.blocks[index].address, kCalled)) {
         reach(index, {.rsp = 0});
       }
+      if (program_.blocks[index].flow == Flow::call) reach(program_.blocks[index].taken, {.rsp = 0});
       for (const Instruction& instruction : program_.instructions_of(program_.blocks[index])) note_shape(instruction);
     }
     drain();
@@ -123,12 +124,10 @@ class StackTracer {
     Height last_stored;
     for (size_t i = 0; i < code.size(); i++) {
       Instruction& instruction = code[i];
-      if (!block.is_guess) {
-        note_use_of_return(code.subspan(i), heights);
-        if (instruction.stack == StackEffect::load && is_switch(code.subspan(i))) {
-          instruction.traits |= x86::kSwitchesStack;
-          function_.switches_stack = true;
-        }
+      note_use_of_return(code.subspan(i), heights);
+      if (instruction.stack == StackEffect::load && !block.is_guess && is_switch(code.subspan(i))) {
+        instruction.traits |= x86::kSwitchesStack;
+        function_.switches_stack = true;
       }
       if (instruction.has(x86::kWritesMemory) && instruction.has(x86::kRspSlot) && !is_fence(instruction)) {
         last_stored = in_block.slot_of(instruction);
@@ -196,6 +195,23 @@ class StackTracer {
   bool refers_to_stack_ = false;
 };
 
+// `push ADDRESS; jmp f` is a call whose return address is an original one.
+void find_calls_by_hand(Program& program) {
+  constexpr u32 kOverlappingInstructions = 4;
+  for (const Block& block : program.blocks) {
+    if (block.flow != Flow::jump || block.taken == kNone || !program.is_entry(block.taken)) continue;
+    const u32 jump = block.first + block.length - 1;
+    for (u32 i = jump; i-- > 0 && jump - i <= kOverlappingInstructions;) {
+      const Instruction& before = program.instructions[i];
+      if (before.stack != StackEffect::push || before.end() != program.instructions[jump].address) continue;
+      const Function& callee = program.functions[program.blocks[block.taken].function];
+      for (u32 index = callee.first_block; index < callee.end_block; index++) {
+        program.blocks[index].returns_elsewhere |= program.blocks[index].flow == Flow::ret;
+      }
+    }
+  }
+}
+
 // Code that jumps into another function's body runs in the same frame, red zone included.
 void share_red_zones(Program& program) {
   for (const Block& block : program.blocks) {
@@ -210,6 +226,7 @@ void share_red_zones(Program& program) {
 
 void trace_stack_use(Program& program) {
   parallel_for(program.functions.size(), [&](size_t i) { StackTracer(program, program.functions[i]).run(); });
+  find_calls_by_hand(program);
   share_red_zones(program);
 }
 

@@ -17,7 +17,8 @@ constexpr u64 kWithInfo = 0x4;
 constexpr u64 kHasRestorer = 0x04000000;
 constexpr u64 kOnOtherStack = 0x08000000;
 constexpr u64 kResets = 0x80000000;
-constexpr u64 kIllegal = 4, kTrap = 5, kBus = 7, kArithmetic = 8, kKill = 9, kSegmentation = 11, kStop = 19;
+constexpr u64 kIllegal = 4, kTrap = 5, kBus = 7, kArithmetic = 8, kKill = 9, kSegmentation = 11, kStop = 19,
+              kBadSyscall = 31;
 
 bool is_fault(u64 signal) {
   return signal == kIllegal || signal == kTrap || signal == kBus || signal == kArithmetic || signal == kSegmentation;
@@ -207,6 +208,10 @@ void on_signal(Thread& thread, Registers& registers) {
 
   auto& context = *at<SignalContext>(registers.rdx);
   const i64 unclocked = log_interruption(thread, context, signal);
+  // The siginfo of a fault may hold the instruction's address too.
+  u64& fault_address = at<u64>(registers.rsi)[2];
+  if ((is_fault(signal) || signal == kBadSyscall) && fault_address == context.interruption.copy_pc)
+    fault_address = context.rip;
   if (action.handler == kDefault) {
     let_it_kill(thread, registers, unclocked);
     registers.resume = word(tally_return);
