@@ -11,8 +11,8 @@ namespace {
 
 // A cut depends only on the code around it, never on what else ran, so that two runs are cut alike. Shorter pieces
 // repeat more often between runs, and longer ones make smaller files.
-constexpr u64 kFunctionsPerPiece = 4;
-constexpr u64 kBytesPerPiece = 2048;
+constexpr u64 kFunctionsPerPiece = 3;
+constexpr u64 kBytesPerPiece = 1024;
 
 std::vector<u64> cut_addresses(const Module& module) {
   std::vector<u64> cuts;

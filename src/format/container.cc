@@ -74,12 +74,13 @@ void fail_as_newer(std::string_view name, std::string_view what, u64 value) {
 }
 
 PackedSection pack_section(SectionKind kind, std::span<const ByteWriter> columns) {
-  // Short matches in the dense columns of code save nothing, and are slow to decode.
-  const bool is_dense = kind == SectionKind::shapes || kind == SectionKind::counts;
-  ZSTD_CCtx_setParameter(compressor(), ZSTD_c_compressionLevel, 1);
-  ZSTD_CCtx_setParameter(compressor(), ZSTD_c_minMatch, is_dense ? 7 : 0);
   PackedSection section{kind};
   for (const ByteWriter& column : columns) {
+    // Short repeats in the dense columns of code save nothing, and are slow to decode.
+    const bool is_symbols = kind == SectionKind::shapes && &column == &columns[1];
+    const bool is_dense = (kind == SectionKind::shapes && !is_symbols) || kind == SectionKind::counts;
+    ZSTD_CCtx_setParameter(compressor(), ZSTD_c_compressionLevel, is_symbols ? 3 : 1);
+    ZSTD_CCtx_setParameter(compressor(), ZSTD_c_minMatch, is_dense ? 7 : 0);
     const size_t start = section.bytes.size();
     const size_t room = ZSTD_compressBound(column.size());
     section.bytes.resize(start + room);

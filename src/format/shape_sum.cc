@@ -11,7 +11,7 @@ namespace tally::format {
 namespace {
 
 // Shapes may take this much, and several times the largest file, so that those of a large program fit too.
-constexpr size_t kMemory = 2 << 20;
+constexpr size_t kMemory = 8 << 20;
 constexpr size_t kMemoryPerFileByte = 16;
 
 std::string key_of(const std::vector<Module>& modules) {
@@ -22,6 +22,14 @@ std::string key_of(const std::vector<Module>& modules) {
     key.append(to_bytes(identity));
   }
   return std::string(to_text(key.bytes()));
+}
+
+// Keeps the memory.
+void clear_code(Module& module) {
+  module.functions.clear();
+  module.blocks.clear();
+  module.instruction_lengths.clear();
+  module.edges.clear();
 }
 
 }  // namespace
@@ -39,18 +47,20 @@ std::vector<ShapeSum::Shape> ShapeSum::find_shapes(const Container& file, const 
   std::optional<ShapeReaders> columns;
   size_t pieces_passed = 0;  // in `columns`
   ByteWriter bytes;
+  Module rows;
 
   const auto read_new_shape = [&](ModuleId id, u64 fingerprint) {
     if (!columns) columns = section.emplace(file.unpack(SectionKind::shapes)).next<kShapeColumns>();
     for (; pieces_passed < found.size(); pieces_passed++) {
-      const ShapeReaders known = columns_of(found[pieces_passed]);
-      for (size_t i = 0; i < kShapeColumns; i++) (*columns)[i].take(known[i].remaining());
+      ByteReader known(bytes_.bytes().subspan(found[pieces_passed].first_byte), "a shape");
+      for (ByteReader& column : *columns) column.take(known.take(known.uleb()).size());
     }
     pieces_passed++;
     std::span<const u64> rest = numbers;
-    Module rows;
+    clear_code(rows);
     read_checked_piece({file.name(), id, program.shapes.size()}, fingerprint, *columns, rest, rows, bytes);
-    const Shape shape{fingerprint, is_used_.size(), bytes_.size(), sums_.size(), numbers.size() - rest.size()};
+    const u64 address = rows.blocks.empty() ? 0 : rows.blocks.front().address;
+    const Shape shape{fingerprint, address, is_used_.size(), bytes_.size(), sums_.size(), numbers.size() - rest.size()};
     is_used_.push_back(false);
     bytes_.append(bytes.bytes());
     sums_.resize(sums_.size() + shape.numbers);
@@ -108,15 +118,26 @@ std::optional<Profile> ShapeSum::add(Bytes bytes, const std::string& name, u64 w
   return rest;
 }
 
+// Shapes of one piece repeat most of their rows. Summing them in batches, by address, keeps the work in the cache.
+void ShapeSum::expand(std::vector<Shape>& shapes, const PieceOrigin& origin, Module& module) const {
+  constexpr size_t kBatchEdges = 2048;
+  std::erase_if(shapes, [&](const Shape& shape) { return !is_used_[shape.id]; });
+  std::ranges::sort(shapes, {}, &Shape::address);
+  Module batch;
+  for (const Shape& shape : shapes) {
+    ShapeReaders columns = columns_of(shape);
+    std::span<const u64> numbers = std::span(sums_).subspan(shape.first_number, shape.numbers);
+    read_piece(origin, columns, numbers, batch);
+    if (batch.edges.size() < kBatchEdges && &shape != &shapes.back()) continue;
+    normalize_blocks_and_edges(batch);
+    absorb_module(module, batch);
+  }
+}
+
 Profile ShapeSum::expand(Program& program) const {
   Profile profile{.runs = 0, .modules = std::move(program.modules)};
   for (ModuleId id = 0; id < profile.modules.size(); id++) {
-    for (const Shape& shape : program.shapes[id].shapes) {
-      if (!is_used_[shape.id]) continue;
-      ShapeReaders columns = columns_of(shape);
-      std::span<const u64> numbers = std::span(sums_).subspan(shape.first_number, shape.numbers);
-      read_piece({"a shape", id, profile.modules.size()}, columns, numbers, profile.modules[id]);
-    }
+    expand(program.shapes[id].shapes, {"a shape", id, profile.modules.size()}, profile.modules[id]);
   }
   normalize(profile);
   return profile;

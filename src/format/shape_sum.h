@@ -28,6 +28,7 @@ class ShapeSum {
  private:
   struct Shape {
     u64 fingerprint = 0;
+    u64 address = 0;
     size_t id = 0;
     size_t first_byte = 0;    // in bytes_
     size_t first_number = 0;  // in sums_
@@ -48,6 +49,7 @@ class ShapeSum {
   // The shape of each piece of the file. New ones are read and kept.
   std::vector<Shape> find_shapes(const Container& file, const CountsSection& counts, Program& program);
   ShapeReaders columns_of(const Shape& shape) const;
+  void expand(std::vector<Shape>& shapes, const PieceOrigin& origin, Module& module) const;
   Profile expand(Program& program) const;
 
   std::function<void(Profile)> emit_;

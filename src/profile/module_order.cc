@@ -101,10 +101,14 @@ void absorb_module(Module& kept, Module& other) {
   move_rows(kept.attributes, other.attributes);
 }
 
-void normalize_module(Module& module) {
+void normalize_blocks_and_edges(Module& module) {
   normalize_blocks(module);
-  normalize_functions(module);
   normalize_edges(module);
+}
+
+void normalize_module(Module& module) {
+  normalize_blocks_and_edges(module);
+  normalize_functions(module);
   sort_as_set(module.attributes);
 }
 

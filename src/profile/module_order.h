@@ -14,6 +14,9 @@ std::string identity_of(const Module& module);
 // Moves the rows of a module with the same identity into `kept`.
 void absorb_module(Module& kept, Module& other);
 
+// Sorts and sums only blocks and edges, so it also suits a part of a module.
+void normalize_blocks_and_edges(Module& module);
+
 void normalize_module(Module& module);
 
 }  // namespace tally
