@@ -42,6 +42,14 @@ struct Unit {
   std::optional<RangeMap<Scope*>> scopes;
 };
 
+// GCC states no place for a lambda's operator() or an implicit constructor. They are where their class is.
+DWARFDie declaration_of(const DWARFDie& die) {
+  if (die.find(dw::DW_AT_decl_line) || !die.find(dw::DW_AT_artificial)) return die;
+  const DWARFDie parent = die.getParent();
+  const bool is_member = parent.getTag() == dw::DW_TAG_structure_type || parent.getTag() == dw::DW_TAG_class_type;
+  return is_member ? parent : die;
+}
+
 }  // namespace
 
 class DebugInfo::Reader {
@@ -236,8 +244,9 @@ class DebugInfo::Reader {
     for (int links = 0; die && links < kMaxOriginLinks; links++, die = origin_of(die)) {
       if (linkage_name.empty()) linkage_name = text_of(die.find({dw::DW_AT_linkage_name, dw::DW_AT_MIPS_linkage_name}));
       if (name.empty()) name = text_of(die.find(dw::DW_AT_name));
-      if (file.empty()) file = file_of(die, dw::DW_AT_decl_file, unit);
-      if (line == 0) line = number(die, dw::DW_AT_decl_line);
+      const DWARFDie declared = declaration_of(die);
+      if (file.empty()) file = file_of(declared, dw::DW_AT_decl_file, unit);
+      if (line == 0) line = number(declared, dw::DW_AT_decl_line);
     }
     if (linkage_name.empty()) linkage_name = name;
   }

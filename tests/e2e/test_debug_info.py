@@ -87,6 +87,12 @@ def test_split_dwarf(compiler: str, version: int) -> None:
         assert_has_inline_chain("--binary", "prog")
 
 
+def test_a_lambda_is_declared_where_its_closure_is() -> None:
+    Path("lambda.cc").write_text("int main(int argc, char**) {\n  return [=] { return argc - 1; }();\n}\n")
+    build("lambda.cc", "-g", "-O0")
+    assert annotate("*operator()*", "--binary", "prog").facts["source"].endswith("lambda.cc:2")
+
+
 @pytest.mark.parametrize("method", ["zlib", "zstd"])
 def test_compressed_sections(method: str) -> None:
     build("shapes.c", "-g")
