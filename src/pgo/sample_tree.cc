@@ -89,6 +89,10 @@ class ModuleReader {
     bool has_our_discriminators = false;  // another compiler numbers its blocks in another way
   };
 
+  // GCC knows an inlined local function by its plain name, which may hold spaces. Its format, unlike LLVM's, allows
+  // them.
+  bool can_name(std::string_view name) const { return consumer_ == Compiler::gcc ? !name.empty() : is_one_word(name); }
+
   const FunctionFacts& facts_of(const Function& function, u64 address, const symbols::SourceFunction& source) {
     const auto [entry, is_new] = names_.try_emplace(&function);
     if (is_new) {
@@ -129,8 +133,8 @@ class ModuleReader {
     }
     const FunctionFacts& facts = facts_of(*function, address, *frames.back().function);
     if (!facts.has_our_discriminators) shortfall_.other_compiler += count;
-    if (!is_one_word(facts.name) || !std::ranges::all_of(frames, [](const symbols::SourceFrame& frame) {
-          return frame.at.line != 0 && is_one_word(frame.function->linkage_name);
+    if (!can_name(facts.name) || !std::ranges::all_of(frames, [&](const symbols::SourceFrame& frame) {
+          return frame.at.line != 0 && can_name(frame.function->linkage_name);
         })) {
       return nullptr;
     }
@@ -157,11 +161,12 @@ class ModuleReader {
     if (edge.kind == EdgeKind::jump && callee == function_at(module_, edge.from)) return;
     std::string_view symbol = edge.to_module == subject_.id ? subject_.symbol_of(*callee) : callee->symbol;
     symbol = symbol.substr(0, symbol.find('@'));
-    if (!is_one_word(symbol) || is_split_off(symbol)) return;
+    if (!can_name(symbol) || is_split_off(symbol)) return;
     const auto known = names_.find(callee);
     if (PositionCounts* counts = add(edge.from, 0)) {
-      counts->callees[known != names_.end() && is_one_word(known->second.name) ? known->second.name
-                                                                               : origin_name(symbol)] += edge.count;
+      counts
+          ->callees[known != names_.end() && can_name(known->second.name) ? known->second.name : origin_name(symbol)] +=
+          edge.count;
     }
   }
 

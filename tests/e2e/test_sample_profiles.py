@@ -174,3 +174,19 @@ def test_another_build_is_refused(form: str) -> None:
     run("gcc", "-O1", "-g", *HOT, "-o", "app")
     message = failure("export", "--format", form, "-o", "out", env={"TALLY_CACHE": str(Path("empty").resolve())})
     assert recorded[:8] in message and not Path("out").exists()
+
+
+def test_gcc_lambdas_and_local_templates_are_attributed() -> None:
+    """GCC gives the first no declared line, and the second no mangled name."""
+    Path("local.cc").write_text(
+        "volatile long sink;\n"
+        "template <typename A, typename B> void repeat(A times, B body) {\n"
+        "  for (long i = 0; i < times; ++i) body(i);\n"
+        "}\n"
+        "int main() {\n"
+        "  repeat(5000L, [](long i) { sink = sink + i; });\n"
+        "}\n"
+    )
+    build_and_record("g++", "-g", sources=[Path("local.cc")])
+    messages = export("gcc")
+    assert "warning" not in messages and attributed_percent(messages) > 99
