@@ -1,9 +1,3 @@
-#include "commands/commands.h"
+#include "commands/all.h"
 
-int main(int argc, char** argv) {
-  using namespace tally;
-  return cli::run_command_line({record_command(), stat_command(), instrument_command(), report_command(),
-                                annotate_command(), html_command(), diff_command(), merge_command(), dump_command(),
-                                export_command(), optimize_command(), plugin_command(), cache_command()},
-                               argc, argv);
-}
+int main(int argc, char** argv) { return tally::cli::run_command_line(tally::all_commands(), argc, argv); }

@@ -7,6 +7,7 @@
 #include <new>
 
 #include "cli/command.h"
+#include "cli/help.h"
 #include "support/error.h"
 
 namespace tally::cli {
@@ -20,8 +21,8 @@ Number parse_number(const Option& option, const std::string& text) {
   const auto [stop, error] = std::from_chars(text.data(), end, value);
   const auto real = static_cast<double>(value);
   if (error != std::errc() || stop != end || !std::isfinite(real) || real < 0 || (option.positive && real == 0)) {
-    fail("{} takes a {} {}number, not '{}'", option.names.substr(option.names.rfind(',') + 1),
-         option.positive ? "positive" : "non-negative", std::is_integral_v<Number> ? "whole " : "", text);
+    fail("{} takes a {} {}number, not '{}'", spellings(option).back(), option.positive ? "positive" : "non-negative",
+         std::is_integral_v<Number> ? "whole " : "", text);
   }
   return value;
 }
@@ -41,7 +42,7 @@ CLI::Option* bind(CLI::App& app, const Option& option, std::vector<std::string>*
     return true;
   };
   CLI::Option* bound = app.add_option(option.names, append, option.help)->take_all();
-  return option.names.starts_with('-') ? bound : bound->expected(0, -1)->allow_extra_args();
+  return is_positional(option) ? bound->expected(0, -1)->allow_extra_args() : bound;
 }
 
 template <typename Number>
@@ -50,36 +51,12 @@ CLI::Option* bind(CLI::App& app, const Option& option, Number* target) {
   return app.add_option_function<std::string>(option.names, store, option.help);
 }
 
-class HelpFormatter : public CLI::Formatter {
- public:
-  explicit HelpFormatter(const Command& command) : command_(command) { column_width(28); }
-
-  std::string make_usage(const CLI::App* app, std::string name) const override {
-    std::string usage = CLI::Formatter::make_usage(app, name);
-    if (command_.program != nullptr) usage.insert(usage.size() - 1, " -- CMD...");
-    return "\n" + usage;
-  }
-
-  std::string make_option_opts(const CLI::Option* option) const override {
-    return option->get_positional() || option->get_type_size() == 0 ? "" : " " + option->get_type_name();
-  }
-
- private:
-  const Command& command_;
-};
-
 void describe(CLI::App& app, const Command& command) {
-  app.formatter(std::make_shared<HelpFormatter>(command));
   for (const Option& option : command.options) {
     CLI::Option* bound = std::visit([&](auto* target) { return bind(app, option, target); }, option.target);
-    bound->type_name(option.value_name)->required(option.required);
+    bound->required(option.required);
     if (!option.choices.empty()) bound->check(CLI::IsMember(option.choices).description(""));
   }
-  std::string footer = "Examples:";
-  for (const Example& example : command.examples) {
-    footer += fmt::format("\n  {}\n      {}", example.command, example.purpose);
-  }
-  app.footer(footer);
 }
 
 // The index at which the program to run starts, or at which `--` stands before it.
@@ -94,7 +71,7 @@ size_t find_program_start(const CLI::App& app, const std::vector<std::string>& w
 
 int parse_and_run(const Command& command, std::vector<std::string> words) {
   const std::string name = "tally " + command.name;
-  CLI::App app(command.description.empty() ? command.summary : command.summary + "\n\n" + command.description, name);
+  CLI::App app(command.summary, name);
   describe(app, command);
   if (command.program != nullptr) {
     const auto start = words.begin() + static_cast<long>(find_program_start(app, words));
@@ -104,8 +81,9 @@ int parse_and_run(const Command& command, std::vector<std::string> words) {
   try {
     std::ranges::reverse(words);
     app.parse(words);
-  } catch (const CLI::Success& request) {
-    return app.exit(request);
+  } catch (const CLI::CallForHelp&) {
+    fmt::print("{}", command_help(command));
+    return 0;
   } catch (const CLI::ParseError& error) {
     fail("{}; see `{} --help`", error.what(), name);
   }
@@ -113,32 +91,30 @@ int parse_and_run(const Command& command, std::vector<std::string> words) {
   return command.run();
 }
 
-void print_overview(const std::vector<Command>& commands, std::FILE* out) {
-  fmt::print(out, "tally counts every instruction, branch and call of a program as shipped.\n\n");
-  fmt::print(out, "Usage: tally COMMAND [OPTIONS]\n\nCommands:\n");
-  for (const Command& command : commands) fmt::print(out, "  {:12}{}\n", command.name, command.summary);
-  fmt::print(out, "\nStart with `tally record -- CMD...`, then `tally report`. Each command has --help.\n");
+const Command& find_command(const std::vector<Command>& commands, const std::string& name) {
+  const auto command = std::ranges::find(commands, name, &Command::name);
+  if (command == commands.end()) fail("'{}' is not a command; see `tally --help`", name);
+  return *command;
 }
 
 }  // namespace
 
 int run_command_line(const std::vector<Command>& commands, int argc, char** argv) {
   const std::string first = argc > 1 ? argv[1] : "";
-  const auto command = std::ranges::find(commands, first, &Command::name);
-  const int failure_status = command != commands.end() ? command->failure_status : 2;
+  int failure_status = 2;
   try {
     int status = 0;
-    if (command != commands.end()) {
-      status = parse_and_run(*command, {argv + 2, argv + argc});
-    } else if (first == "--version") {
+    if (first == "--version") {
       fmt::print("tally {}\n", TALLY_VERSION);
     } else if (first == "--help" || first == "-h" || first == "help") {
-      print_overview(commands, stdout);
+      fmt::print("{}", argc > 2 ? command_help(find_command(commands, argv[2])) : overview(commands));
     } else if (first.empty()) {
-      print_overview(commands, stderr);
+      fmt::print(stderr, "{}", overview(commands));
       return failure_status;
     } else {
-      fail("'{}' is not a command; see `tally --help`", first);
+      const Command& command = find_command(commands, first);
+      failure_status = command.failure_status;
+      status = parse_and_run(command, {argv + 2, argv + argc});
     }
     if (std::fflush(stdout) != 0) fail_with_errno("cannot write the output");
     return status;
