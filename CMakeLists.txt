@@ -32,6 +32,11 @@ endforeach()
 add_executable(tally src/main.cc)
 target_link_libraries(tally PRIVATE tally_commands)
 
+install(TARGETS tally RUNTIME DESTINATION bin)
+install(FILES LICENSE DESTINATION share/doc/tally)
+install(FILES README.md DESTINATION share/doc/tally OPTIONAL)
+install(DIRECTORY docs DESTINATION share/doc/tally)
+
 if(TALLY_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -1,6 +1,12 @@
+# Each target first installs the Debian packages that it lacks; packages/ lists them.
 BUILD ?= build
+PREFIX ?= /usr/local
 
-.PHONY: all test clean
+TALLY = $(abspath $(BUILD))/tally
+PYTHON = /usr/bin/python3
+
+.PHONY: all test lint demo bench install package clean
+.NOTPARALLEL:
 
 all:
 	@scripts/install-packages packages/build*.txt
@@ -12,7 +18,28 @@ test:
 	@cmake -S . -B $(BUILD) -G Ninja -DTALLY_TESTS=ON
 	@cmake --build $(BUILD)
 	ctest --test-dir $(BUILD) --output-on-failure --parallel $$(nproc)
-	TALLY=$(abspath $(BUILD))/tally /usr/bin/python3 -m pytest -q -n $$(nproc) tests/e2e
+	TALLY=$(TALLY) $(PYTHON) -m pytest -q -n $$(nproc) tests/e2e
+
+lint:
+	@scripts/install-packages packages/build*.txt packages/test.txt packages/lint.txt
+	@scripts/lint $(BUILD)/lint
+
+demo: all
+	@scripts/install-packages packages/demo.txt
+	@demo/run $(BUILD)/tally
+
+bench: all
+	@scripts/install-packages packages/bench*.txt
+	TALLY=$(TALLY) $(PYTHON) bench/record.py
+
+# A manifest left by `sudo make install` could not be written again by the folder's owner.
+install: all
+	@rm -f $(BUILD)/install_manifest.txt
+	DESTDIR="$(DESTDIR)" cmake --install $(BUILD) --prefix "$(PREFIX)" --strip
+
+package: all
+	@scripts/install-packages packages/package.txt
+	@scripts/package $(BUILD)
 
 clean:
 	rm -rf $(BUILD)
