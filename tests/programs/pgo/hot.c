@@ -36,7 +36,7 @@ NOINLINE void steps(long i) {
     never(); /* not run */
   }
   handlers[i % 10 == 0](i); /* indirect */
-  outer(i); /* calls outer */
+  outer(i);                 /* calls outer */
   sink += 7;
 }
 

@@ -1,4 +1,5 @@
-/* Threads, forks and hard ends. `work` runs 4 x 200,000 times in threads, and 1 + 10 + 100 + 1,000 + 10,000 times besides. */
+/* Threads, forks and hard ends. `work` runs 4 x 200,000 times in threads, and 1 + 10 + 100 + 1,000 + 10,000 times
+ * besides. */
 #include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
