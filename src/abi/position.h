@@ -68,7 +68,7 @@ inline Position position_at(const Cursor& cursor, bool is_clean) {
 
 // The copy of the instruction at `address`, before any code that was inserted for it.
 inline Position find_original(const Graph& graph, u32 address) {
-  // Blocks never overlap in their starts' order, since overlapping instructions are blocks of their own.
+  // Only the nearest block can hold it, since overlapping instructions are blocks of their own.
   const u32 count = graph.blocks.count_up_to(&Block::address, address);
   if (count == 0) return {};
   for (Cursor cursor(graph, count - 1); !cursor.at_end() && cursor.original <= address; cursor.advance()) {
@@ -103,6 +103,15 @@ inline Position find_copy(const Graph& graph, u32 address) {
   position.state = span.state;
   position.copy = address;
   return position;
+}
+
+// The original for an address in the copy. A return point may share its address with later blocks, where the jumps
+// to those take no code.
+inline u32 original_of(const Graph& graph, u32 address) {
+  for (u32 i = graph.spans.count_up_to(&Span::copy, address); i-- > 0 && graph.spans[i].copy == address;) {
+    if (graph.spans[i].state == Span::returned) return end_of_body(graph, graph.spans[i].block).original;
+  }
+  return find_copy(graph, address).original;
 }
 
 // What the instruction clock lacks at a position. The graph has potentials.

@@ -179,7 +179,7 @@ struct Arena {
   u32 folds;           // calls that found no room for their node
   u32 summed_threads;  // threads that went on in the tree of the one before
   u32 lost_stacks;     // returns into frames that were not on record
-  // Keyed by where in the copy control was taken away, by a signal. A negative count is control that came from nowhere.
+  // Keyed by where a signal took control away. A negative count is control that came there by no edge.
   Site interruptions;
   Slot scratch;  // for the runtime; its count means nothing
   u32 extent_count;

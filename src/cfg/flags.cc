@@ -51,11 +51,15 @@ class Liveness {
     return blocks_[target].function == function ? blocks_[target].live_in : settled_[target];
   }
 
-  // After a call that never returns comes unrelated code, which has other ways in.
+  // After a call that never returns comes unrelated code. That is harmless where the callee is in view, since it then
+  // has no `ret`; but an import would make every call to another module slow.
   Flags live_after_call(const Block& call) const {
-    if (call.next == kNone || call.is_guess || blocks_[call.next].function != call.function) return 0;
-    const bool has_other_ways_in = program_.marks.has(blocks_[call.next].address, kJumpedTo | kInTable);
-    return has_other_ways_in ? 0 : blocks_[call.next].live_in;
+    if (call.next == kNone || call.is_guess) return 0;
+    const bool is_import = call.taken != kNone ? program_.functions[blocks_[call.taken].function].is_plt_stub
+                                               : program_.last_of(call).has(x86::kRipRelative);
+    const bool has_other_ways_in = blocks_[call.next].function != call.function ||
+                                   program_.marks.has(blocks_[call.next].address, kJumpedTo | kInTable);
+    return is_import && has_other_ways_in ? 0 : live_at(call.next, call.function);
   }
 
   Flags live_out_of(const Block& block, const Function& function) const {
@@ -129,20 +133,12 @@ class Liveness {
       const Function& function = program_.functions[i];
       if (!program_.can_escape(function)) continue;
       keep_at_exit(i, after_indirect_calls);
-      if (function.is_declared && !function.is_part) at_entries |= read_on_entry(function);
+      if (function.is_declared && !function.is_part && !function.is_plt_stub)
+        at_entries |= blocks_[function.first_block].live_in;
     }
     if (std::exchange(live_at_escaped_entries_, at_entries) != at_entries) is_stale_.assign(is_stale_.size(), true);
     for (size_t i = 0; i < blocks_.size(); i++) settled_[i] = blocks_[i].live_in;
     return std::ranges::find(is_stale_, true) != is_stale_.end();
-  }
-
-  // Flags that merely pass through a function are the concern of the callers that want them back.
-  Flags read_on_entry(const Function& function) const {
-    const Block& entry = blocks_[function.first_block];
-    Flags live = function.live_at_exit == 0 ? entry.live_out : 0;
-    const std::span code = program_.instructions_of(entry);
-    for (size_t i = code.size(); i-- > 0;) live = live_before(code[i], live);
-    return live;
   }
 
   void spread_along(const Block& block, u32 target) {
@@ -181,13 +177,12 @@ class Liveness {
     for (Block& block : blocks_) {
       if (block.table == kNone) continue;
       const JumpTable& table = program_.tables[block.table];
-      Flags live = block.live_out;
-      bool needs_care = false;
-      for (u32 i = table.jump + 1; i-- > table.load;) {
-        live = live_before(program_.instructions[i], live);
-        needs_care |= program_.instructions[i].has(x86::kLoadsReturn | x86::kHandlesReturn);
-      }
-      if (live == 0 && !needs_care && !program_.functions[block.function].switches_stack) continue;
+      // The check before the load changes the flags, and the sum of a translated entry gives other ones.
+      const std::span code = std::span(program_.instructions).subspan(table.load, table.jump - table.load + 1);
+      const bool needs_care = std::ranges::any_of(code, [](const Instruction& instruction) {
+        return instruction.flags_read != 0 || instruction.has(x86::kLoadsReturn | x86::kHandlesReturn);
+      });
+      if (block.live_out == 0 && !needs_care && !program_.functions[block.function].switches_stack) continue;
       program_.functions[block.function].live_at_jumps |= block.live_out;
       block.table = kNone;
     }

@@ -53,6 +53,12 @@ bool is_word_load(const Operands& operands) {
          operands.at[0].size == 8 && operands.at[1].kind == Operand::memory && !operands.at[0].is(x86::rsp);
 }
 
+void convert_returns_of(Program& program, const Function& function) {
+  for (u32 index = function.first_block; index < function.end_block; index++) {
+    program.blocks[index].returns_elsewhere |= program.blocks[index].flow == Flow::ret;
+  }
+}
+
 class StackTracer {
  public:
   StackTracer(Program& program, Function& function)
@@ -73,10 +79,7 @@ class StackTracer {
     }
     // Compilers use the red zone only in functions that call nothing.
     function_.uses_red_zone |= refers_to_stack_ && !has_calls_;
-    for (u32 index = function_.first_block; index < function_.end_block; index++) {
-      Block& block = program_.blocks[index];
-      if (block.flow == Flow::ret) block.returns_elsewhere |= function_.handles_return || function_.switches_stack;
-    }
+    if (function_.handles_return || function_.switches_stack) convert_returns_of(program_, function_);
   }
 
  private:
@@ -195,6 +198,21 @@ class StackTracer {
   bool refers_to_stack_ = false;
 };
 
+// A switch of stacks may end in another function: glibc's setcontext has a new FDE for its last two instructions.
+void follow_switches(Program& program) {
+  for (const Block& block : program.blocks) {
+    if (!program.functions[block.function].switches_stack || block.is_guess) continue;
+    if (block.flow == Flow::call || block.flow == Flow::indirect_call) continue;
+    for (const u32 target : {block.taken, block.next}) {
+      if (target == kNone) continue;
+      Function& other = program.functions[program.blocks[target].function];
+      if (other.switches_stack || other.is_plt_stub) continue;
+      other.switches_stack = true;
+      convert_returns_of(program, other);
+    }
+  }
+}
+
 // `push ADDRESS; jmp f` is a call whose return address is an original one.
 void find_calls_by_hand(Program& program) {
   constexpr u32 kOverlappingInstructions = 4;
@@ -204,10 +222,7 @@ void find_calls_by_hand(Program& program) {
     for (u32 i = jump; i-- > 0 && jump - i <= kOverlappingInstructions;) {
       const Instruction& before = program.instructions[i];
       if (before.stack != StackEffect::push || before.end() != program.instructions[jump].address) continue;
-      const Function& callee = program.functions[program.blocks[block.taken].function];
-      for (u32 index = callee.first_block; index < callee.end_block; index++) {
-        program.blocks[index].returns_elsewhere |= program.blocks[index].flow == Flow::ret;
-      }
+      convert_returns_of(program, program.functions[program.blocks[block.taken].function]);
     }
   }
 }
@@ -226,6 +241,7 @@ void share_red_zones(Program& program) {
 
 void trace_stack_use(Program& program) {
   parallel_for(program.functions.size(), [&](size_t i) { StackTracer(program, program.functions[i]).run(); });
+  follow_switches(program);
   find_calls_by_hand(program);
   share_red_zones(program);
 }

@@ -47,7 +47,9 @@ void CodeWriter::write_deferred(Place place) {
 
 void CodeWriter::span(abi::Span::State state, u32 block) {
   std::vector<abi::Span>& spans = current().spans;
-  if (!spans.empty() && spans.back().copy == assembler().position()) spans.pop_back();
+  // An empty span says nothing, unless it marks a return point.
+  const bool is_empty = !spans.empty() && spans.back().copy == assembler().position();
+  if (is_empty && spans.back().state != abi::Span::returned) spans.pop_back();
   spans.push_back({assembler().position(), block & ((1U << 29) - 1), state});
 }
 

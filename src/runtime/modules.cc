@@ -251,7 +251,7 @@ const Module* module_at(u64 address) {
 u64 to_original(u64 address) {
   const Module* module = known_module_at(address);
   if (module == nullptr || !module->is_in_copy(address)) return address;
-  return module->begin + abi::find_copy(module->graph(), module->offset_of(address)).original;
+  return module->begin + abi::original_of(module->graph(), module->offset_of(address));
 }
 
 }  // namespace tally::runtime

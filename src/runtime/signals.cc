@@ -83,7 +83,7 @@ void wrap(Thread& thread, u64 signal) {
 u64 enter_at(Thread& thread, u64 address) {
   const abi::Slot slot = resolve(address, abi::SiteKind::jump, nullptr);
   if (slot.destination == 0) return 0;
-  note_interruption(thread, slot.destination, -1);
+  note_interruption(thread, address, -1);
   thread.arena().clock += slot.clock;
   return slot.destination;
 }
@@ -218,7 +218,9 @@ void on_signal(Thread& thread, Registers& registers) {
     return;
   }
   if ((action.flags & kResets) != 0 && is_fault(signal)) wrap(thread, signal);
-  context.interruption.stack = suspend_for_signal(thread, word(&context), context.rsp, unclocked);
+  const Module* module = known_module_at(context.rip);
+  const bool is_in_routine = module != nullptr && module->is_in_runtime(context.rip);
+  context.interruption.stack = suspend_for_signal(thread, word(&context), context.rsp, unclocked, is_in_routine);
   context.interruption.restorer = return_address;
   return_address = word(tally_signal_return);
   registers.resume = enter_at(thread, action.handler);

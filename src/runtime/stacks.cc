@@ -6,6 +6,8 @@
 // frames follow three entries: one left free for the interrupted code, one with its depth and rsp, and a marker.
 #include "runtime/stacks.h"
 
+#include <utility>
+
 #include "runtime/contexts.h"
 #include "runtime/modules.h"
 #include "runtime/recorder.h"
@@ -17,7 +19,7 @@ namespace {
 
 using abi::TraceEvent;
 
-constexpr u64 kMaxFrames = 1 << 22;
+constexpr u32 kMaxFrames = 1 << 22;
 constexpr u32 kSignalEntries = 3;
 constexpr u64 kSlack = 256;
 // A frame whose call was not seen is taken to reach this far above rsp.
@@ -224,14 +226,17 @@ void note_thread_name(Thread& thread) {
   if (name[0] != '\0') TextBuilder(record_of(thread).name).add(name, length_of(name) - 1);
 }
 
-SuspendedStack suspend_for_signal(Thread& thread, u64 context, u64 rsp, i64 unclocked) {
+SuspendedStack suspend_for_signal(Thread& thread, u64 context, u64 rsp, i64 unclocked, bool is_in_routine) {
   if (!has_stacks(thread)) return {};
   abi::Arena& arena = thread.arena();
   const auto top = static_cast<u32>(thread.top - thread.bottom);
-  const SuspendedStack saved{arena.clock,       static_cast<i32>(unclocked), arena.node,
-                             top & ~(1U << 31), thread.has_switched,         thread.serial};
+  const SuspendedStack saved{arena.clock,      static_cast<i32>(unclocked), arena.node,
+                             top % kMaxFrames, thread.has_switched,         is_in_routine,
+                             thread.serial};
   // In case the handler never returns. If it does, this is taken back.
   arena.clock += unclocked;
+  // A routine may have traced its time already.
+  if (is_in_routine) node_at(thread, arena.node).self += std::exchange(arena.clock, 0);
   charge(thread);
   thread.has_switched = false;
   if (top + kSignalEntries + 1 >= kMaxFrames) return saved;
@@ -257,7 +262,7 @@ void resume_after_signal(Thread& thread, const SuspendedStack& saved, u64 contex
     if (is_same_tree) node_at(thread, saved.node).self -= saved.clock + saved.unclocked;
     thread.arena().clock = is_same_tree ? saved.clock : -saved.unclocked;
     thread.has_switched = saved.had_switched;
-    return trace_top(thread, is_same_tree ? -(saved.clock + saved.unclocked) : 0);
+    return trace_top(thread, is_same_tree && !saved.was_in_routine ? -(saved.clock + saved.unclocked) : 0);
   }
   if (is_at_same_place) thread.arena().clock = -saved.unclocked;
   if (is_intact && rsp <= top->sp && rsp + kSlack >= top[2].sp) return;

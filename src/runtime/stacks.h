@@ -15,12 +15,13 @@ struct SuspendedStack {
   i64 clock;
   i32 unclocked;
   u32 node;
-  u32 top : 31;
+  u32 top : 30;
   bool had_switched : 1;
+  bool was_in_routine : 1;
   u32 thread_serial;
 };
 // `context` is the address of the signal's ucontext. `unclocked` instructions have run that are not yet on the clock.
-SuspendedStack suspend_for_signal(Thread& thread, u64 context, u64 rsp, i64 unclocked);
+SuspendedStack suspend_for_signal(Thread& thread, u64 context, u64 rsp, i64 unclocked, bool is_in_routine);
 void resume_after_signal(Thread& thread, const SuspendedStack& saved, u64 context, bool is_at_same_place, u64 rsp,
                          u64 rip);
 

@@ -156,10 +156,10 @@ void Collector::add_slot(const ProcessModules& modules, const Entry& from, abi::
   if (target.instance.kind == Instance::generated) transfer.to = 0;
   if (target.graph != nullptr) {
     if (is_in_copy(*target.graph, transfer.to))
-      transfer.to = abi::find_copy(*target.graph, static_cast<u32>(transfer.to)).original;
+      transfer.to = abi::original_of(*target.graph, static_cast<u32>(transfer.to));
     transfer.to += target.graph->link_base;
     if (slot.target.arrival == Arrival::entry)
-      modules_[target.module].arrivals.add(static_cast<u32>(slot.destination - target.instance.base), count);
+      modules_[target.module].arrivals.add(static_cast<u32>(key - target.instance.base), count);
   }
   if (slot.target.arrival == Arrival::foreign) note_uncounted(target, key, slot.count);
   if (target.module == kNoModule && key >= 4096)

@@ -66,7 +66,8 @@ struct ModuleReadings {
   bool ran_beside_uncounted_code = false;
   Sums<u32> counters;
   Sums<Transfer> transfers;
-  Sums<u32> arrivals;  // by address in the copy: control that came by no edge, less control that left by none
+  // Control that came by no edge, less control that left by none; by original address, or by address in the copy.
+  Sums<u32> arrivals;
 };
 
 }  // namespace tally::solve

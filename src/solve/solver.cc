@@ -28,7 +28,7 @@ class ModuleSolver {
 
   Solution run(Module& module) {
     find_units_with_counts();
-    for (const auto& [copy, count] : readings_.arrivals.rows()) inject_arrival(copy, count);
+    for (const auto& [address, count] : readings_.arrivals.rows()) inject_arrival(address, count);
     for (const auto& row : readings_.transfers.rows()) pending_[unit_of(row.key.block)];
     while (!pending_.empty()) {
       auto unit = pending_.extract(pending_.begin());
@@ -88,8 +88,9 @@ class ModuleSolver {
     }
   }
 
-  void inject_arrival(u32 copy, i64 count) {
-    const abi::Position position = abi::find_copy(graph_, copy);
+  void inject_arrival(u32 address, i64 count) {
+    const abi::Position position =
+        (address < graph_.spans[0].copy ? abi::find_original : abi::find_copy)(graph_, address);
     const abi::Block* block = position ? &graph_.blocks[position.block] : nullptr;
     const bool is_past_table =
         block != nullptr && position.state == abi::Span::body && block->exit == Exit::table && position.is_counted;

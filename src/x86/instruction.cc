@@ -27,7 +27,8 @@ void describe_flags(const FullInstruction& full, Instruction& out) {
   const ZydisAccessedFlags* flags = full.head.cpu_flags;
   // The kernel hands the flags back unchanged.
   if (flags == nullptr || out.flow == Flow::syscall) return;
-  const Flags written = pack(flags->modified | flags->set_0 | flags->set_1 | flags->undefined);
+  // A flag that is left undefined may keep its value on a real processor.
+  const Flags written = pack(flags->modified | flags->set_0 | flags->set_1);
   out.flags_read = pack(flags->tested);
   out.flags_killed = may_keep_flags(full) ? 0 : written;
   if (written != 0) out.traits |= kWritesFlags;

@@ -1,0 +1,73 @@
+"""The cache of rewritten code."""
+
+from __future__ import annotations
+
+import os
+import pty
+import subprocess
+from pathlib import Path
+
+import pytest
+from harness import TALLY, failure, tally
+from native import build_text, calls, record
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setenv("TALLY_CACHE", str(tmp_path / "cache"))
+
+
+def build_worker(times: int) -> str:
+    source = f"__attribute__((noipa)) void work(void) {{}}\nvoid _start(void) {{ {'work();' * times} {EXIT} }}"
+    return build_text(source, "-nostdlib", "-static")
+
+
+EXIT = '__asm__("mov $60, %eax; xor %edi, %edi; syscall");'
+
+
+def rewritten() -> dict[str, int]:
+    return {file.name: file.stat().st_ino for file in Path("cache/rewritten").iterdir()}
+
+
+def test_files_are_known_by_content() -> None:
+    record("--", build_worker(1))
+    first = rewritten()
+    Path("prog").rename("moved")
+    record("--", "./moved")
+    assert rewritten() == first
+    record("--", build_worker(2))
+    assert calls("work") == 2 and len(rewritten()) == 2
+
+
+def test_many_recordings_share_a_cold_cache() -> None:
+    program = build_text("__attribute__((noipa)) void work(void) {}\nint main(void) { work(); }")
+    runs = [subprocess.Popen([TALLY, "record", "-o", f"{n}.tally", "--", program]) for n in range(6)]
+    assert [process.wait() for process in runs] == [0] * 6
+    assert calls("work", *Path().glob("*.tally")) == 6 and len(rewritten()) == 3
+
+
+def test_the_limit_drops_what_was_used_longest_ago(monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setenv("TALLY_CACHE_LIMIT", "200K")
+    for times in range(1, 8):
+        record("--", build_worker(times))
+        assert sum(file.lstat().st_blocks for file in Path("cache").glob("*/*")) * 512 <= 200 * 1024
+    newest = rewritten()
+    record("--", "./prog")
+    assert 1 <= len(newest) < 7 and rewritten() == newest
+    monkeypatch.setenv("TALLY_CACHE_LIMIT", "lots")
+    assert "TALLY_CACHE_LIMIT" in failure("cache")
+
+
+def test_clear_removes_only_the_caches_own_files() -> None:
+    record("--", build_worker(1))
+    Path("cache/originals/notes.txt").write_text("mine")
+    assert "Rewritten files  1" in tally("cache").stdout
+    assert "Rewritten files  0" in tally("cache", "--clear").stdout
+    assert [file.name for file in Path("cache").glob("*/*")] == ["notes.txt"]
+
+
+def test_a_cold_cache_shows_progress_on_a_terminal_only() -> None:
+    assert "rewriting" not in record("--", build_worker(1)).stderr
+    ours, theirs = pty.openpty()
+    subprocess.run([TALLY, "record", "--", build_worker(2)], stderr=theirs, check=True)
+    assert b"rewriting prog" in os.read(ours, 4096)
