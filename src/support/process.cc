@@ -29,7 +29,7 @@ std::optional<std::string> find_program(const std::string& name) {
   std::optional<std::string> not_executable;
   for (size_t start = 0; start <= folders.size();) {
     const size_t end = std::min(folders.find(':', start), folders.size());
-    const std::string path = end == start ? name : fmt::format("{}/{}", folders.substr(start, end - start), name);
+    std::string path = end == start ? name : fmt::format("{}/{}", folders.substr(start, end - start), name);
     start = end + 1;
     if (stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) continue;
     if (access(path.c_str(), X_OK) == 0) return path;

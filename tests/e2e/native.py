@@ -31,7 +31,8 @@ def calls(symbol: str, *profiles: object) -> int:
 
 def instruction_counts(module: str, *profiles: object) -> Counter[int]:
     rows = report("instruction", *profiles)
-    return Counter({int(row["address"], 16): row["count"] for row in rows if Path(row["module"]).name.startswith(module)})
+    return Counter({int(row["address"], 16): row["count"]
+                    for row in rows if Path(row["module"]).name.startswith(module)})
 
 
 def notes(*profiles: object) -> str:

@@ -59,7 +59,8 @@ def check_counts(header: Header, names: Names, profile: Path) -> None:
             rows = [
                 row
                 for row in functions
-                if row["symbol"] == symbol or symbol in names.get((Path(row["module"]).name, int(row["address"], 16)), ())
+                if row["symbol"] == symbol
+                or symbol in names.get((Path(row["module"]).name, int(row["address"], 16)), ())
             ]
             assert sum(row[field] for row in rows) == int(count), f"{field} of {symbol}"
     if header["uncounted"]:

@@ -64,7 +64,8 @@ def test_libraries_count_without_their_program() -> None:
 def test_a_counting_library_joins_a_recording() -> None:
     build_text(LIBRARY.replace("NAME", "first"), "-shared", "-fPIC", output="first.so")
     tally("instrument", "first.so", "-o", "libfirst.so")
-    program = build_text("int first(int);\nint main(void) { return first(first(-2)); }", "-L.", "-lfirst", "-Wl,-rpath,.")
+    program = build_text("int first(int);\nint main(void) { return first(first(-2)); }",
+                         "-L.", "-lfirst", "-Wl,-rpath,.")
     record("--", program)
     assert calls("first") == 2 and notes() == ""
 
@@ -101,8 +102,10 @@ def test_bad_input() -> None:
     build_text("char big[3UL << 30];\nint main(void) { return big[0]; }", "-mcmodel=medium", output="huge")
     tally("instrument", "prog", "-o", "copy")
     Path("out").write_text("good")
-    for name, cause in [("text", "not an ELF file"), ("cut", "cut short"), ("arm", "another CPU"), ("missing", "No such"),
-                        ("object", "neither a program"), ("huge", "the limit is"), ("copy", "already"), (".", "directory")]:
+    for name, cause in [("text", "not an ELF file"), ("cut", "cut short"), ("arm", "another CPU"),
+                        ("missing", "No such"),
+                        ("object", "neither a program"), ("huge", "the limit is"),
+                        ("copy", "already"), (".", "directory")]:
         assert cause in failure("instrument", name, "-o", "out")
     assert "itself" in failure("instrument", "prog", "-o", "./prog")
     assert "cannot write" in failure("instrument", "prog", "-o", "missing/out")

@@ -55,13 +55,15 @@ def random_program(seed: int) -> str:
                 ["test $64, %bl", f"jz f{callee}"],
                 ["test $32, %bl", f"jz .L{callee}_{rng.randrange(blocks)}"],
                 [*index, f"jmp *{here}_absolute(,%rax,8)"],
-                [*index, f"lea {here}_relative(%rip), %rdx", "movslq (%rdx,%rax,4), %rax", "add %rdx, %rax", "jmp *%rax"],
+                [*index, f"lea {here}_relative(%rip), %rdx", "movslq (%rdx,%rax,4), %rax",
+                 "add %rdx, %rax", "jmp *%rax"],
                 ["mov %rbx, -8(%rsp)", "lea 1f(%rip), %rax", "jmp *%rax", "1: adc -8(%rsp), %rbx"],
                 ["mov %ebx, %ecx", "and $3, %ecx", f"jrcxz {later[0]}", "1: inc %rbx", "loop 1b"],
                 [],
             ])
         lines += [f".L{f}_{blocks}:", "ret" if rng.random() < 0.8 else "nop", f".size f{f}, . - f{f}"]
-    last = [f".type f{functions}, @function", f"f{functions}:", *(f".L{functions}_{b}: inc %rbx" for b in range(blocks))]
+    last = [f".type f{functions}, @function", f"f{functions}:",
+            *(f".L{functions}_{b}: inc %rbx" for b in range(blocks))]
     return "\n".join([*lines, *last, "ret", *tables, ""])
 
 
@@ -92,7 +94,8 @@ def test_compiled_programs_agree_with_single_stepping(name: str, stepper: Path) 
 
 def test_a_stock_library_agrees_with_callgrind() -> None:
     command = ["sqlite3", ":memory:", SQL.format(rows=500)]
-    run("valgrind", "-q", "--tool=callgrind", "--dump-instr=yes", "--dump-line=no", "--skip-plt=no", "--compress-pos=no",
+    run("valgrind", "-q", "--tool=callgrind", "--dump-instr=yes", "--dump-line=no", "--skip-plt=no",
+        "--compress-pos=no",
         "--compress-strings=no", "--vex-guest-chase=no", "--callgrind-out-file=oracle", *command)
     expected: Counter[int] = Counter()
     module, is_cost_of_call = "", False

@@ -155,7 +155,8 @@ def test_what_cannot_be_counted_runs_and_is_named() -> None:
     assert [exactness[name] for name in ("setuid", "old", "libtext.so", "dash")] == [False, False, False, True]
 
 
-@pytest.mark.parametrize("excluded, counted, left_out", [("prog", "libc.so.6", "prog"), ("libc.so*", "prog", "libc.so.6")])
+@pytest.mark.parametrize("excluded, counted, left_out",
+                         [("prog", "libc.so.6", "prog"), ("libc.so*", "prog", "libc.so.6")])
 def test_exclude(excluded: str, counted: str, left_out: str) -> None:
     program = build(PROGRAMS / "cases/fork_tree.c")
     assert record("--exclude", excluded, "--", program).stdout == run(program).stdout
@@ -178,7 +179,8 @@ def test_commands_that_cannot_run() -> None:
         Path(name).write_bytes(content)
         Path(name).chmod(0o755)
     for command, status, cause in [("no-such-command", 127, "not found"), ("./lost", 127, "/no/such/shell"),
-                                   ("./prog.c", 126, "Permission denied"), (".", 127, "not found"), ("./", 126, "not a file"),
+                                   ("./prog.c", 126, "Permission denied"), (".", 127, "not found"),
+                                   ("./", 126, "not a file"),
                                    ("./text", 126, "neither an ELF file"), ("./cut", 126, "cut short"),
                                    ("./arm", 126, "another CPU")]:
         for subcommand in ("record", "stat"):
@@ -190,7 +192,8 @@ def test_commands_that_cannot_run() -> None:
 def test_trouble_with_output_or_cache_is_found_before_the_run() -> None:
     Path("file").touch()
     assert "cannot write" in failure("record", "-o", "missing/out", "--", "touch", "ran", status=125)
-    assert "TALLY_CACHE" in failure("record", "--", "touch", "ran", status=125, env={**os.environ, "TALLY_CACHE": "file/x"})
+    assert "TALLY_CACHE" in failure("record", "--", "touch", "ran", status=125,
+                                    env={**os.environ, "TALLY_CACHE": "file/x"})
     Path("small").mkdir()
     script = 'mount -t tmpfs -o size=64k none small; TALLY_CACHE=small "$0" record -- touch ran'
     full = run("unshare", "--map-root-user", "--mount", "sh", "-ec", script, TALLY, status=125)

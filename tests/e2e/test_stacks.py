@@ -19,7 +19,9 @@ FN int leaf(int v) { return v + 1; }
 int walk(int bits, int depth);
 FN int left(int bits, int depth) { return walk(bits >> 1, depth - 1) + 1; }
 FN int right(int bits, int depth) { return walk(bits >> 1, depth - 1) + 2; }
-FN int walk(int bits, int depth) { return (depth == 0 ? leaf(bits) : bits & 1 ? left(bits, depth) : right(bits, depth)) + 3; }
+FN int walk(int bits, int depth) {
+  return (depth == 0 ? leaf(bits) : bits & 1 ? left(bits, depth) : right(bits, depth)) + 3;
+}
 int main(void) { for (int bits = 0; bits < 4096; bits++) walk(bits, 12); }
 """
 
@@ -53,14 +55,16 @@ def test_inclusive_counts_equal_callgrinds() -> None:
     program = build_text(source)
     run("valgrind", "-q", "--tool=callgrind", "--callgrind-out-file=oracle", program)
     listing = run("callgrind_annotate", "--inclusive=yes", "--threshold=100", "oracle").stdout
-    expected = {name: int(n.replace(",", "")) for n, name in re.findall(r"^ *([\d,]+) .*\?:(\w+) \[", listing, re.MULTILINE)}
+    expected = {name: int(n.replace(",", ""))
+                for n, name in re.findall(r"^ *([\d,]+) .*\?:(\w+) \[", listing, re.MULTILINE)}
     record("--stacks", "--", program)
     found = {row["name"]: row["inclusive"] for row in report("function", "--module", "prog")}
     for name in ("main", "gcd", "totient", "steps", "mixed"):
         assert found[name] == expected[name], name
 
 
-@pytest.mark.parametrize("name", ["tail_calls", "longjmp", "signal_async", "signal_moves_pc", "computed_goto", "fork_tree"])
+@pytest.mark.parametrize("name",
+                         ["tail_calls", "longjmp", "signal_async", "signal_moves_pc", "computed_goto", "fork_tree"])
 def test_each_functions_stacks_weigh_what_it_ran(name: str) -> None:
     record("--stacks", "--", build(PROGRAMS / f"cases/{name}.c", "-Wl,-z,now"))
     weights = self_weights()
