@@ -72,6 +72,12 @@
 #define TALLY_NODE_SELF 8
 #define TALLY_NODE_CALLS 16
 #define TALLY_NODE_CHILDREN 32
+#define TALLY_NODE_BUCKETS 8
+
+// runtime::StackFrame
+#define TALLY_FRAME_NODE 8
+#define TALLY_FRAME_ID 12
+#define TALLY_FRAME_SIZE 16
 
 // abi::ModuleState, which ends where the module's copy of the runtime begins
 #define TALLY_STATE_SIZE 16

@@ -124,7 +124,7 @@ constexpr u32 kFoldedFrame = 2;
 constexpr u32 kSignalFrame = 3;
 
 struct Node {
-  static constexpr u32 kBuckets = 8;
+  static constexpr u32 kBuckets = TALLY_NODE_BUCKETS;
 
   u32 frame;
   u32 parent;
@@ -133,7 +133,7 @@ struct Node {
   u32 anchor;  // the outer frames that stay when the rest is folded
   u16 depth;
   u16 is_folded;
-  u32 children[kBuckets];  // the first child for each value of the frame's low bits; a hash table has the others
+  u32 children[kBuckets];  // by the frame's low bits; where several share a bucket, a hash table has them all
 };
 static_assert(sizeof(Node) == 64 && offsetof(Node, children) == TALLY_NODE_CHILDREN);
 
@@ -150,7 +150,7 @@ struct TraceEvent {
   // In place of a frame. kSignalFrame is one too: the frames from `depth` on are a handler's.
   static constexpr u32 kThreadStart = 4;  // `depth` is the thread's id
   static constexpr u32 kSwitch = 5;       // `depth` is a context's number; 0 is the thread's own
-  static constexpr u32 kFrameSize = 16;
+  static constexpr u32 kFrameSize = TALLY_FRAME_SIZE;
 
   i64 elapsed;
   u32 frame;

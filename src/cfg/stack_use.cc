@@ -230,10 +230,16 @@ void find_calls_by_hand(Program& program) {
 // Code that jumps into another function's body runs in the same frame, red zone included.
 void share_red_zones(Program& program) {
   for (const Block& block : program.blocks) {
-    if (block.taken == kNone || block.flow == Flow::call || block.is_guess || program.is_entry(block.taken)) continue;
-    Function& from = program.functions[block.function];
-    Function& to = program.functions[program.blocks[block.taken].function];
-    to.uses_red_zone |= from.uses_red_zone;
+    if (block.flow == Flow::call || block.is_guess || !program.functions[block.function].uses_red_zone) continue;
+    for (const u32 target : {block.taken, block.next}) {
+      if (target == kNone || program.blocks[target].function == block.function) continue;
+      Function& other = program.functions[program.blocks[target].function];
+      if (program.is_entry(target)) {
+        other.is_entered_with_red_zone = true;
+      } else {
+        other.uses_red_zone = true;
+      }
+    }
   }
 }
 

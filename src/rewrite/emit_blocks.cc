@@ -2,6 +2,7 @@
 
 #include "rewrite/call_hooks.h"
 #include "rewrite/emitter.h"
+#include "rewrite/frame_hooks.h"
 
 namespace tally::rewrite {
 
@@ -81,9 +82,7 @@ void Emitter::emit_entry(u32 block) {
   own.open_position = out().position();
   if (job_.has(abi::kHasStacks) && plan_.blocks[block].has(abi::kIsEntry)) {
     writer_.span(abi::Span::arrived, block);
-    writer_.note("opens the function's frame");
-    sequences_.call_routine(source.live_in != 0 ? abi::Routine::enter_keeping_flags : abi::Routine::enter,
-                            x86::Reference{kFrame, index_});
+    emit_frame_hook(job_, index_, writer_, sequences_);
   }
   writer_.bind(own.body);
   own.body_position = out().position();

@@ -1,26 +1,15 @@
 #include "rewrite/sequences.h"
 
+#include "x86/opcodes.h"
+
 namespace tally::rewrite {
 namespace {
 
 using namespace x86;  // for the registers
-
-constexpr Opcode kStore{0x89};
-constexpr Opcode kLoad{0x8b};
-constexpr Opcode kLoadAddress{0x8d};
-constexpr Opcode kCompare{0x3b};
-constexpr Opcode kSignExtend{0x63};
-// These have an extension in place of a register.
-constexpr Opcode kIncrement{0xff};
-constexpr Opcode kTransfer{0xff, false};
-constexpr u8 kCallExtension = 2;
-constexpr u8 kJumpExtension = 4;
-constexpr u8 kPushExtension = 6;
-constexpr u8 kAddExtension = 0;
-constexpr u8 kCompareExtension = 7;
+using namespace opcodes;
 
 Memory on_stack(i32 offset) { return {.base = rsp, .displacement = offset}; }
-Memory in_window(u32 offset) { return {.displacement = static_cast<i32>(offset), .segment_prefix = kGsPrefix}; }
+
 Reference routine(abi::Routine which) { return {kRoutine, static_cast<u32>(which)}; }
 
 void append_immediate(Assembler& out, i32 value) {
@@ -87,7 +76,7 @@ void Sequences::push_original(u32 address) {
 void Sequences::swap_return(u32 address) {
   const cfg::Image& image = job_.program.image;
   if (!image.is_relocatable && image.base + address < (u64{1} << 31)) {
-    out().with_memory({0xc7}, 0, on_stack(0));
+    out().with_memory(kStoreConstant, 0, on_stack(0));
     return out().append32(static_cast<u32>(image.base + address));
   }
   out().push(rax);
@@ -109,6 +98,12 @@ void Sequences::call_routine(abi::Routine which, std::optional<Reference> argume
 
 void Sequences::request(u8 kind, u32 argument) {
   call_routine(abi::Routine::request, Reference{kNumber, argument << 8 | kind});
+}
+
+u32 Sequences::reserve_in_area(u32 block, u32 size) {
+  const auto first = static_cast<u32>(code_.sites.size());
+  for (u32 reserved = 0; reserved < size; reserved += TALLY_SLOT_SIZE) add_site(block, abi::SiteKind::to_copy, false);
+  return first;
 }
 
 u32 Sequences::add_site(u32 block, abi::SiteKind kind, bool has_inline_slot) {
@@ -147,7 +142,7 @@ void Sequences::quick_transfer(u32 block, abi::SiteKind kind, const TargetOperan
     writer_.note("looks up and counts a target other than the site's first");
     out().with_memory(kStore, reg, on_stack(top - 8));
     if (is_loaded) out().with_memory(kLoad, r11, on_stack(top - 24));
-    out().with_memory({0xc7, false}, 0, on_stack(top - 16));
+    out().with_memory(narrow(kStoreConstant), 0, on_stack(top - 16));
     out().absolute({kSite, site});
     const bool needs_more = job_.has(abi::kHasStacks | abi::kSwapsReturns);
     const Reference probe = routine(needs_more ? abi::Routine::probe_and_adjust : abi::Routine::probe);

@@ -1,10 +1,6 @@
 /* The usual cases of opening and closing a frame. stacks.cc has the rest, and explains the method. */
 #include "runtime/macros.inc"
 
-#define FRAME_SIZE 16
-#define FRAME_NODE 8
-#define FRAME_ID 12
-
 /* Moves the clock into the current node, and leaves that node in eax. */
 .macro charge
   mov eax, gs:[TALLY_ARENA_NODE]
@@ -32,21 +28,21 @@ routine \name, 6
   lea rcx, [rsp + 16 + TALLY_RED_ZONE]
   cmp rcx, [rdx]
   jae .Lnot_deeper\@
-  add rdx, FRAME_SIZE
+  add rdx, TALLY_FRAME_SIZE
   cmp rdx, gs:[TALLY_THREAD_LIMIT]
   jae .Lslow\@
   mov [rdx], rcx
 .Lfind_child\@:
   mov esi, [rsp + 8]
   mov ecx, esi
-  and ecx, 7
+  and ecx, TALLY_NODE_BUCKETS - 1
   mov ecx, gs:[rax + rcx * 4 + TALLY_NODE_CHILDREN]
   cmp esi, gs:[rcx]
   jne .Lother_child\@
 .Lopen\@:
   inc qword ptr gs:[rcx + TALLY_NODE_CALLS]
-  mov [rdx + FRAME_NODE], ecx
-  mov [rdx + FRAME_ID], esi
+  mov [rdx + TALLY_FRAME_NODE], ecx
+  mov [rdx + TALLY_FRAME_ID], esi
   mov gs:[TALLY_THREAD_TOP], rdx
   mov gs:[TALLY_ARENA_NODE], ecx
   reload \keeps_flags
@@ -55,7 +51,7 @@ routine \name, 6
 .Lnot_deeper\@:
   jne .Lslow\@
   /* A tail call takes over its caller's frame. */
-  mov eax, [rdx - FRAME_SIZE + FRAME_NODE]
+  mov eax, [rdx - TALLY_FRAME_SIZE + TALLY_FRAME_NODE]
   jmp .Lfind_child\@
 
 .Lother_child\@:
@@ -69,11 +65,16 @@ routine \name, 6
   mov ecx, edx
   shr rdx, 32
   cmp edx, eax
-  mov rdx, [rsp - 48]
   jne .Lnew_child\@
   cmp esi, gs:[rcx]
-  je .Lopen\@
+  jne .Lnew_child\@
+  mov edx, esi
+  and edx, TALLY_NODE_BUCKETS - 1
+  mov gs:[rax + rdx * 4 + TALLY_NODE_CHILDREN], ecx
+  mov rdx, [rsp - 48]
+  jmp .Lopen\@
 .Lnew_child\@:
+  mov rdx, [rsp - 48]
   lea rsp, [rsp - 48]
   call find_or_make_child
   lea rsp, [rsp + 48]
@@ -144,11 +145,11 @@ routine \name, 6
   cmp rsp, [rax]
   .endif
   jne .Lmismatch\@
-  mov ecx, [rax - FRAME_SIZE + FRAME_NODE]
-  sub rax, FRAME_SIZE
+  mov ecx, [rax - TALLY_FRAME_SIZE + TALLY_FRAME_NODE]
+  sub rax, TALLY_FRAME_SIZE
   mov gs:[TALLY_THREAD_TOP], rax
-  mov gs:[TALLY_ARENA_NODE], ecx
 .Ldone\@:
+  mov gs:[TALLY_ARENA_NODE], ecx
   reload_for_leave \keeps_flags
   .if \slot
   ret TALLY_RED_ZONE
@@ -165,7 +166,8 @@ routine \name, 6
   jmp .Lcharge\@
 
 .Lmismatch\@:
-  /* A return from a call within the function, which opened no frame. */
+  /* A return from a leaf, or from a call within the function, which put nothing on the shadow stack. */
+  mov ecx, [rax + TALLY_FRAME_NODE]
   jb .Ldone\@
 .Lslow\@:
   reload_for_leave \keeps_flags
@@ -203,7 +205,7 @@ routine tally_trace
   mov rcx, gs:[TALLY_ARENA_CLOCK]
   mov gs:[rax + TALLY_RING], rcx
   mov rcx, gs:[TALLY_THREAD_TOP]
-  mov ecx, [rcx + FRAME_ID]
+  mov ecx, [rcx + TALLY_FRAME_ID]
   mov gs:[rax + TALLY_RING + 8], ecx
   mov rcx, gs:[TALLY_THREAD_TOP]
   sub rcx, gs:[TALLY_THREAD_BOTTOM]

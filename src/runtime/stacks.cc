@@ -265,7 +265,11 @@ void resume_after_signal(Thread& thread, const SuspendedStack& saved, u64 contex
     return trace_top(thread, is_same_tree && !saved.was_in_routine ? -(saved.clock + saved.unclocked) : 0);
   }
   if (is_at_same_place) thread.arena().clock = -saved.unclocked;
-  if (is_intact && rsp <= top->sp && rsp + kSlack >= top[2].sp) return;
+  if (is_intact && rsp <= top->sp && rsp + kSlack >= top[2].sp) {
+// A leaf has its node, but no frame.
+if (saved.thread_serial == thread.serial) thread.arena().node = saved.node;
+return;
+}
   thread.has_switched = true;
   thread.switch_low = is_intact ? top[2].sp : context;
   settle(thread, rsp, destination_at(rip));

@@ -1,4 +1,4 @@
-// A node's first children are in its own cache line, and the others in one hash table for the window.
+// A node's latest children are in its own cache line. Those that share a bucket there are also in one hash table.
 //
 // A signal handler may add nodes while this code is interrupted. The worst that comes of it is a second node for one
 // path, and the profile sums those.
@@ -97,18 +97,22 @@ u32 new_node(Thread& thread, u32 parent, u32 frame) {
 }
 
 u32 find(Thread& thread, u32 parent, u32 frame) {
-  const u32 first = node_at(thread, parent).children[frame % Node::kBuckets];
-  if (first == 0 || node_at(thread, first).frame == frame) return first;
+  u32& recent = node_at(thread, parent).children[frame % Node::kBuckets];
+  if (recent == 0 || node_at(thread, recent).frame == frame) return recent;
   const u64* entry = find_entry(thread, parent, frame);
-  return entry != nullptr ? static_cast<u32>(*entry) : 0;
+  return entry != nullptr && *entry != 0 ? recent = static_cast<u32>(*entry) : 0;
 }
 
 u32 link(Thread& thread, u32 parent, u32 frame, u32 child) {
-  u32& first = node_at(thread, parent).children[frame % Node::kBuckets];
-  if (first == 0) return first = child;
-  if (u64* entry = find_entry(thread, parent, frame)) *entry = u64{parent} << 32 | child;
-  thread.child_count++;
-  return child;
+  u32& recent = node_at(thread, parent).children[frame % Node::kBuckets];
+  const u32 rivals[] = {recent, child};
+  for (const u32 node : rivals) {
+    u64* entry = rivals[0] != 0 ? find_entry(thread, parent, node_at(thread, node).frame) : nullptr;
+    if (entry == nullptr || *entry != 0) continue;
+    *entry = u64{parent} << 32 | node;
+    thread.child_count++;
+  }
+  return recent = child;
 }
 
 // 0 if it is not there and the tree has `budget` nodes.

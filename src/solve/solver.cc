@@ -101,6 +101,7 @@ class ModuleSolver {
         if (block->has(abi::kHasEntryEdge)) return;
         [[fallthrough]];
       case abi::Span::arrived:
+case abi::Span::opening:
       case abi::Span::body: return inject({position.block, static_cast<u8>(position.done), position.is_counted, count});
       case abi::Span::leaving:
         if (block->exit == Exit::branch) inject({position.block, block->instructions, true, count});
