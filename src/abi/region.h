@@ -32,6 +32,7 @@ struct Region {
   Limits limits;
   u32 is_abandoned = 0;  // the recorder has stopped reading
   u32 lost_processes = 0;
+u32 forks_under_way = 0;  // children that have no ledger yet
   u32 unreported_programs = 0;  // started natively, without the recorder's knowing which
 };
 
@@ -86,6 +87,9 @@ struct Target {
 
 // Set in a key whose module was unloaded, so that it matches no more.
 constexpr u64 kStaleKey = u64{1} << 63;
+
+// Set in a key of Arena::interruptions that counts the faults in the first instruction of the function there.
+constexpr u64 kFaultOnEntry = u64{1} << 62;
 
 struct Slot {
   u64 key;

@@ -21,7 +21,9 @@ class Service {
   void add_descriptors(std::vector<pollfd>& descriptors) const;
   // Answers every request that is waiting.
   void serve();
-  // Whether a process is between two programs, and so has no ledger.
+  // The command has ended, so programs that are started from now on run natively.
+void start_no_more_programs() { is_closing_ = true; }
+// Whether a process is between two programs, and so has no ledger.
   bool expects_start() const;
 
  private:
@@ -43,6 +45,7 @@ class Service {
   Descriptor listener_;
   std::list<Connection> connections_;
   std::set<std::string> warnings_;
+bool is_closing_ = false;
 };
 
 }  // namespace tally::record

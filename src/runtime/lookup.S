@@ -95,6 +95,9 @@ routine tally_probe_and_adjust, 6
   jz 1b
   cmp byte ptr [rip + tally_header + TALLY_HEADER_HAS_STACKS], 0
   je 1b
+  /* The code there is about to switch stacks, which is settled where it comes out. */
+  cmp byte ptr gs:[TALLY_THREAD_SWITCHED], 0
+  jne 1b
   lea rsp, [rsp - TALLY_RED_ZONE]
   call tally_leave
   jmp 1b

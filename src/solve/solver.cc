@@ -30,6 +30,9 @@ class ModuleSolver {
     find_units_with_counts();
     for (const auto& [address, count] : readings_.arrivals.rows()) inject_arrival(address, count);
     for (const auto& row : readings_.transfers.rows()) pending_[unit_of(row.key.block)];
+    for (const auto& row : readings_.faults_on_entry.rows()) {
+      if (const abi::Position entry = abi::find_original(graph_, row.key)) pending_[unit_of(entry.block)];
+    }
     while (!pending_.empty()) {
       auto unit = pending_.extract(pending_.begin());
       solve_unit(unit.key(), unit.mapped());
@@ -150,13 +153,16 @@ case abi::Span::opening:
   void write_function(u32 index) {
     const abi::Function& function = graph_.functions[index];
     rows_ = {index, 0, {scratch_.blocks.size()}, {scratch_.edges.size()}, {solution_.heat.size()}};
+    for (const auto& row : rows_between(readings_.faults_on_entry.rows(), function.address, function.address + 1, &Sums<u32>::Row::key)) {
+      rows_.calls += row.count;
+    }
     std::span transfers = transfers_of(index);
     for (const BlockFlow& flow :
          unit_.flows().subspan(function.blocks_before, end_block(graph_, index) - function.first_block)) {
       const std::span own = take(injections_, flow.block, [](const Injection& row) { return row.block; });
       const std::span sent = take(transfers, flow.block, [](const Sums<Transfer>::Row& row) { return row.key.block; });
       if ((flow.body | flow.taken | flow.next) == 0 && own.empty()) continue;
-      if (flow.block == function.first_block) rows_.calls += arrivals_at_start(flow, own);
+      if (flow.block == function.first_block) rows_.calls += count_of(0, flow, own);
       write_block(flow, own, sent);
     }
     rows_.blocks[1] = scratch_.blocks.size();
@@ -166,13 +172,14 @@ case abi::Span::opening:
       functions_.push_back(rows_);
   }
 
-  // Control that reached the first instruction counts, even if it was taken away before that ran.
-  static u64 arrivals_at_start(const BlockFlow& flow, std::span<const Injection> injections) {
-    u64 arrivals = flow.body;
+  // How often the block's instruction of this index ran; past the last, how often control left the block.
+  static u64 count_of(u32 instruction, const BlockFlow& flow, std::span<const Injection> injections) {
+    u64 count = flow.body;
     for (const Injection& injection : injections) {
-      if (!injection.is_counted && (injection.count < 0 || injection.done > 0)) arrivals -= injection.count;
+      if (injection.is_counted && instruction >= injection.done) count += injection.count;
+      if (!injection.is_counted && instruction < injection.done) count -= injection.count;
     }
-    return arrivals;
+    return count;
   }
 
   void write_block(const BlockFlow& flow, std::span<const Injection> injections,
@@ -185,24 +192,16 @@ case abi::Span::opening:
       lengths[cursor.done] = cursor.original_length();
       last = graph_.link_base + cursor.original;
     }
-    const auto count_of = [&](u32 instruction) {
-      u64 count = flow.body;
-      for (const Injection& injection : injections) {
-        if (injection.is_counted && instruction >= injection.done) count += injection.count;
-        if (!injection.is_counted && instruction < injection.done) count -= injection.count;
-      }
-      return count;
-    };
     const bool is_split =
         std::ranges::any_of(injections, [](const Injection& at) { return at.done > 0 || at.is_counted; });
     u64 address = address_of(flow.block);
     for (u32 begin = 0, end = 0; begin < block.instructions; begin = end) {
-      const u64 count = is_split ? count_of(begin) : flow.body;
-      for (end = is_split ? begin + 1 : block.instructions; end < block.instructions && count_of(end) == count;) end++;
+      const u64 count = is_split ? count_of(begin, flow, injections) : flow.body;
+      for (end = is_split ? begin + 1 : block.instructions; end < block.instructions && count_of(end, flow, injections) == count;) end++;
       if (checked(count) != 0) scratch_.add_block(address, count, std::span(lengths + begin, end - begin));
       for (u32 i = begin; is_split && i < end; i++) address += lengths[i];
     }
-    write_edges(flow, last, is_split ? count_of(block.instructions) : flow.body);
+    write_edges(flow, last, is_split ? count_of(block.instructions, flow, injections) : flow.body);
     for (const auto& [transfer, count] : transfers) write_transfer(block, last, transfer, count);
     if (static_cast<i64>(flow.body) > 0) {
       solution_.heat.push_back(

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import gzip
 import os
 import random
 import re
 import subprocess
 from pathlib import Path
 
-from harness import PROGRAMS, failure, report, run, tally
+from harness import PROGRAMS, ROOT, failure, report, run, tally
 from native import build, build_text, calls, notes, record
 
 LIBC = "/lib/x86_64-linux-gnu/libc.so.6"
@@ -91,6 +92,12 @@ def test_a_damaged_raw_profile_is_refused_or_read_but_never_crashes() -> None:
             os.pwrite(bad.fileno(), bytes([rng.randrange(256)]), place)
             assert tally("report", "bad", status=None).returncode in (0, 2), place
             os.pwrite(bad.fileno(), whole[place:place + 1], place)
+
+
+def test_a_raw_profile_of_version_1_still_opens() -> None:
+    Path("raw").write_bytes(gzip.decompress((ROOT / "tests/golden/raw_version1.tally.gz").read_bytes()))
+    assert tally("dump", "raw").stdout == (ROOT / "tests/golden/raw_version1.txt").read_text()
+    assert (calls("on_fault", "raw"), calls("at_once", "raw")) == (200, 40)
 
 
 def test_bad_input() -> None:

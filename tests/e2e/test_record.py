@@ -29,6 +29,8 @@ def serving(*argv: str) -> Iterator[subprocess.Popen[str]]:
     """Records tests/programs/record/server.c, from when it first waits."""
     command = [str(TALLY), "record", "--no-tuning", *argv]
     pipe = subprocess.PIPE
+    # A shell starts background jobs with SIGINT ignored.
+    command = ["env", "--default-signal=INT", *command]
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, start_new_session=True) as recorder:
         try:
             assert recorder.stdout and recorder.stdout.readline() == "ready\n"
@@ -102,6 +104,12 @@ def test_children_that_outlive_the_command() -> None:
     eventually(Path("done").exists)
     record("--wait-for-children", "--", "sh", "-c", "(sleep 0.3; ./prog) &")
     assert "still running" not in notes() and calls("work") == 1
+
+
+def test_a_program_that_starts_as_the_command_ends_runs_all_the_same() -> None:
+    for n in range(12):
+        record("--", "sh", "-c", f"env touch {n} >/dev/null 2>&1 & {'/bin/true; ' * (n % 3)}")
+        eventually(Path(str(n)).exists)
 
 
 def test_interval_shows_a_running_server_and_where_it_is() -> None:

@@ -1,0 +1,181 @@
+#!/usr/bin/env python3
+"""Recording beside its peers: callgrind, BOLT, uftrace and the compilers' own counters. Needs packages/bench*.txt.
+
+    bench/record.py [--runs N] [stock] [relinked] [compilers] [traces] [fixed] [scaling]
+
+Each figure is the least wall time of its runs, with a warm cache. The slow peers run once, on a tenth of the input.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import shutil
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import pgo
+from workloads.workloads import ENV, WORKLOADS
+
+HERE = Path(__file__).resolve().parent
+TALLY = Path(os.environ.get("TALLY", HERE.parent / "build/tally")).resolve()
+BOLT = ["/usr/lib/llvm-22/bin/llvm-bolt", "-instrument", "-strict", "--no-threads", "--instrumentation-file=run.fdata"]
+CALLGRIND = ["valgrind", "-q", "--tool=callgrind", "--dump-instr=yes", "--collect-jumps=yes", "--callgrind-out-file=cg"]
+RECORD = [TALLY, "record", "--"]
+STACKS = [TALLY, "record", "--stacks", "--"]
+SMALL = 0.1
+
+Words = Sequence[object]
+
+
+@dataclass(frozen=True, order=True)
+class Cost:
+    seconds: float
+    mebibytes: float
+
+    def __str__(self) -> str:
+        return f"{self.seconds:.2f} s, {self.mebibytes:,.0f} MiB"
+
+
+def table(*header: str) -> None:
+    print()
+    row(*header)
+    row(*["---"] * len(header))
+
+
+def row(*cells: object) -> None:
+    print("| " + " | ".join(f"{cell:.2f}x" if isinstance(cell, float) else str(cell) for cell in cells) + " |", flush=True)
+
+
+@dataclass
+class Bench:
+    folder: Path
+    runs: int
+
+    def once(self, argv: Words) -> Cost:
+        env = {**ENV, "PYTHONHASHSEED": "0", "TALLY_CACHE": str(self.folder / "cache")}
+        # A child of this script would start with this script's peak memory.
+        command = ["/usr/bin/time", "-o", "peak", "-f", "%M", *map(str, argv)]
+        start = time.perf_counter()
+        result = subprocess.run(command, cwd=self.folder, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
+        seconds = time.perf_counter() - start
+        if result.returncode:
+            raise SystemExit(f"{argv} failed:\n{result.stderr.decode(errors='replace')[-2000:]}")
+        return Cost(seconds, int((self.folder / "peak").read_text()) / 1024)
+
+    def least(self, *commands: Words) -> list[Cost]:
+        """The commands take turns, so that a slow spell of the machine hits all of them. The first round warms up."""
+        rounds = [[self.once(argv) for argv in commands] for _ in range(self.runs + 1)]
+        return [min(costs) for costs in zip(*rounds[1:])]
+
+    def slowdowns(self, plain: Words, *others: Words) -> list[float]:
+        base, *costs = self.least(plain, *others)
+        return [cost.seconds / base.seconds for cost in costs]
+
+    def slowdown_once(self, plain: Words, tool: Words) -> float:
+        return self.once([*tool, *plain]).seconds / self.least(plain)[0].seconds
+
+    def workload(self, name: str, scale: float = 1) -> list[str]:
+        return WORKLOADS[name].prepare(self.folder / f"inputs-{scale}", scale)[0]
+
+    @cached_property
+    def linked(self) -> Path:
+        self.once([HERE / "workloads/build_relocs.sh", "linked"])
+        return self.folder / "linked"
+
+    @cached_property
+    def lua(self) -> pgo.Program:
+        (self.folder / "lua").mkdir()
+        return pgo.lua(self.folder / "lua")
+
+    def relinked_command(self, name: str, scale: float = 1) -> list[object]:
+        arguments = self.workload(name, scale)[1:]
+        inputs = self.folder / f"inputs-{scale}"
+        special: dict[str, list[object]] = {"sqlite": [inputs / "mix.sql"], "zstd": [1, inputs / "zstd.log"]}
+        return [self.linked / name, *special.get(name, arguments)]
+
+    def stock(self) -> None:
+        table("workload", "tally", "with `--no-tuning`", "with `--stacks`", "callgrind")
+        rows = []
+        for name in WORKLOADS:
+            argv = self.workload(name)
+            untuned = ["env", f"TALLY_CACHE={self.folder}/untuned", TALLY, "record", "--no-tuning", "--"]
+            rows.append([*self.slowdowns(argv, *([*tool, *argv] for tool in (RECORD, untuned, STACKS))),
+                         self.slowdown_once(self.workload(name, SMALL), CALLGRIND)])
+            row(name, *rows[-1])
+        row("geometric mean", *map(statistics.geometric_mean, zip(*rows)))
+
+    def relinked(self) -> None:
+        table("program", "tally", "BOLT", "tally's rewriting", "BOLT's rewriting")
+        for name in ("lua", "sqlite", "zstd", "python"):
+            program, *arguments = argv = self.relinked_command(name)
+            ours = self.least([TALLY, "instrument", program, "-o", "copy"])[0]
+            theirs = self.once([*BOLT, program, "-o", "bolted"])
+            row(name, *self.slowdowns(argv, [*RECORD, *argv], ["./bolted", *arguments]), ours, theirs)
+
+    def compilers(self) -> None:
+        table("Lua built by", "tally", "the compiler's counters", "BOLT", "callgrind")
+        arguments, few = self.workload("lua")[1:], self.workload("lua", SMALL)[1:]
+        for compiler, flag in (("gcc", "-fprofile-arcs"), ("clang-19", "-fprofile-generate")):
+            plain = pgo.build(self.lua, compiler, compiler)
+            counting = pgo.build(self.lua, f"{compiler}-counting", compiler, flag)
+            self.once([*BOLT, plain, "-o", "bolted"])
+            argv = [plain, *arguments]
+            row(compiler, *self.slowdowns(argv, [*RECORD, *argv], [counting, *arguments], ["./bolted", *arguments]),
+                self.slowdown_once([plain, *few], CALLGRIND))
+
+    def traces(self) -> None:
+        table("program", "`--stacks`", "`--trace`", "uftrace", "callgrind")
+        for name in ("lua", "sqlite", "zstd"):
+            argv = self.relinked_command(name, SMALL)
+            ours = self.slowdowns(argv, [*STACKS, *argv], [TALLY, "record", "--trace", "--", *argv])
+            uftrace = ["uftrace", "record", "-P", ".", "--no-libcall", "--no-event", "-d", "uftrace"]
+            row(name, *ours, self.slowdown_once(argv, uftrace), self.slowdown_once(argv, CALLGRIND))
+            shutil.rmtree(self.folder / "uftrace")
+        argv = self.workload("cc1plus")
+        table("cc1plus", "plain", "tally", "with `--stacks`")
+        row("time, peak memory", *self.least(argv, [*RECORD, *argv], [*STACKS, *argv]))
+
+    def fixed(self) -> None:
+        table("run", "plain", "tally", "callgrind")
+        costs = self.least(["true"], [*RECORD, "true"], [*CALLGRIND, "true"])
+        row("`true`", *(f"{cost.seconds * 1000:.1f} ms" for cost in costs))
+        make = ["make", "-s", "-B", f"-j{os.cpu_count()}", "-C", self.lua.sources[0].parent, "posix"]
+        plain, recorded = self.least(make, [*RECORD, *make])
+        row("parallel build of Lua", f"{plain.seconds:.2f} s", recorded.seconds / plain.seconds, "")
+
+    def scaling(self) -> None:
+        table("file", "size", "rewriting", "for each MiB")
+        for file in ("/usr/bin/python3.11", self.workload("cc1plus")[0], "/usr/lib/llvm-19/lib/libLLVM.so.19.1"):
+            size = Path(file).stat().st_size / 2**20
+            cost = self.once([TALLY, "instrument", file, "-o", "/dev/null"])
+            row(Path(file).name, f"{size:.0f} MiB", cost, f"{cost.seconds / size:.3f} s, {cost.mebibytes / size:.0f} MiB")
+        table("lua", "a run", "a run ten times as long")
+        row("time, peak memory", *self.least(*([*RECORD, *self.workload("lua", scale)] for scale in (0.3, 3))))
+
+
+PARTS: list[Callable[[Bench], None]] = [Bench.stock, Bench.relinked, Bench.compilers, Bench.traces, Bench.fixed, Bench.scaling]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("parts", nargs="*")
+    parser.add_argument("--runs", type=int, default=3)
+    args = parser.parse_args()
+    if unknown := set(args.parts) - {part.__name__ for part in PARTS}:
+        parser.error(f"no such part: {' '.join(unknown)}")
+    with tempfile.TemporaryDirectory() as folder:
+        bench = Bench(Path(folder), args.runs)
+        for part in PARTS:
+            if not args.parts or part.__name__ in args.parts:
+                part(bench)
+
+
+if __name__ == "__main__":
+    main()
