@@ -101,7 +101,7 @@ struct Span {
     returned,  // back from the block's call, with nothing counted since
     leaving,   // between the block and a successor
     outside,   // not yet in the block, and not counted
-opening,  // as `arrived`, but within the opening of a frame
+    opening,   // as `arrived`, but within the opening of a frame
   };
 
   u32 copy = 0;

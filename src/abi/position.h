@@ -99,7 +99,8 @@ inline Position find_copy(const Graph& graph, u32 address) {
   }
   const bool is_after = span.state == Span::returned || span.state == Span::leaving;
   const Cursor cursor = is_after ? end_of_body(graph, span.block) : Cursor(graph, span.block);
-  Position position = position_at(cursor, span.copy == address && span.state != Span::leaving && span.state != Span::opening);
+  Position position =
+      position_at(cursor, span.copy == address && span.state != Span::leaving && span.state != Span::opening);
   position.state = span.state;
   position.copy = address;
   return position;

@@ -32,7 +32,7 @@ struct Region {
   Limits limits;
   u32 is_abandoned = 0;  // the recorder has stopped reading
   u32 lost_processes = 0;
-u32 forks_under_way = 0;  // children that have no ledger yet
+  u32 forks_under_way = 0;      // children that have no ledger yet
   u32 unreported_programs = 0;  // started natively, without the recorder's knowing which
 };
 

@@ -84,7 +84,7 @@ struct Function {
   bool is_plt_stub : 1 = false;
   bool uses_red_zone : 1 = false;
   bool is_entered_with_red_zone : 1 = false;
-bool handles_return : 1 = false;
+  bool handles_return : 1 = false;
   bool switches_stack : 1 = false;
 };
 

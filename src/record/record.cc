@@ -64,7 +64,7 @@ class Session {
       Service service(programs_, region_.file());
       Child child(command_, program_, service, options_.is_repeatable);
       recording.wait_status = serve_until_done(service, child);
-let_children_settle(service);
+      let_children_settle(service);
       for (const u32 ledger : region_.ledgers()) {
         if (trace_) trace_->finish(region_, ledger);
       }
@@ -113,40 +113,41 @@ let_children_settle(service);
   }
 
   // A child that was killed before it ran is under way for ever, so the wait for it is short.
-bool has_processes(const Service& service) {
-const Clock::time_point start = Clock::now();
-while (__atomic_load_n(&region_.view().header().forks_under_way, __ATOMIC_ACQUIRE) != 0 && Clock::now() - start < kLongestSleep) {
-std::this_thread::sleep_for(kSleepWhileTracing);
-}
-region_.update();
-if (service.expects_start()) return true;
+  bool has_processes(const Service& service) {
+    const Clock::time_point start = Clock::now();
+    while (__atomic_load_n(&region_.view().header().forks_under_way, __ATOMIC_ACQUIRE) != 0 &&
+           Clock::now() - start < kLongestSleep) {
+      std::this_thread::sleep_for(kSleepWhileTracing);
+    }
+    region_.update();
+    if (service.expects_start()) return true;
     return std::ranges::any_of(region_.ledgers(), [this](u32 ledger) { return is_running(ledger); });
   }
 
   // A program that has begun to start as rewritten code must get its libraries too, so tally stays until the requests
-// have died down.
-void let_children_settle(Service& service) {
-constexpr Seconds kSilence{0.1};
-constexpr Seconds kPatience{5};
-service.start_no_more_programs();
-const Clock::time_point start = Clock::now();
-for (Clock::time_point heard = start; has_processes(service) && Clock::now() - start < kPatience;) {
-if (wait_for(service, -1, kSleepWithoutChildDescriptor) || service.expects_start()) heard = Clock::now();
-if (Clock::now() - heard > kSilence) return;
-}
-}
+  // have died down.
+  void let_children_settle(Service& service) {
+    constexpr Seconds kSilence{0.1};
+    constexpr Seconds kPatience{5};
+    service.start_no_more_programs();
+    const Clock::time_point start = Clock::now();
+    for (Clock::time_point heard = start; has_processes(service) && Clock::now() - start < kPatience;) {
+      if (wait_for(service, -1, kSleepWithoutChildDescriptor) || service.expects_start()) heard = Clock::now();
+      if (Clock::now() - heard > kSilence) return;
+    }
+  }
 
-// Returns whether there was anything to answer.
-static bool wait_for(Service& service, int descriptor, Seconds sleep) {
-std::vector<pollfd> descriptors{{descriptor, POLLIN, 0}};
-service.add_descriptors(descriptors);
-const timespec timeout{0, std::chrono::duration_cast<std::chrono::nanoseconds>(sleep).count()};
-const bool has_news = ppoll(descriptors.data(), descriptors.size(), &timeout, nullptr) > 0;
-service.serve();
-return has_news;
-}
+  // Returns whether there was anything to answer.
+  static bool wait_for(Service& service, int descriptor, Seconds sleep) {
+    std::vector<pollfd> descriptors{{descriptor, POLLIN, 0}};
+    service.add_descriptors(descriptors);
+    const timespec timeout{0, std::chrono::duration_cast<std::chrono::nanoseconds>(sleep).count()};
+    const bool has_news = ppoll(descriptors.data(), descriptors.size(), &timeout, nullptr) > 0;
+    service.serve();
+    return has_news;
+  }
 
-// Looking costs a few system calls for each process, so it is not done at every request.
+  // Looking costs a few system calls for each process, so it is not done at every request.
   void sweep() {
     constexpr Seconds kPause{0.02};
     if (Clock::now() - last_sweep_ < kPause) return;

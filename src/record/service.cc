@@ -138,11 +138,11 @@ Descriptor Service::answer(Connection& connection, const abi::Request& request, 
       return Descriptor(library.rewritten.empty() ? -1 : open(library.rewritten.c_str(), O_RDONLY | O_CLOEXEC));
     }
     case abi::Request::program:
-if (is_closing_) {
-programs_.note_native(request.launch.name, "the command had ended; --wait-for-children waits for such");
-break;
-}
-connection.program = programs_.prepare_program(file);
+      if (is_closing_) {
+        programs_.note_native(request.launch.name, "the command had ended; --wait-for-children waits for such");
+        break;
+      }
+      connection.program = programs_.prepare_program(file);
       connection.launch = request.launch;
       reply.is_rewritten = connection.program.rewritten.empty() ? 0 : 1;
       copy_text(connection.program.rewritten, reply.path);

@@ -22,8 +22,8 @@ class Service {
   // Answers every request that is waiting.
   void serve();
   // The command has ended, so programs that are started from now on run natively.
-void start_no_more_programs() { is_closing_ = true; }
-// Whether a process is between two programs, and so has no ledger.
+  void start_no_more_programs() { is_closing_ = true; }
+  // Whether a process is between two programs, and so has no ledger.
   bool expects_start() const;
 
  private:
@@ -45,7 +45,7 @@ void start_no_more_programs() { is_closing_ = true; }
   Descriptor listener_;
   std::list<Connection> connections_;
   std::set<std::string> warnings_;
-bool is_closing_ = false;
+  bool is_closing_ = false;
 };
 
 }  // namespace tally::record

@@ -1,5 +1,6 @@
-// Most functions call the runtime's `enter`. Those that run often do its usual case in line, and less of it if they can:
-// a function that calls nothing needs no entry on the shadow stack, and a PLT stub, whose cost is fixed, not even the clock.
+// Most functions call the runtime's `enter`. Those that run often do its usual case in line, and less of it if they
+// can: a function that calls nothing needs no entry on the shadow stack, and a PLT stub, whose cost is fixed, not even
+// the clock.
 #include "rewrite/frame_hooks.h"
 
 #include "x86/opcodes.h"
@@ -38,7 +39,9 @@ Shortcut choose_shortcut(const Job& job, const cfg::Function& function) {
 }
 
 Memory at(Register base, i32 offset) { return {.base = base, .displacement = offset}; }
-Memory in_node(Register node, i32 offset) { return {.base = node, .displacement = offset, .segment_prefix = kGsPrefix}; }
+Memory in_node(Register node, i32 offset) {
+  return {.base = node, .displacement = offset, .segment_prefix = kGsPrefix};
+}
 
 class ShortcutWriter {
  public:
@@ -71,7 +74,8 @@ class ShortcutWriter {
   // Goes on at `found` as find_node() would have.
   void try_bucket(Label found) {
     // Areas start at multiples of the number of buckets, so a frame's bucket is its function's.
-    out_.with_memory(narrow(kLoad), rcx, in_node(rax, TALLY_NODE_CHILDREN + 4 * static_cast<i32>(function_ % TALLY_NODE_BUCKETS)));
+    out_.with_memory(narrow(kLoad), rcx,
+                     in_node(rax, TALLY_NODE_CHILDREN + 4 * static_cast<i32>(function_ % TALLY_NODE_BUCKETS)));
     out_.with_memory({0x81, false}, kCompareExtension, in_node(rcx, 0));
     out_.absolute({kFrame, function_});
     give_up_if(kNotEqual);
@@ -160,7 +164,8 @@ void emit_frame_hook(const Job& job, u32 function, CodeWriter& writer, Sequences
   const cfg::Function& source = job.program.functions[function];
   const cfg::Block& entry = job.program.blocks[source.first_block];
   const auto call_runtime = [&sequences, function, keeps_flags = entry.live_in != 0] {
-    sequences.call_routine(keeps_flags ? abi::Routine::enter_keeping_flags : abi::Routine::enter, Reference{kFrame, function});
+    sequences.call_routine(keeps_flags ? abi::Routine::enter_keeping_flags : abi::Routine::enter,
+                           Reference{kFrame, function});
   };
   writer.note("opens the function's frame");
   const Shortcut shortcut = choose_shortcut(job, source);

@@ -44,9 +44,9 @@ class Sequences {
   void convert(u32 block, abi::SiteKind kind, const TargetOperand& place);
 
   // Room among the sites, for the function's own use. Returns a site's number.
-u32 reserve_in_area(u32 block, u32 size);
+  u32 reserve_in_area(u32 block, u32 size);
 
-// Checks index and table, and counts the entry. Goes to `otherwise` if either is not as foreseen.
+  // Checks index and table, and counts the entry. Goes to `otherwise` if either is not as foreseen.
   void commit_to_table(u32 block, Label otherwise);
   void load_from_shadow(const cfg::JumpTable& table, u32 table_index);
 

@@ -36,7 +36,7 @@ struct Interruption {
   SuspendedStack stack;
   u32 magic;
   u8 was_idle;
-bool has_faulted_on_entry = false;
+  bool has_faulted_on_entry = false;
 };
 
 // The kernel's struct ucontext.
@@ -108,11 +108,11 @@ i64 log_interruption(Thread& thread, SignalContext& context, u64 signal) {
     // A sequence can fault only where it does what its instruction would have, and has then counted nothing.
     const bool has_faulted = is_fault(signal) && position.state == abi::Span::body;
     if (has_faulted) record.logged_pc = module->begin + position.copy;
-// A fault in a function's first instruction leaves a call to count.
-if (has_faulted && position.done == 0 && module->graph().blocks[position.block].has(abi::kIsEntry)) {
-record.has_faulted_on_entry = true;
-note_interruption(thread, (module->begin + position.original) | abi::kFaultOnEntry, 1);
-}
+    // A fault in a function's first instruction leaves a call to count.
+    if (has_faulted && position.done == 0 && module->graph().blocks[position.block].has(abi::kIsEntry)) {
+      record.has_faulted_on_entry = true;
+      note_interruption(thread, (module->begin + position.original) | abi::kFaultOnEntry, 1);
+    }
     if (position.is_clean || has_faulted) record.shown_pc = context.rip = module->begin + position.original;
     if (module->descriptor->has(abi::kHasStacks)) unclocked = abi::unclocked_at(module->graph(), position);
   }
@@ -142,7 +142,7 @@ void resume(Thread& thread, SignalContext& context) {
   resume_after_signal(thread, record.stack, word(&context), is_unchanged, context.rsp, context.rip);
   thread.arena().is_idle = is_unchanged ? record.was_idle : 0;
   if (is_unchanged && record.logged_pc != 0) note_interruption(thread, record.logged_pc, -1);
-if (is_unchanged && record.has_faulted_on_entry) note_interruption(thread, record.shown_pc | abi::kFaultOnEntry, -1);
+  if (is_unchanged && record.has_faulted_on_entry) note_interruption(thread, record.shown_pc | abi::kFaultOnEntry, -1);
   context.rip = is_unchanged ? record.copy_pc : enter_at(thread, context.rip);
 }
 

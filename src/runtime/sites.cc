@@ -162,7 +162,7 @@ void note_interruption(Thread& thread, u64 address, i64 change) {
   u32 slot = site.table != 0 ? probe(thread, site, address) : 0;
   if (slot == 0 || thread.in_window<Slot>(slot).key == 0) {
     Slot entry = resolve(address & ~abi::kFaultOnEntry, SiteKind::jump, nullptr);
-entry.key = entry.destination = address;
+    entry.key = entry.destination = address;
     if (site.table == 0) list_as_used(thread, kInterruptions);
     slot = insert(thread, site, entry);
   }

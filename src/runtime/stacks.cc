@@ -266,10 +266,10 @@ void resume_after_signal(Thread& thread, const SuspendedStack& saved, u64 contex
   }
   if (is_at_same_place) thread.arena().clock = -saved.unclocked;
   if (is_intact && rsp <= top->sp && rsp + kSlack >= top[2].sp) {
-// A leaf has its node, but no frame.
-if (saved.thread_serial == thread.serial) thread.arena().node = saved.node;
-return;
-}
+    // A leaf has its node, but no frame.
+    if (saved.thread_serial == thread.serial) thread.arena().node = saved.node;
+    return;
+  }
   thread.has_switched = true;
   thread.switch_low = is_intact ? top[2].sp : context;
   settle(thread, rsp, destination_at(rip));

@@ -24,7 +24,7 @@ void point_gs_at(Thread& thread) { sys(__NR_arch_prctl, ARCH_SET_GS, &thread); }
 
 // So that the recorder does not overlook a child whose parent ends at once.
 void count_fork(i32 change) {
-if (process().is_recorded) __atomic_fetch_add(&process().region->forks_under_way, change, __ATOMIC_RELEASE);
+  if (process().is_recorded) __atomic_fetch_add(&process().region->forks_under_way, change, __ATOMIC_RELEASE);
 }
 
 bool is_alive(u32 tid) { return sys(__NR_tkill, tid, 0) != -ESRCH; }
@@ -178,9 +178,9 @@ void before_clone(Thread& thread, Registers& registers) {
     if ((flags & (CLONE_THREAD | CLONE_VFORK)) == 0) process().ledger->outer_pid = 0;
     thread.clone.child = child;
     point_gs_at(*child);
-} else {
-count_fork(1);
-}
+  } else {
+    count_fork(1);
+  }
   registers.signal_mask = ~u64{0};
   registers.resume = word(tally_clone);
 }
@@ -192,9 +192,9 @@ void after_clone(Thread& thread, Registers& registers) {
   registers.resume = thread.clone.resume;
   const Lock lock;
   if (result <= 0 && (flags & CLONE_VM) == 0) {
-if (result == 0) become_child();
-return count_fork(-1);
-}
+    if (result == 0) become_child();
+    return count_fork(-1);
+  }
   if (result == 0) {
     thread.tid = static_cast<u32>(sys(__NR_gettid));
     thread.owner = base_of(ARCH_GET_FS);

@@ -177,9 +177,9 @@ void Collector::add_interruption(const ProcessModules& modules, const abi::Slot&
   const u64 offset = slot.destination - place.instance.base;
   const auto arrivals = static_cast<i64>(-slot.count);
   if ((slot.destination & abi::kFaultOnEntry) != 0 && place.graph != nullptr) {
-return modules_[place.module].faults_on_entry.add(static_cast<u32>(offset), static_cast<i64>(slot.count));
-}
-if (slot.target.arrival == Arrival::foreign) return note_uncounted(place, slot.destination, arrivals);
+    return modules_[place.module].faults_on_entry.add(static_cast<u32>(offset), static_cast<i64>(slot.count));
+  }
+  if (slot.target.arrival == Arrival::foreign) return note_uncounted(place, slot.destination, arrivals);
   if (place.graph != nullptr) modules_[place.module].arrivals.add(static_cast<u32>(offset), arrivals);
 }
 
@@ -233,7 +233,7 @@ void Collector::add_process(const RegionView& region, u32 granule, bool is_runni
   for (ModuleReadings& module : modules_) {
     module.transfers.settle();
     module.arrivals.settle();
-module.faults_on_entry.settle();
+    module.faults_on_entry.settle();
   }
   if (ledger.command_size != 0) commands_.push_back(command_of(ledger));
   add_gap(GapKind::unexplained, "a process ran out of room for its counters, and some counts are lost",

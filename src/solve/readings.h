@@ -68,7 +68,7 @@ struct ModuleReadings {
   Sums<Transfer> transfers;
   // Control that came by no edge, less control that left by none; by original address, or by address in the copy.
   Sums<u32> arrivals;
-Sums<u32> faults_on_entry;  // by function address: calls in which no instruction ran
+  Sums<u32> faults_on_entry;  // by function address: calls in which no instruction ran
 };
 
 }  // namespace tally::solve

@@ -104,7 +104,7 @@ class ModuleSolver {
         if (block->has(abi::kHasEntryEdge)) return;
         [[fallthrough]];
       case abi::Span::arrived:
-case abi::Span::opening:
+      case abi::Span::opening:
       case abi::Span::body: return inject({position.block, static_cast<u8>(position.done), position.is_counted, count});
       case abi::Span::leaving:
         if (block->exit == Exit::branch) inject({position.block, block->instructions, true, count});
@@ -153,7 +153,8 @@ case abi::Span::opening:
   void write_function(u32 index) {
     const abi::Function& function = graph_.functions[index];
     rows_ = {index, 0, {scratch_.blocks.size()}, {scratch_.edges.size()}, {solution_.heat.size()}};
-    for (const auto& row : rows_between(readings_.faults_on_entry.rows(), function.address, function.address + 1, &Sums<u32>::Row::key)) {
+    for (const auto& row :
+         rows_between(readings_.faults_on_entry.rows(), function.address, function.address + 1, &Sums<u32>::Row::key)) {
       rows_.calls += row.count;
     }
     std::span transfers = transfers_of(index);
@@ -197,7 +198,9 @@ case abi::Span::opening:
     u64 address = address_of(flow.block);
     for (u32 begin = 0, end = 0; begin < block.instructions; begin = end) {
       const u64 count = is_split ? count_of(begin, flow, injections) : flow.body;
-      for (end = is_split ? begin + 1 : block.instructions; end < block.instructions && count_of(end, flow, injections) == count;) end++;
+      for (end = is_split ? begin + 1 : block.instructions;
+           end < block.instructions && count_of(end, flow, injections) == count;)
+        end++;
       if (checked(count) != 0) scratch_.add_block(address, count, std::span(lengths + begin, end - begin));
       for (u32 i = begin; is_split && i < end; i++) address += lengths[i];
     }

@@ -24,6 +24,8 @@ constexpr u8 kCompareExtension = 7;
 
 constexpr Opcode narrow(Opcode opcode) { return {opcode.byte, false}; }
 
-constexpr Memory in_window(u32 offset) { return {.displacement = static_cast<i32>(offset), .segment_prefix = kGsPrefix}; }
+constexpr Memory in_window(u32 offset) {
+  return {.displacement = static_cast<i32>(offset), .segment_prefix = kGsPrefix};
+}
 
 }  // namespace tally::x86::opcodes
