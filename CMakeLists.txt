@@ -20,6 +20,7 @@ add_compile_options(-Wall -Wextra -Wshadow -Werror -Wno-missing-field-initialize
 add_link_options(-Wl,--gc-sections,--as-needed)
 
 include(cmake/dependencies.cmake)
+include(cmake/precompiled.cmake)
 include(cmake/stage.cmake)
 
 # Each folder of src/ is one stage, and names the stages that it depends on.

@@ -1,0 +1,12 @@
+# The headers that nearly every file reads are compiled once, for all stages. A compiler cache does better without,
+# and the sanitizers of a fuzzing build change the flags from one target to the next.
+if(CMAKE_CXX_COMPILER_LAUNCHER OR TALLY_FUZZ)
+  set(CMAKE_DISABLE_PRECOMPILE_HEADERS ON)
+endif()
+
+file(CONFIGURE OUTPUT precompiled.cc CONTENT "")
+add_library(precompiled OBJECT ${PROJECT_BINARY_DIR}/precompiled.cc)
+target_link_libraries(precompiled PRIVATE fmt::fmt)
+target_precompile_headers(precompiled PRIVATE
+  <fmt/core.h> <algorithm> <array> <functional> <map> <memory> <optional> <span> <stdexcept> <string> <string_view>
+  <unordered_map> <variant> <vector>)
