@@ -35,7 +35,7 @@ target_link_libraries(tally PRIVATE tally_commands)
 
 install(TARGETS tally RUNTIME DESTINATION bin)
 install(FILES LICENSE DESTINATION share/doc/tally)
-install(FILES README.md DESTINATION share/doc/tally OPTIONAL)
+install(FILES README.md DESTINATION share/doc/tally)
 install(DIRECTORY docs DESTINATION share/doc/tally)
 
 if(TALLY_TESTS)

@@ -15,7 +15,7 @@ import statistics
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -50,7 +50,8 @@ def table(*header: str) -> None:
 
 
 def row(*cells: object) -> None:
-    print("| " + " | ".join(f"{cell:.2f}x" if isinstance(cell, float) else str(cell) for cell in cells) + " |", flush=True)
+    texts = [f"{cell:.2f}x" if isinstance(cell, float) else str(cell) for cell in cells]
+    print("| " + " | ".join(texts) + " |", flush=True)
 
 
 @dataclass
@@ -138,9 +139,9 @@ class Bench:
             uftrace = ["uftrace", "record", "-P", ".", "--no-libcall", "--no-event", "-d", "uftrace"]
             row(name, *ours, self.slowdown_once(argv, uftrace), self.slowdown_once(argv, CALLGRIND))
             shutil.rmtree(self.folder / "uftrace")
-        argv = self.workload("cc1plus")
+        compiler = self.workload("cc1plus")
         table("cc1plus", "plain", "tally", "with `--stacks`")
-        row("time, peak memory", *self.least(argv, [*RECORD, *argv], [*STACKS, *argv]))
+        row("time, peak memory", *self.least(compiler, [*RECORD, *compiler], [*STACKS, *compiler]))
 
     def fixed(self) -> None:
         table("run", "plain", "tally", "callgrind")
@@ -155,12 +156,13 @@ class Bench:
         for file in ("/usr/bin/python3.11", self.workload("cc1plus")[0], "/usr/lib/llvm-19/lib/libLLVM.so.19.1"):
             size = Path(file).stat().st_size / 2**20
             cost = self.once([TALLY, "instrument", file, "-o", "/dev/null"])
-            row(Path(file).name, f"{size:.0f} MiB", cost, f"{cost.seconds / size:.3f} s, {cost.mebibytes / size:.0f} MiB")
+            each = f"{cost.seconds / size:.3f} s, {cost.mebibytes / size:.0f} MiB"
+            row(Path(file).name, f"{size:.0f} MiB", cost, each)
         table("lua", "a run", "a run ten times as long")
         row("time, peak memory", *self.least(*([*RECORD, *self.workload("lua", scale)] for scale in (0.3, 3))))
 
 
-PARTS: list[Callable[[Bench], None]] = [Bench.stock, Bench.relinked, Bench.compilers, Bench.traces, Bench.fixed, Bench.scaling]
+PARTS = [Bench.stock, Bench.relinked, Bench.compilers, Bench.traces, Bench.fixed, Bench.scaling]
 
 
 def main() -> None:

@@ -39,7 +39,8 @@ def outcome(path: Path) -> str:
 
 
 def main() -> int:
-    packages = sys.argv[1:] or subprocess.check_output(["dpkg-query", "-W", "-f", "${binary:Package}\n"], text=True).split()
+    installed = subprocess.check_output(["dpkg-query", "-W", "-f", "${binary:Package}\n"], text=True).split()
+    packages = sys.argv[1:] or installed
     listed = subprocess.check_output(["dpkg-query", "-L", *packages], text=True, errors="replace").splitlines()
     files = sorted({path.resolve() for path in map(Path, listed) if is_linked_code(path)})
     print(f"{len(files)} files, {sum(file.stat().st_size for file in files) >> 20} MiB", flush=True)

@@ -104,6 +104,7 @@ enum class CallHook : u8 {
   sets_handler,
   ends_process,
   clones,
+  protects_memory,
   switches_stack,
   takes_code_address,
   gives_code_address,  // this and the next come after the call
@@ -128,6 +129,7 @@ constexpr bool is_hooked_syscall(u64 number) {
     case __NR_rt_sigaction:
     case __NR_rt_sigreturn:
     case __NR_arch_prctl:
+    case __NR_mprotect:
     case __NR_open:
     case __NR_openat:
     case __NR_readlink:

@@ -81,7 +81,8 @@ inline Position find_original(const Graph& graph, u32 address) {
 inline u32 find_return_point(const Graph& graph, u32 address) {
   constexpr u32 kOverlappingBlocks = 16;
   const u32 count = address == 0 ? 0 : graph.blocks.count_up_to(&Block::address, address - 1);
-  for (u32 block = count; block-- > 0 && count - block <= kOverlappingBlocks;) {
+  for (u32 back = 1; back <= count && back <= kOverlappingBlocks; back++) {
+    const u32 block = count - back;
     if (!graph.blocks[block].is_call()) continue;
     if (const Cursor end = end_of_body(graph, block); end.original == address) return end.copy;
   }
@@ -109,8 +110,9 @@ inline Position find_copy(const Graph& graph, u32 address) {
 // The original for an address in the copy. A return point may share its address with later blocks, where the jumps
 // to those take no code.
 inline u32 original_of(const Graph& graph, u32 address) {
-  for (u32 i = graph.spans.count_up_to(&Span::copy, address); i-- > 0 && graph.spans[i].copy == address;) {
-    if (graph.spans[i].state == Span::returned) return end_of_body(graph, graph.spans[i].block).original;
+  for (u32 i = graph.spans.count_up_to(&Span::copy, address); i > 0 && graph.spans[i - 1].copy == address; i--) {
+    const Span& span = graph.spans[i - 1];
+    if (span.state == Span::returned) return end_of_body(graph, span.block).original;
   }
   return find_copy(graph, address).original;
 }

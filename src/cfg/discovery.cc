@@ -185,7 +185,9 @@ class Discovery {
     auto start = image_.starts.begin();
     for (const Range& range : image_.code) {
       for (u32 begin = range.begin; begin < range.end;) {
-        const bool is_sure = start != image_.starts.end() && start->address == begin && (start++)->is_certain;
+        const bool is_declared = start != image_.starts.end() && start->address == begin;
+        const bool is_sure = is_declared && start->is_certain;
+        if (is_declared) ++start;
         const u32 end = start != image_.starts.end() ? std::min(start->address, range.end) : range.end;
         regions_.emplace_back(Range{begin, end}, image_, marks_);
         if (is_sure) regions_.back().seeds.push_back(begin);
@@ -202,6 +204,7 @@ class Discovery {
 
   void decode_sure_code() {
     std::vector<Region*> busy;
+    busy.reserve(regions_.size());
     for (Region& region : regions_) busy.push_back(&region);
     while (!busy.empty()) {
       parallel_for(busy.size(), [&](size_t i) { busy[i]->decode_sure_code(); });

@@ -13,7 +13,8 @@
 namespace tally::cfg {
 namespace {
 
-const elf::File& checked(const elf::File& file) {
+const elf::File& checked(const elf::File* given) {
+  const elf::File& file = *given;
   const Elf64_Ehdr& header = file.header();
   if (header.e_machine == EM_386 || (header.e_machine == EM_X86_64 && !file.is_64_bit())) fail("it is 32-bit code");
   if (header.e_machine != EM_X86_64) fail("it is for another CPU (ELF machine {}), not x86-64", header.e_machine);
@@ -62,7 +63,7 @@ std::vector<DeclaredStart> join(std::vector<DeclaredStart> claims) {
 
 }  // namespace
 
-Image::Image(const elf::File& from) : file(checked(from)), dynamic(from) {
+Image::Image(const elf::File& from) : file(checked(&from)), dynamic(from) {
   refuse_self_describing_code(file, dynamic);
   is_relocatable = file.header().e_type == ET_DYN;
   symbols_ = file.sections().empty() ? dynamic.symbols() : file.symbols(SHT_DYNSYM);

@@ -219,7 +219,7 @@ void find_calls_by_hand(Program& program) {
   for (const Block& block : program.blocks) {
     if (block.flow != Flow::jump || block.taken == kNone || !program.is_entry(block.taken)) continue;
     const u32 jump = block.first + block.length - 1;
-    for (u32 i = jump; i-- > 0 && jump - i <= kOverlappingInstructions;) {
+    for (u32 i = jump - std::min(jump, kOverlappingInstructions); i < jump; i++) {
       const Instruction& before = program.instructions[i];
       if (before.stack != StackEffect::push || before.end() != program.instructions[jump].address) continue;
       convert_returns_of(program, program.functions[program.blocks[block.taken].function]);

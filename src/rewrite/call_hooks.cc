@@ -62,6 +62,7 @@ CallHook hook_before_transfer(const Job& job, const cfg::Block& block) {
                        "sigset", "sigignore", "siginterrupt"})) {
     return CallHook::sets_handler;
   }
+  if (name == "mprotect") return CallHook::protects_memory;
   if (is_one_of(name, {"clone", "__clone"})) return CallHook::clones;
   if (is_one_of(name, {"exit", "_exit", "_Exit", "quick_exit", "abort", "__assert_fail", "raise", "kill", "execve",
                        "execv", "execvp", "execvpe", "execl", "execle", "execlp", "fexecve", "daemon"})) {

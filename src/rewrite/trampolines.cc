@@ -109,8 +109,9 @@ class TrampolineChooser {
     if (is_patched_[address] || marks_.has(address, cfg::kReadAsData)) return false;
     for (u32 at = address + 1, padded_to = 0; at < address + size; at++) {
       if (is_referred_to(at)) return false;
-      if (!marks_.has(at, cfg::kCovered) && at >= padded_to && (padded_to = at + padding_at(at, size)) == at)
-        return false;
+      if (marks_.has(at, cfg::kCovered) || at < padded_to) continue;
+      padded_to = at + padding_at(at, size);
+      if (padded_to == at) return false;
     }
     return true;
   }

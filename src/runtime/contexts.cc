@@ -62,11 +62,11 @@ void store_context(Context context, const StackFrame* frames) {
     self.contexts = static_cast<Context*>(map_private(u64{self.limits.max_contexts} * sizeof(Context)));
   if (self.contexts == nullptr) die("the program has no address space left for call stacks");
   // A stack that ended, or was abandoned, shows itself when another has its place.
-  for (u32 i = count_up_to(context.high); i-- > 0 && self.contexts[i].high >= context.low;) {
-    const Context& other = self.contexts[i];
+  for (u32 i = count_up_to(context.high); i > 0 && self.contexts[i - 1].high >= context.low; i--) {
+    Context& other = self.contexts[i - 1];
     const bool is_inside = other.low > context.low + kSlack && other.high + kSlack < context.high;
     const bool is_around = context.low > other.low + kSlack && context.high + kSlack < other.high;
-    if (!is_inside && !is_around) drop(self.contexts[i]);
+    if (!is_inside && !is_around) drop(other);
   }
   if (self.context_count == self.limits.max_contexts) {
     Context* oldest = self.contexts;

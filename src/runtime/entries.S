@@ -78,7 +78,7 @@ attach:
 
 /* lea rsp, [rsp - 128]; call start */
 routine tally_start
-  push [rsp]
+  push qword ptr [rsp]
   mov qword ptr [rsp + 8], 1
   jmp attach
 
@@ -106,7 +106,7 @@ routine tally_enter_from_outside
   flags_from_rax
   pop rcx
   pop rax
-  push [rsp]
+  push qword ptr [rsp]
   mov qword ptr [rsp + 8], 0
   jmp attach
 
@@ -144,7 +144,7 @@ routine tally_after_foreign_call
   pop rcx
   pop rax
   lea rsp, [rsp - TALLY_RED_ZONE]
-  push [rsp + TALLY_RED_ZONE]
+  push qword ptr [rsp + TALLY_RED_ZONE]
   mov qword ptr [rsp + 8], TALLY_REQUEST_LAND
   jmp tally_request
 

@@ -75,7 +75,7 @@ routine tally_probe, 6
   spill
   find_slot probe
   unspill
-  jmp [rsp - 8]
+  jmp qword ptr [rsp - 8]
   find_slot_slowly probe
 
 /* The same for modules with stacks or swapped returns. Code elsewhere returns without their help. */
@@ -87,7 +87,7 @@ routine tally_probe_and_adjust, 6
   jnz 2f
 1:
   unspill
-  jmp [rsp - 8]
+  jmp qword ptr [rsp - 8]
 2:
   unswap [rsp], 3f
 3:
@@ -160,10 +160,10 @@ routine tally_swapped_return, 6
   ret
 2:
   lea rsp, [rsp - TALLY_RED_ZONE]
-  push [rsp + TALLY_RED_ZONE]
+  push qword ptr [rsp + TALLY_RED_ZONE]
   mov eax, [rip + tally_header - TALLY_STATE_SIZE + TALLY_STATE_STRAY_SITE]
   push rax
   call tally_translate
-  pop [rsp + TALLY_RED_ZONE]
+  pop qword ptr [rsp + TALLY_RED_ZONE]
   lea rsp, [rsp + TALLY_RED_ZONE]
   jmp 1b

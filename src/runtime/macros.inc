@@ -30,7 +30,7 @@
 
 /* For a routine called as `lea rsp, [rsp - 128]; call`: makes the request on behalf of its caller. */
 .macro pass_request what
-  push [rsp]
+  push qword ptr [rsp]
   mov qword ptr [rsp + 8], \what
   jmp tally_request
 .endm

@@ -1,6 +1,7 @@
 // What generated code asks of the runtime, and the system calls that it must see.
 #include <asm/prctl.h>
 #include <linux/fcntl.h>
+#include <linux/mman.h>
 
 #include "runtime/modules.h"
 #include "runtime/recorder.h"
@@ -100,6 +101,18 @@ bool guard_gs(Registers& registers) {
   return true;
 }
 
+// For an mprotect. A change to the original code would not reach the copy. The caller holds the Lock.
+void guard_code(const Registers& registers) {
+  const Module* module = (registers.rdx & PROT_WRITE) != 0 ? known_module_at(registers.rdi) : nullptr;
+  if (module == nullptr || module->descriptor == nullptr) return;
+  const abi::Array<abi::Block>& blocks = module->graph().blocks;
+  if (registers.rdi > module->begin + blocks.end()[-1].address ||
+      registers.rdi + registers.rsi <= module->begin + blocks[0].address)
+    return;
+  die("the program is about to change its own code, which then cannot be counted; leave that module out with "
+      "--exclude");
+}
+
 bool exec(Thread& thread, Registers& registers) {
   {
     const Lock lock;
@@ -134,6 +147,7 @@ bool handle_syscall(Thread& thread, Registers& r) {
     default: break;
   }
   const Lock lock;
+  if (r.rax == __NR_mprotect) guard_code(r);
   if (r.rax == __NR_munmap && is_loader()) forget_modules(r.rdi, r.rdi + r.rsi);
   if (r.rax == __NR_exit || r.rax == __NR_exit_group) {
     r.rax == __NR_exit ? note_thread_name(thread) : note_ending(thread);
@@ -159,6 +173,7 @@ void before_call(Thread& thread, Registers& registers, abi::CallHook hook) {
         if (module != nullptr && module->descriptor != nullptr) module->state().can_check_quickly = 0;
       }
       break;
+    case abi::CallHook::protects_memory: return guard_code(registers);
     case abi::CallHook::switches_stack:
       thread.switch_low = registers.rsp();
       thread.has_switched = true;

@@ -200,7 +200,8 @@ void on_signal(Thread& thread, Registers& registers) {
   const Action action = thread.actions->of[signal];
   // A handler that is not wrapped may have been told of the wrapper, and call it as the one before itself.
   const bool is_from_kernel = registers.rdx == registers.rsp() + sizeof(u64);
-  if (action.handler <= kIgnore && !(is_from_kernel && action.handler == kDefault && is_fault(signal))) {
+  const bool is_fatal_fault = is_from_kernel && action.handler == kDefault && is_fault(signal);
+  if (action.handler <= kIgnore && !is_fatal_fault) {
     // Another thread has changed the action since the kernel chose it.
     const Action fatal{};
     if (action.handler == kDefault && !is_from_kernel) kernel_action(signal, &fatal, nullptr);

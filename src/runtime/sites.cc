@@ -100,7 +100,8 @@ void resolve_original(const Module& module, SiteKind kind, const Module* from, S
     const u32 point = abi::find_return_point(graph, offset);
     // A function's first instruction may follow a call that never returns.
     const abi::Position start = abi::find_original(graph, offset);
-    if (point != 0 && !(start && start.done == 0 && graph.blocks[start.block].has(abi::kIsEntry))) {
+    const bool is_entry = start && start.done == 0 && graph.blocks[start.block].has(abi::kIsEntry);
+    if (point != 0 && !is_entry) {
       slot.destination = module.begin + point;
       slot.target.arrival = Arrival::resumed;
       return;

@@ -173,6 +173,20 @@ def test_exclude(excluded: str, counted: str, left_out: str) -> None:
     assert calls("work") == (700 if counted == "prog" else 0)
 
 
+def test_a_program_that_patches_itself_is_stopped_unless_it_is_left_out() -> None:
+    program = build_text("""
+    #include <sys/mman.h>
+    int answer(void);
+    __asm__(".text\\n.type answer, @function\\nanswer: mov $1, %eax\\nret");
+    int main(void) {
+      mprotect((void *)((long)answer & -4096), 4096, PROT_READ | PROT_WRITE | PROT_EXEC);
+      ((volatile char *)answer)[1] = 7;
+      return answer();
+    }""")
+    assert "change its own code" in record("--", program, status=125).stderr
+    record("--exclude", "prog", "--", program, status=7)
+
+
 def test_a_limit_on_address_space_is_no_obstacle() -> None:
     program = build(PROGRAMS / "cases/threads_short.c")
     record("--", "sh", "-c", f"ulimit -v 400000; {program}")
