@@ -3,7 +3,8 @@
 
     bench/record.py [--runs N] [stock] [relinked] [compilers] [traces] [fixed] [scaling]
 
-Each figure is the least wall time of its runs, with a warm cache. The slow peers run once, on a tenth of the input.
+A slowdown is the median ratio of CPU times, with a warm cache; the slow peers run once, on a tenth of the input.
+A time in seconds is the least wall time.
 """
 
 from __future__ import annotations
@@ -59,16 +60,30 @@ class Bench:
     folder: Path
     runs: int
 
-    def once(self, argv: Words) -> Cost:
+    def start(self, argv: Words, name: str) -> subprocess.Popen[bytes]:
         env = {**ENV, "PYTHONHASHSEED": "0", "TALLY_CACHE": str(self.folder / "cache")}
         # A child of this script would start with this script's peak memory.
-        command = ["/usr/bin/time", "-o", "peak", "-f", "%M", *map(str, argv)]
+        command = ["/usr/bin/time", "-o", f"{name}.peak", "-f", "%M", *map(str, argv)]
+        with open(self.folder / f"{name}.log", "wb") as log:
+            return subprocess.Popen(command, cwd=self.folder, env=env, stdout=subprocess.DEVNULL, stderr=log)
+
+    def cpu_seconds(self, process: subprocess.Popen[bytes], name: str) -> float:
+        _, process.returncode, usage = os.wait4(process.pid, 0)
+        if process.returncode:
+            raise SystemExit(f"{process.args!r} failed:\n{(self.folder / f'{name}.log').read_text()[-2000:]}")
+        return usage.ru_utime + usage.ru_stime
+
+    def once(self, argv: Words) -> Cost:
         start = time.perf_counter()
-        result = subprocess.run(command, cwd=self.folder, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
-        seconds = time.perf_counter() - start
-        if result.returncode:
-            raise SystemExit(f"{argv} failed:\n{result.stderr.decode(errors='replace')[-2000:]}")
-        return Cost(seconds, int((self.folder / "peak").read_text()) / 1024)
+        self.cpu_seconds(self.start(argv, "once"), "once")
+        return Cost(time.perf_counter() - start, int((self.folder / "once.peak").read_text()) / 1024)
+
+    def together(self, commands: Sequence[Words]) -> list[float]:
+        """CPU times over the first command's. They share one core, so the machine's slow spells hit all alike."""
+        core = max(os.sched_getaffinity(0))
+        processes = [self.start(["taskset", "-c", core, *argv], str(n)) for n, argv in enumerate(commands)]
+        base, *others = [self.cpu_seconds(process, str(n)) for n, process in enumerate(processes)]
+        return [seconds / base for seconds in others]
 
     def least(self, *commands: Words) -> list[Cost]:
         """The commands take turns, so that a slow spell of the machine hits all of them. The first round warms up."""
@@ -76,11 +91,14 @@ class Bench:
         return [min(costs) for costs in zip(*rounds[1:])]
 
     def slowdowns(self, plain: Words, *others: Words) -> list[float]:
-        base, *costs = self.least(plain, *others)
-        return [cost.seconds / base.seconds for cost in costs]
+        for argv in others:
+            if TALLY in argv:
+                self.once(argv)
+        rounds = [self.together([plain, *others]) for _ in range(self.runs)]
+        return [statistics.median(ratios) for ratios in zip(*rounds)]
 
     def slowdown_once(self, plain: Words, tool: Words) -> float:
-        return self.once([*tool, *plain]).seconds / self.least(plain)[0].seconds
+        return self.together([plain, [*tool, *plain]])[0]
 
     def workload(self, name: str, scale: float = 1) -> list[str]:
         return WORKLOADS[name].prepare(self.folder / f"inputs-{scale}", scale)[0]
@@ -162,7 +180,7 @@ class Bench:
         row("time, peak memory", *self.least(*([*RECORD, *self.workload("lua", scale)] for scale in (0.3, 3))))
 
 
-PARTS = [Bench.stock, Bench.relinked, Bench.compilers, Bench.traces, Bench.fixed, Bench.scaling]
+PARTS = ["stock", "relinked", "compilers", "traces", "fixed", "scaling"]
 
 
 def main() -> None:
@@ -170,13 +188,12 @@ def main() -> None:
     parser.add_argument("parts", nargs="*")
     parser.add_argument("--runs", type=int, default=3)
     args = parser.parse_args()
-    if unknown := set(args.parts) - {part.__name__ for part in PARTS}:
+    if unknown := set(args.parts) - set(PARTS):
         parser.error(f"no such part: {' '.join(unknown)}")
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(Path(folder), args.runs)
-        for part in PARTS:
-            if not args.parts or part.__name__ in args.parts:
-                part(bench)
+        for name in args.parts or PARTS:
+            getattr(bench, name)()
 
 
 if __name__ == "__main__":
