@@ -71,7 +71,7 @@ class Bench:
         _, process.returncode, usage = os.wait4(process.pid, 0)
         if process.returncode:
             raise SystemExit(f"{process.args!r} failed:\n{(self.folder / f'{name}.log').read_text()[-2000:]}")
-        return usage.ru_utime + usage.ru_stime
+        return float(usage.ru_utime + usage.ru_stime)
 
     def once(self, argv: Words) -> Cost:
         start = time.perf_counter()
