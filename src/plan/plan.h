@@ -29,6 +29,7 @@ struct BlockPlan {
   u8 pivot = 0;                // the instruction before which the body's counter and clock go
   x86::Flags pivot_flags = 0;  // those live there
   bool has_direct_callers : 1 = false;
+  bool has_tail_calls : 1 = false;  // of a function's first block: other code may return in its place
   bool taken_follows : 1 = false;   // its branch is inverted in the copy
   bool is_pinned : 1 = false;       // the clock is exact at its start
   bool is_out_of_line : 1 = false;  // not expected to run

@@ -41,8 +41,13 @@ std::vector<Call> link_blocks(const cfg::Program& program, Plan& plan, DisjointS
   std::vector<Call> calls;
   for (u32 i = 0; i < program.blocks.size(); i++) {
     const cfg::Block& source = program.blocks[i];
+    const auto note_tail_call = [&] {
+      plan.details[program.functions[source.function].first_block].has_tail_calls = true;
+    };
+    if (source.flow == Flow::indirect_jump) note_tail_call();
     const auto link = [&](u32 target, bool is_call) {
       const Link kind = link_to(program, source, target, is_call);
+      if (!is_call && (kind == Link::far || program.blocks[target].function != source.function)) note_tail_call();
       if (kind == Link::local) groups.join(source.function, program.blocks[target].function);
       if (kind == Link::entry) {
         plan.details[target].has_direct_callers = true;

@@ -192,7 +192,7 @@ void Emitter::emit_call(u32 block, const Instruction& call) {
 
   writer_.bind(returned);
   writer_.span(Span::returned, block);
-  if (job_.has(abi::kHasForeignLibc) && (is_import || !is_direct)) {
+  if (job_.has(abi::kHasForeignLibc) && (!is_direct || plan_.details[source.taken].has_tail_calls)) {
     writer_.note("notices a fork or a longjmp in code that is not rewritten");
     out().call({kRoutine, static_cast<u32>(abi::Routine::after_foreign_call)});
   }
