@@ -61,10 +61,9 @@ void Cpu::settle(Block& next) {
 }
 
 void Cpu::begin_first_task(Place& entry) {
-  const bool is_user_mode = book_.status().is_user_mode;
-  reset_ = is_user_mode ? nullptr : &entry;
+  reset_ = is_user_mode() ? nullptr : &entry;
   begin_task(add_task(), entry,
-             contexts_.emplace_back(book_, ThreadKind::thread, nullptr, is_user_mode ? gettid() : 0));
+             contexts_.emplace_back(book_, ThreadKind::thread, nullptr, is_user_mode() ? gettid() : 0));
 }
 
 // After a trap, the block that has just run is not `from`, and no habit forms.
@@ -94,9 +93,10 @@ void Cpu::leave_block(Block& whole, Block& next) {
   }
   Block& from = code_.prefix(whole, ran);
   if (must_check && limit != 0 && stop_at_limit(from)) return;
-  if (is_trap(from, *next.place)) return take_trap(from, next);
+  if (!returns_from_signal_ && is_trap(from, *next.place))
+    return is_user_mode() ? take_signal(from, next) : take_trap(from, next);
   count(from);
-  follow(from, next);
+  returns_from_signal_ ? return_from_signal(from, next) : follow(from, next);
 }
 
 bool Cpu::stop_at_limit(Block& from) {
@@ -142,7 +142,7 @@ EdgeRow& Cpu::edge(const Block& from, const Place& to, EdgeKind kind) {
 void Cpu::follow(Block& from, Block& next) {
   const Instruction& last = from.last;
   Place& to = *next.place;
-  if (returns_from_signal_ || last.flow == Flow::trap_return) [[unlikely]] {
+  if (last.flow == Flow::trap_return) [[unlikely]] {
     leave_handler(from);
     return resume(next, from);
   }
@@ -197,7 +197,8 @@ void Cpu::call(Block& from, Block& next) {
 void Cpu::jump_indirectly(Block& from, Block& next) {
   Place& to = *next.place;
   const bool leaves_function = !may_hold(*stack().top().function, to);
-  const bool may_switch = from.last.on_new_stack || (level_->restore.happened && (leaves_function || in_handler()));
+  const bool may_switch =
+      from.last.on_new_stack || (level_->restore.happened && (leaves_function || in_firmware_handler()));
   if (to.address == stack().top().return_address || may_switch || ends_handler(from, &to)) return return_to(from, next);
   if (!leaves_function || to.is_entry) return go_on(from, next, EdgeKind::jump);
   book_.increment(edge(from, to, EdgeKind::jump).count);
@@ -211,7 +212,7 @@ void Cpu::return_to(Block& from, Block& next) {
   if (restore.happened && return_from_save(to)) return;
   if (to.address == stack().top().return_address) {
     // A handler may restore a task's registers in a subroutine, and switch to it only as it ends.
-    if (restore.happened && (!in_handler() || restore.owner() == task_)) restore = {};
+    if (restore.happened && (!in_firmware_handler() || restore.owner() == task_)) restore = {};
     if (stack().top().returns != nullptr && may_hold(*stack()[stack().depth() - 2].function, to)) {
       form_habit(from, next, Effect::ret, *stack().top().returns);
     }
@@ -254,15 +255,20 @@ void Cpu::return_astray(Block& from, Place& to) {
   stay_in(to);
 }
 
+// That of the innermost frame of the function of `place`, or 0.
+size_t Cpu::depth_of(const CallStack& frames, const Place& place) {
+  for (size_t depth = frames.depth(); depth > 0 && frames.depth() - depth < kMaxSearchedFrames; depth--) {
+    if (frames[depth - 1].function == place.function) return depth;
+  }
+  return 0;
+}
+
 // Drops frames until the function of `to` is innermost, as an exception does. Returns whether it is open at all.
 bool Cpu::unwind_to(const Place& to) {
-  const size_t depth = stack().depth();
-  for (size_t kept = depth; kept > 0 && depth - kept < kMaxSearchedFrames; kept--) {
-    if (stack()[kept - 1].function != to.function) continue;
-    stack().pop_to(kept);
-    return true;
-  }
-  return false;
+  const size_t depth = depth_of(stack(), to);
+  if (depth == 0) return is_user_mode() && unwind_out_of_signal(to);
+  stack().pop_to(depth);
+  return true;
 }
 
 }  // namespace tally::guest

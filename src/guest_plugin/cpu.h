@@ -1,7 +1,8 @@
 // Follows one CPU, or one thread in user mode, from block to block, without reading any register.
 //
 // A block is settled when the next one begins, since only then is it known how far it got and where it went.
-// cpu.cc does that, and follows calls and returns; traps.cc enters and leaves handlers; tasks.cc switches tasks.
+// cpu.cc does that, and follows calls and returns; traps.cc and signals.cc enter and leave handlers; tasks.cc switches
+// tasks.
 #pragma once
 
 #include <array>
@@ -81,8 +82,9 @@ class Cpu {
   // What a trap has cut into. A trap hides where the last block went, so that is settled on resuming.
   struct Interruption {
     Block* from = nullptr;
-    const Place* vector = nullptr;  // null if the stack left the CPU by a call, and now `from` returns to it
-    Block* whole = nullptr;         // `from` with one more instruction, if that is only thought to have faulted
+    const Place* vector = nullptr;        // null if the stack left the CPU by a call, and now `from` returns to it
+    Block* whole = nullptr;               // `from` with one more instruction, if that is only thought to have faulted
+    VectorKind hidden_fault = kNoVector;  // a signal that the last instruction may have raised, under the first one
     bool resume_address_set = false;
     bool fault_stepped_over = false;
     bool by_switch = false;
@@ -153,6 +155,7 @@ class Cpu {
   void return_to(Block& from, Block& next);
   void return_from_top(Place& to);
   void return_astray(Block& from, Place& to);
+  static size_t depth_of(const CallStack& frames, const Place& place);
   bool unwind_to(const Place& to);
   void stay_in(Place& place);
   EdgeRow& edge(const Block& from, const Place& to, EdgeKind kind);
@@ -169,9 +172,17 @@ class Cpu {
   void resume(Block& next, const Block& exit);
   Fit fit(const Level& level, const Place& to) const;
   bool settle_doubtful_instruction(const Interruption& interruption, Block& next);
+  void recount(Block& counted, Block& ran);
   Detour explain_detour(const Interruption& interruption, const Place& to, const Instruction& exit) const;
   void resume_elsewhere(const Interruption& interruption, Block& next, const Block& exit);
   void close_levels(Task& task, size_t keep);
+
+  // signals.cc
+  VectorKind possible_fault(const Block& from);
+  void take_signal(Block& from, Block& handler);
+  bool was_called(const Place& to) const;
+  void return_from_signal(Block& from, Block& next);
+  bool unwind_out_of_signal(const Place& to);
 
   // tasks.cc
   void note_register_set(Access access, u64 address);
@@ -189,7 +200,10 @@ class Cpu {
   void run(Task& task);
 
   CallStack& stack() { return level_->stack; }
+  Level* level_below() const { return task_->levels.end()[-2].get(); }
+  bool is_user_mode() const { return book_.status().is_user_mode; }
   bool in_handler() const { return task_->levels.size() > 1; }
+  bool in_firmware_handler() const { return in_handler() && !is_user_mode(); }
 
   u64* progress_;
   std::pair<const Instruction*, u64> noted_;  // the last one whose first access has been seen, and when

@@ -13,7 +13,14 @@ namespace tally::guest {
 enum class Flow : u8 { next, jump, call, ret, trap_return, system_call };
 
 // What can lead to a trap vector.
-enum VectorKind : u8 { kNoVector = 0, kFaults = 1, kInterrupts = 2, kAnyTrap = kFaults | kInterrupts };
+enum VectorKind : u8 {
+  kNoVector = 0,
+  kFaults = 1,
+  kInterrupts = 2,
+  kAnyTrap = kFaults | kInterrupts,
+  kBadAccessSignal = 4,
+  kIllegalSignal = 8,
+};
 
 struct Vector {
   u64 address = 0;

@@ -4,6 +4,8 @@
 #include <sched.h>
 #include <unistd.h>
 
+#include <csignal>
+
 #include "guest_plugin/cpu.h"
 #include "guest_plugin/qemu.h"
 
@@ -46,9 +48,15 @@ void on_firmware_block(unsigned /*cpu*/, void* data) {
   if (!take_shortcut<false>(*firmware_row, *firmware_progress, row)) begin_block(row);
 }
 
+void begin_thread() {
+  static thread_local std::unique_ptr<Cpu> owner;
+  owner = std::make_unique<Cpu>(*book, *code, nullptr);
+  thread_cpu = owner.get();
+}
+
 void on_program_block(unsigned /*cpu*/, void* data) {
   BlockRow& row = *static_cast<BlockRow*>(data);
-  if (thread_cpu == nullptr) guarded([] { thread_cpu = new Cpu(*book, *code, nullptr); });
+  if (thread_cpu == nullptr) guarded(begin_thread);
   CpuRow& cpu = thread_cpu->row();
   const bool is_done =
       book->has_threads() ? take_shortcut<true>(cpu, cpu.progress, row) : take_shortcut<false>(cpu, cpu.progress, row);
@@ -131,7 +139,6 @@ void instrument(Translation* translation) {
 
 // AArch64 and RISC-V share these numbers.
 enum SystemCall : i64 {
-  kExit = 93,
   kSigaction = 134,
   kSigreturn = 139,
   kMunmap = 215,
@@ -141,10 +148,18 @@ enum SystemCall : i64 {
   kMmap = 222,
 };
 
+// The result of a call that QEMU has put off, to deliver a signal first.
+constexpr i64 kRestart = -512;
+
 // Reads what the guest has passed to a system call, which may be a bad address.
 size_t read_guest(u64 address, void* buffer, size_t size) {
   const Descriptor memory(open("/proc/self/mem", O_RDONLY | O_CLOEXEC));
   return std::max<ssize_t>(pread(memory.get(), buffer, size, static_cast<off_t>(guest_base + address)), 0);
+}
+
+VectorKind kind_of_signal(u64 number) {
+  if (number == SIGSEGV || number == SIGBUS) return kBadAccessSignal;
+  return number == SIGILL ? kIllegalSignal : kInterrupts;
 }
 
 void on_system_call(PluginId /*id*/, unsigned /*cpu*/, i64 number, u64 first, u64 second, u64, u64, u64, u64, u64,
@@ -154,16 +169,15 @@ void on_system_call(PluginId /*id*/, unsigned /*cpu*/, i64 number, u64 first, u6
   const size_t pointer_size = book->status().architecture == Architecture::riscv32 ? 4 : 8;
   if (number == kSigaction && second != 0 && read_guest(second, &handler, pointer_size) == pointer_size &&
       handler > 1) {
-    guarded([&] { code->add_vector({handler}); });
+    guarded([&] { code->add_vector({handler, kind_of_signal(first)}); });
   }
-  if (number == kSigreturn) thread_cpu->note_signal_return();
   if (number == kClone && (first & CLONE_VM) != 0 && !book->has_threads()) book->expect_threads();
   if (number == kExecve) read_guest(first, book->status().replaced_by, sizeof book->status().replaced_by - 1);
-  if (number == kExit) delete std::exchange(thread_cpu, nullptr);
 }
 
-void on_system_call_end(PluginId /*id*/, unsigned /*cpu*/, i64 number, i64 /*result*/) {
-  if (thread_cpu != nullptr) thread_cpu->set_resting(false);
+void on_system_call_end(PluginId /*id*/, unsigned /*cpu*/, i64 number, i64 result) {
+  thread_cpu->set_resting(false);
+  if (number == kSigreturn && result != kRestart) thread_cpu->note_signal_return();
   if (number == kExecve) book->status().replaced_by[0] = '\0';
   if (number == kMmap || number == kMunmap || number == kMremap) {
     const auto guard = book->lock();

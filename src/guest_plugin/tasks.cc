@@ -121,7 +121,7 @@ Cpu::Task& Cpu::add_task() {
 }
 
 void Cpu::begin_task(Task& task, Place& entry) {
-  const ThreadKind kind = book_.status().is_user_mode ? ThreadKind::fiber : ThreadKind::task;
+  const ThreadKind kind = is_user_mode() ? ThreadKind::fiber : ThreadKind::task;
   const bool is_past_limit = task_contexts_ >= book_.request().numbers.max_contexts;
   if (is_past_limit && other_tasks_ == nullptr) other_tasks_ = &contexts_.emplace_back(book_, kind, nullptr, 0);
   if (is_past_limit) return begin_task(task, entry, *other_tasks_);

@@ -1,5 +1,5 @@
 // QEMU does not tell a plugin about traps. A trap shows as a block that the one before cannot reach; after an indirect
-// transfer, which can reach anything, as a block that is known to be a vector. Signals are the traps of user mode.
+// transfer, which can reach anything, as a block that is known to be a vector.
 #include "guest_plugin/cpu.h"
 
 namespace tally::guest {
@@ -13,7 +13,6 @@ constexpr u64 kLongestInstruction = 4;
 
 bool Cpu::is_trap(const Block& from, const Place& to) const {
   const Instruction& last = from.last;
-  if (returns_from_signal_) return to.vector != kNoVector;
   if (last.flow == Flow::system_call) {
     const bool is_restarted = to.address == last.address;
     return to.address == last.end() ? to.vector != kNoVector && to.is_entry : !is_restarted;
@@ -25,7 +24,7 @@ bool Cpu::is_trap(const Block& from, const Place& to) const {
   // Handlers can be installed unseen. An untouched return that misses its caller and hits a function has met one.
   const CallStack& frames = level_->stack;
   return last.flow == Flow::ret && to.is_entry && frames.top().return_address != to.address && frames.depth() > 1 &&
-         !last.edits_return && !last.on_new_stack && !level_->restore.happened && !book_.status().is_user_mode;
+         !last.edits_return && !last.on_new_stack && !level_->restore.happened && !is_user_mode();
 }
 
 // A block that stops early shows its fault. Its last instruction does not, unless it lacks a memory access.
@@ -45,7 +44,7 @@ void Cpu::take_trap(Block& from, Block& vector) {
     close_levels(*task_, 1);
     return begin_task(add_task(), *vector.place, contexts_.front());
   }
-  if (returns_from_signal_ || ran.last.flow == Flow::trap_return || ends_handler(ran, nullptr)) {
+  if (ran.last.flow == Flow::trap_return || ends_handler(ran, nullptr)) {
     leave_handler(ran);  // one handler is chained to the next
   } else {
     if (!faulted) note_handler_state(ran.last);
@@ -62,7 +61,7 @@ void Cpu::enter_handler(Block& vector) {
   if (context == nullptr) {
     Place& handler = code_.handler_of(vector);
     Context*& shared = interrupts_[&handler];
-    const u64 id = book_.status().is_user_mode ? contexts_.front().row.id : place.vector_number;
+    const u64 id = is_user_mode() ? contexts_.front().row.id : place.vector_number;
     if (shared == nullptr)
       shared = &contexts_.emplace_back(book_, ThreadKind::interrupt, &code_.function_of(handler), id);
     context = shared;
@@ -80,18 +79,22 @@ void Cpu::enter_handler(Block& vector) {
 bool Cpu::ends_handler(const Block& from, const Place* to) const {
   const Instruction& last = from.last;
   const Restore& restore = level_->restore;
+  if (is_user_mode()) return to != nullptr && was_called(*to);
   const Task* owner = restore.owner();
   if (to != nullptr && owner != nullptr && owner != task_ && restore.save->level > 0 && last.on_new_stack &&
       !to->is_entry && to->function != level_->stack.top().function) {
     return true;  // a plain return to a task that was preempted
   }
   if (!in_handler() || !last.indirect || last.flow == Flow::call) return false;
-  const Level* below = task_->levels[task_->levels.size() - 2].get();
+  const bool is_bottom = level_->stack.depth() == 1;
+  // A jump table or a tail call, which may lead to the very place where the interrupted code is.
+  const bool is_plain_jump = last.flow == Flow::jump && !restore.happened && !last.on_new_stack;
+  if (is_plain_jump && !is_bottom) return false;
+  const Level* below = level_below();
   const Fit resumes = to != nullptr && below != nullptr ? fit(*below, *to) : Fit::no;
   if (resumes == Fit::certain || (resumes == Fit::possible && from.ends_handlers)) return true;
   if (!code_.decoder().handlers_return_like_functions()) return false;
 
-  const bool is_bottom = level_->stack.depth() == 1;
   if (to == nullptr)
     return is_bottom && !last.conditional && (last.flow == Flow::ret || restore.happened || from.ends_handlers);
   if (!to->is_entry && to->function != nullptr && to->function == level_->stack.top().function) return false;
@@ -100,7 +103,6 @@ bool Cpu::ends_handler(const Block& from, const Place* to) const {
 
 // Afterwards the innermost level of the current task waits to be resumed.
 void Cpu::leave_handler(Block& from) {
-  returns_from_signal_ = false;
   from.ends_handlers = level_->stack.depth() == 1;
   const Restore restore = std::exchange(level_->restore, {});
   if (in_handler()) close_levels(*task_, task_->levels.size() - 1);
@@ -118,7 +120,7 @@ void Cpu::close_levels(Task& task, size_t keep) {
 
 void Cpu::note_handler_state(const Instruction& instruction) {
   if (!instruction.sets_resume_address) return;
-  Level* below = in_handler() ? task_->levels[task_->levels.size() - 2].get() : level_;
+  Level* below = in_handler() ? level_below() : level_;
   if (below == nullptr) return;
   below->interruption.resume_address_set = true;
   below->interruption.fault_stepped_over |= instruction.steps_over_fault;
@@ -140,9 +142,10 @@ Cpu::Fit Cpu::fit(const Level& level, const Place& to) const {
   if (!last.indirect) return to.address == last.target ? Fit::certain : Fit::no;
   if (last.flow == Flow::call) {
     if (to.address == last.end()) return Fit::certain;  // the "trap" was this call
-    return to.is_entry || to.function == nullptr ? Fit::possible : Fit::no;
+    return to.is_entry || to.function == nullptr || is_user_mode() ? Fit::possible : Fit::no;
   }
   if (fits_return) return Fit::certain;
+  if (is_user_mode()) return Fit::possible;
   const bool is_plain_return = last.flow == Flow::ret && !last.edits_return && !last.on_new_stack;
   return is_plain_return && to.is_entry && !level.restore.happened ? Fit::no : Fit::possible;
 }
@@ -178,21 +181,26 @@ bool Cpu::settle_doubtful_instruction(const Interruption& interruption, Block& n
   const u64 address = next.place->address;
   Block* whole = interruption.whole;
   const bool did_complete = whole != nullptr && address == whole->last.end() && !interruption.resume_address_set &&
-                            !code_.decoder().handlers_return_like_functions() && !book_.status().is_user_mode;
+                            !code_.decoder().handlers_return_like_functions();
   const bool was_counted = from.size > 0 && from.last.flow == Flow::next && from.last.step.accesses == 0;
   const bool was_refused =
       address == from.last.address || (interruption.fault_stepped_over && address == from.last.end());
   const bool did_fault = interruption.vector != nullptr && was_counted && was_refused && !interruption.by_switch;
   if (!did_complete && !did_fault) return false;
 
-  run(*task_);
-  note_open_node();
-  std::atomic_ref(from.row->count)--;
-  book_.increment((did_complete ? *whole : code_.prefix(from, from.size - 1)).row->count);
-  did_complete ? row_.clock++ : row_.clock--;
-  charge();
+  recount(from, did_complete ? *whole : code_.prefix(from, from.size - 1));
   if (did_complete) follow(*whole, next);
   return true;
+}
+
+// Corrects the count of the block that a trap has cut into.
+void Cpu::recount(Block& counted, Block& ran) {
+  run(*task_);
+  note_open_node();
+  std::atomic_ref(counted.row->count)--;
+  book_.increment(ran.row->count);
+  row_.clock = row_.clock - counted.size + ran.size;
+  charge();
 }
 
 // Why a task that was not about to run `to` is there. `exit` has ended the handler.
@@ -220,6 +228,7 @@ void Cpu::resume_elsewhere(const Interruption& interruption, Block& next, const 
   const bool was_trapped = interruption.vector != nullptr;
   const Detour detour = explain_detour(interruption, to, exit.last);
   Task* const other = detour != Detour::skipped_fault ? find_task_resuming_at(to) : nullptr;
+  if (other == nullptr && detour == Detour::new_task && is_user_mode()) note_unexplained();  // or an injected call
   if (other != nullptr || detour == Detour::unknown_vector || detour == Detour::new_task) {
     if (was_trapped) task_->levels.back()->interruption = interruption;  // this task stays suspended
     if (other == nullptr) return detour == Detour::new_task ? begin_task(add_task(), to) : enter_handler(next);

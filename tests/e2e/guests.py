@@ -62,9 +62,13 @@ def record(command: list[str], *flags: object, guest: object = "prog", **options
     return tally("record", "--guest", guest, *flags, "--", *command, **options)
 
 
+def with_plugin(name: str, command: list[str], *flags: str) -> list[str]:
+    run("gcc", "-O2", "-shared", "-fPIC", *flags, SOURCES / f"{name}.c", "-o", f"{name}.so")
+    return [command[0], "-plugin", f"./{name}.so", *command[1:]]
+
+
 def with_oracle(command: list[str]) -> list[str]:
-    run("gcc", "-O2", "-shared", "-fPIC", SOURCES / "oracle.c", "-o", "oracle.so")
-    return [command[0], "-plugin", "./oracle.so", *command[1:]]
+    return with_plugin("oracle", command)
 
 
 def oracle_counts() -> Counter[int]:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import re
 import signal
+from collections import Counter
 from pathlib import Path
 
 import pytest
-from guests import SOURCES, callers, calls, instruction_counts, is_exact, oracle_counts, record, stacks, with_oracle
+from guests import (SOURCES, callers, calls, instruction_counts, is_exact, oracle_counts, record, stacks, with_oracle,
+                    with_plugin)
 from harness import ROOT, report, run, tally
 from perfetto import replayed_weights
 
@@ -53,6 +56,36 @@ def test_signal_handlers_start_stacks_of_their_own(qemu: list[str]) -> None:
     assert replayed_weights("trace.pb") == weights
 
 
+def own_weights(weights: Counter[str]) -> dict[str, int]:
+    """The stacks that end in program.c. The C library's vary, since a signal restarts system calls."""
+    own = set(re.findall(r"^FN static \w+ \*?(\w+)", (SOURCES / "program.c").read_text(), re.MULTILINE))
+    return {stack: n for stack, n in weights.items() if stack.rpartition(";")[2] in own}
+
+
+@pytest.mark.parametrize("seed, flags", [(1, []), (2, ["--trace"])])
+def test_signals_between_any_two_blocks_change_no_other_stack(qemu: list[str], seed: int, flags: list[str]) -> None:
+    def record_pestered(command: list[str]) -> tuple[dict[str, int], Counter[int], Counter[str]]:
+        record(with_oracle([*command, "pestered"]), *flags, status=3)
+        assert is_exact() and not instruction_counts() - oracle_counts()
+        others = Counter(row["kind"] for row in report("thread") if row["kind"] != "interrupt")
+        return own_weights(stacks()), oracle_counts() - instruction_counts(), others
+
+    weights, faults, threads = record_pestered(qemu)
+    assert sum(faults.values()) == 500 + 600
+    found, found_faults, found_threads = record_pestered(with_plugin("pest", qemu, f"-DSEED={seed}"))
+    assert min(calls()["on_urgent"], calls()["on_resize"]) > 2000
+    assert {stack: found.get(stack) for stack in weights} == weights
+    assert set(found) - set(weights) == {
+        "on_resize", "on_urgent", "on_urgent;by_table", "on_urgent;by_table;by_pointer", "on_urgent;by_table;leaf"}
+    assert (found_faults, found_threads) == (faults, threads)
+
+
+def test_a_signal_that_passes_for_a_call_of_its_handler_is_flagged(qemu: list[str]) -> None:
+    record(with_oracle(with_plugin("pest", [*qemu, "call_handler"], "-DSEED=1")), status=3)
+    assert instruction_counts() == oracle_counts() and not is_exact()
+    assert [stack.split(";")[-2:] for stack in callers(stacks(), "leaf")] == [["main", "call_handler"]]
+
+
 def test_fibers_have_stacks_of_their_own(qemu: list[str]) -> None:
     record([*qemu, "fibers"], status=3)
     weights = stacks()
@@ -86,12 +119,15 @@ def test_deep_stacks_are_folded(qemu: list[str]) -> None:
     assert calls()["descend"] == 200_001
 
 
-def test_shared_libraries_and_exceptions() -> None:
-    run("aarch64-linux-gnu-g++", "-O2", "-fno-optimize-sibling-calls", SOURCES / "exceptions.cc", "-o", "prog")
-    record(with_oracle(["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "./prog"]))
+@pytest.mark.parametrize("arguments, faults", [([], 0), (["from-a-handler"], 20)])
+def test_shared_libraries_and_exceptions(arguments: list[str], faults: int) -> None:
+    flags = ["-O2", "-fno-optimize-sibling-calls", "-fnon-call-exceptions"]
+    run("aarch64-linux-gnu-g++", *flags, SOURCES / "exceptions.cc", "-o", "prog")
+    qemu = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "./prog", *arguments]
+    record(with_oracle(with_plugin("pest", qemu, "-DSEED=1")))
     modules = {Path(row["module"]).name: row["instructions"] for row in report("module")}
     assert {"prog", "libc.so.6", "libgcc_s.so.1"} <= set(modules)
-    assert sum(modules.values()) == sum(oracle_counts().values())
+    assert sum(modules.values()) == sum(oracle_counts().values()) - faults
     weights = stacks()
     assert [stack.split(";")[-2:] for stack in callers(weights, "cleanup")] == [["main", "guarded"]]
     assert [stack.split(";")[-1] for stack in callers(weights, "caught")] == ["main"]

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <sys/time.h>
 #include <sys/wait.h>
 #include <ucontext.h>
@@ -40,7 +41,7 @@ FN static void signals(void) {
   signal(SIGALRM, on_alarm), signal(SIGUSR1, on_outer), signal(SIGUSR2, on_inner), signal(SIGSEGV, on_fault);
   setitimer(ITIMER_REAL, &(struct itimerval){{0, 500}, {0, 500}}, NULL);
   for (int i = 0; i < 100; i++) raise(SIGUSR1), attempt();
-  while (alarms < 50) spin(100);
+  do spin(100); while (alarms < 50);
   setitimer(ITIMER_REAL, &(struct itimerval){}, NULL);
 }
 
@@ -61,6 +62,50 @@ FN static void fibers(void) {
   sink++;
 }
 
+// Every way to move control, for pest.c to cut into. Its handlers run some of the same code.
+#ifdef __aarch64__
+#define BARRIER "isb"
+#define ILLEGAL ".inst 0x02000000"
+#define PC(context) (context)->uc_mcontext.pc
+#else
+#define BARRIER "fence.i"
+#define ILLEGAL ".4byte 0x0000000b"
+#define PC(context) (context)->uc_mcontext.__gregs[REG_PC]
+#endif
+static void (*volatile pointer)(void) = leaf;
+FN static void by_pointer(void) { pointer(); }
+FN static void by_table(int choice) {
+  static void *const cases[] = {&&even, &&odd};
+  goto *cases[choice];
+even: by_pointer();
+odd: sink++;
+}
+FN static void on_urgent(int number) { by_table(0); sink++; }
+FN static void on_resize(int number) { sink++; }
+FN static void on_illegal(int number, siginfo_t *info, void *context) { PC((ucontext_t *)context) += 4; }
+FN static void end_blocks(void) {  // for no reason that the plugin knows, also at the edge of a page
+  asm volatile(".balign 8\n.rept 600\n" BARRIER "\n" ILLEGAL "\n.endr");
+}
+FN static void *leave_unmasked(void *unused) { spin(1); syscall(SYS_exit, 0); }
+FN static void pestered(void) {
+  signal(SIGURG, on_urgent), signal(SIGWINCH, on_resize);
+  signal(SIGUSR1, on_outer), signal(SIGUSR2, on_inner), signal(SIGSEGV, on_fault);
+  sigaction(SIGILL, &(struct sigaction){.sa_sigaction = on_illegal, .sa_flags = SA_SIGINFO}, NULL);
+  for (int i = 0; i < 500; i++) raise(SIGUSR1), attempt(), by_table(0), pointer(), on_inner(0);
+  end_blocks();
+  fibers();
+  for (int i = 0; i < 60; i++) {
+    pthread_t id;
+    pthread_create(&id, NULL, leave_unmasked, NULL), pthread_join(id, NULL);
+  }
+}
+
+FN static void call_handler(void) {
+  signal(SIGURG, on_resize);
+  for (int i = 0; i < 1000; i++) on_resize(0), leaf();
+  sink++;
+}
+
 FN static void child(void) { spin(30); _exit(0); }
 FN static void forks(void) {
   spin(1000);
@@ -76,6 +121,8 @@ int main(int argc, char **argv) {
   if (!strcmp(argv[1], "threads")) threads();
   if (!strcmp(argv[1], "signals")) signals();
   if (!strcmp(argv[1], "fibers")) fibers();
+  if (!strcmp(argv[1], "pestered")) pestered();
+  if (!strcmp(argv[1], "call_handler")) call_handler();
   if (!strcmp(argv[1], "forks")) forks();
   if (!strcmp(argv[1], "crash")) crash();
   if (!strcmp(argv[1], "endless")) endless();
