@@ -41,7 +41,12 @@ FN void pick_next(void) {
   if (tasks[0].done && !reused && current != &tasks[0]) reused = 1, tasks[0].done = 0, create(0, late_main);
   current = current == &boot_task || current == &tasks[TASKS - 1] ? tasks : current + 1;
 }
-FN static void count_tick(void) { ticks++; }
+FN static void count_tick(void) {
+#ifdef SHARES_CODE  // and so jumps to the very places where it has cut into tasks
+  choose(ticks), forward_by_pointer(ticks);
+#endif
+  ticks++;
+}
 
 #ifdef __arm__
 #include "switch_arm.h"
