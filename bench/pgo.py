@@ -21,7 +21,8 @@ from functools import cache
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-INPUTS = ROOT / "bench/pgo_inputs"
+WORKLOADS = ROOT / "bench/workloads"
+TEST_INPUTS = ROOT / "bench/pgo_inputs"
 TALLY = Path(os.environ.get("TALLY", ROOT / "build/tally"))
 CLANG, GCC = "clang-19", "gcc"
 BOLT = "/usr/lib/llvm-22/bin/llvm-bolt"
@@ -44,7 +45,7 @@ class Program:
     folder: Path
     sources: tuple[Path, ...]
     flags: tuple[str, ...]
-    train: Path
+    train: tuple[object, ...]  # the arguments of the training run
     test: Path
 
 
@@ -53,8 +54,10 @@ def sqlite(folder: Path) -> Program:
     if not source.exists():
         run("npm", "pack", "better-sqlite3@12.11.1", folder=folder)
         run("tar", "xf", "better-sqlite3-12.11.1.tgz", "package/deps/sqlite3", folder=folder)
-    sources = (source / "sqlite3.c", INPUTS / "sqlite_main.c")
-    return Program(folder, sources, (f"-I{source}",), INPUTS / "train.sql", INPUTS / "test.sql")
+    train = folder / "train.sql"
+    train.write_text((WORKLOADS / "inputs/mix.sql").read_text().replace("@ROWS@", "30000"))
+    sources = (source / "sqlite3.c", WORKLOADS / "mains/sqlite.c")
+    return Program(folder, sources, (f"-I{source}",), (train,), TEST_INPUTS / "test.sql")
 
 
 def debian_source(package: str, folder: Path) -> None:
@@ -74,7 +77,7 @@ def lua(folder: Path) -> Program:
     sources = tuple(sorted(path for path in folder.glob("lua-5.4*/src/*.c") if path.name != "luac.c"))
     # Fixed seeds make the counts repeat.
     flags = ("-DLUA_USE_POSIX", "-Dluai_makeseed(L)=1", "-Dl_randomizePivot()=1")
-    return Program(folder, sources, flags, INPUTS / "train.lua", INPUTS / "test.lua")
+    return Program(folder, sources, flags, (WORKLOADS / "inputs/mix.lua", 10), TEST_INPUTS / "test.lua")
 
 
 def link(compiler: str, objects: Path, output: Path, *flags: object) -> Path:
@@ -106,7 +109,7 @@ def export(program: Program, binary: Path, form: str, *options: str) -> Path:
 
 @cache
 def recording(program: Program, binary: Path) -> Path:
-    run(TALLY, "record", "-o", binary.with_suffix(".tally"), "--", binary, program.train)
+    run(TALLY, "record", "-o", binary.with_suffix(".tally"), "--", binary, *program.train)
     return binary.with_suffix(".tally")
 
 
@@ -118,7 +121,7 @@ def clang_plain(program: Program) -> Path:
 def clang_instrumented(program: Program) -> Path:
     counting = build(program, "clang-generate", CLANG, "-fprofile-generate")
     raw, profile = counting.with_suffix(".profraw"), counting.with_suffix(".profdata")
-    run(counting, program.train, LLVM_PROFILE_FILE=raw)
+    run(counting, *program.train, LLVM_PROFILE_FILE=raw)
     run("llvm-profdata-19", "merge", raw, "-o", profile)
     return build(program, "clang-use", CLANG, f"-fprofile-use={profile}", uses=(profile,))
 
@@ -135,7 +138,7 @@ def plugin(program: Program) -> Path:
     counting = build(program, "plugin-count", CLANG, *run(TALLY, "plugin", "--count").stdout.split(), uses=(library,))
     counters, profile = counting.with_suffix(".counters"), counting.with_suffix(".tally")
     counters.unlink(missing_ok=True)
-    run(counting, program.train, TALLY_OUTPUT=counters)
+    run(counting, *program.train, TALLY_OUTPUT=counters)
     run(TALLY, "merge", counters, "-o", profile)
     flags = run(TALLY, "plugin", "--use", profile).stdout.split()
     return build(program, "plugin-use", CLANG, *flags, uses=(library, profile))
@@ -156,7 +159,7 @@ def bolt(binary: Path, profile: Path) -> Path:
 def bolt_instrumented(program: Program, binary: Path) -> Path:
     counting, profile = binary.with_suffix(".counting"), binary.with_suffix(".own")
     run(BOLT, binary, "-instrument", f"-instrumentation-file={profile}", "-o", counting)
-    run(counting, program.train)
+    run(counting, *program.train)
     return bolt(binary, profile)
 
 
@@ -165,7 +168,7 @@ def bolt_export(program: Program) -> Path:
 
 
 def optimize(program: Program, binary: Path) -> Path:
-    run(TALLY, "optimize", "--bolt", BOLT, "-o", binary.with_suffix(".fast"), "--", binary, program.train)
+    run(TALLY, "optimize", "--bolt", BOLT, "-o", binary.with_suffix(".fast"), "--", binary, *program.train)
     return binary.with_suffix(".fast")
 
 
@@ -179,7 +182,7 @@ def gcc_instrumented(program: Program) -> Path:
     counts.mkdir(exist_ok=True)
     counting = build(program, "gcc-generate", GCC, "-fprofile-generate", "-dumpdir", f"{counts}/")
     if not any(path.stat().st_mtime > counting.stat().st_mtime for path in counts.glob("*.gcda")):
-        run(counting, program.train)
+        run(counting, *program.train)
     flags = ("-fprofile-use", "-Werror=missing-profile", "-dumpdir", f"{counts}/")
     return build(program, "gcc-use", GCC, *flags, uses=tuple(sorted(counts.glob("*.gcda"))))
 

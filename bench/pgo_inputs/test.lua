@@ -1,4 +1,4 @@
--- Other programs than train.lua has: a heap, objects, a matrix, a puzzle, and text.
+-- Other programs than mix.lua has: a heap, objects, a matrix, a puzzle, and text.
 local state = 42
 local function draw(n)
   state = state * 16807 % 2147483647

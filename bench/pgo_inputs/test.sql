@@ -1,4 +1,4 @@
--- Another schema, other data and other queries than train.sql has: a library's books, authors and loans.
+-- Another schema, other data and other queries than mix.sql has: a library's books, authors and loans.
 PRAGMA temp_store = MEMORY;
 CREATE TABLE author(id INTEGER PRIMARY KEY, name TEXT, country TEXT);
 CREATE TABLE book(id INTEGER PRIMARY KEY, author INTEGER, title TEXT, pages INTEGER, year INTEGER);
