@@ -24,6 +24,7 @@ struct LoadedUnit {
 struct LoadedFile {
   bool is_program = false;
   u64 lost_calls = 0;
+  bool was_shared = false;
   ModuleId id = kNoModule;
   std::map<u64, LoadedUnit> units;  // by the hash of their descriptions
 };
@@ -57,6 +58,10 @@ void add_module(Profile& profile, const std::string& path, LoadedFile& file) {
   if (file.lost_calls > 0) {
     profile.gaps.push_back({GapKind::unexplained, file.id, 0,
                             "indirect calls had too many targets to list; the counts of blocks hold", file.lost_calls});
+  }
+  if (file.was_shared) {
+    profile.gaps.push_back({GapKind::unexplained, file.id, 0,
+                            "a child made by _Fork or clone may have lost counts; build its maker with the plugin", 1});
   }
 }
 
@@ -114,14 +119,16 @@ class Reader {
     in_.seek(start + counters_offset(header));
     ByteReader words(in_.take(counters_size(layout.end)), name_);
     unit.counted.counters.resize(layout.addresses);
-    for (u64& sum : unit.counted.counters) sum += read_count(words);
+    for (u64& sum : unit.counted.counters) sum += checked(words.read<u64>());
     for (size_t index = 0; index < unit.counted.unit->functions.size(); ++index) {
       if (const auto address = words.read<u64>(); address != 0) unit.functions.emplace(address, index);
     }
-    file.lost_calls += read_count(words);
+    const auto losses = words.read<u64>();
+    file.lost_calls += checked(losses & ~kSharedWithChild);
+    file.was_shared |= (losses & kSharedWithChild) != 0;
     for (u32 slot = 0; slot < unit.counted.unit->call_slots; ++slot) {
       const auto key = words.read<u64>();
-      if (const u64 count = read_count(words); count > 0) unit.calls[key] += count;
+      if (const u64 count = checked(words.read<u64>()); count > 0) unit.calls[key] += count;
     }
   }
 
@@ -131,10 +138,9 @@ class Reader {
     return found->second;
   }
 
-  u64 read_count(ByteReader& words) {
+  u64 checked(u64 count) {
     // No program runs for long enough to reach this, and below it no later sum can wrap.
     constexpr u64 kMaxTotal = u64{1} << 62;
-    const auto count = words.read<u64>();
     if (count > kMaxTotal - total_) fail_damaged(name_);
     total_ += count;
     return count;

@@ -43,6 +43,9 @@ struct CallSlot {
 constexpr int kAddressBits = 47;
 constexpr u64 kMaxCallSites = u64{1} << (64 - kAddressBits);
 
+// The top bit of a unit's number of lost calls. A child that the runtime has not seen start has shared its counters.
+constexpr u64 kSharedWithChild = u64{1} << 63;
+
 // What the plugin generates for each translation unit, and the unit's initialiser hands to the runtime.
 struct Registration {
   Registration* next;  // the runtime's list

@@ -1,6 +1,11 @@
 // Count mode. A block counts the edge by which it was entered: a phi picks the counter by predecessor. That gives every
 // edge and every block at one increment a block, and splits no edge, which those of `invoke`, `indirectbr` and
 // `asm goto` would not allow.
+//
+// A locked increment is many times slower than a plain one, so the lock is jumped over while glibc's flag says that
+// there is one thread. `_Fork` and `clone` leave that flag set and run no fork handler, so their children share the
+// counters. The flag is therefore cleared before each such call. One in code that is not counted cannot be foreseen;
+// its child marks the counters as not exact when it comes into counted code.
 #include <llvm/ADT/SetVector.h>
 #include <llvm/ADT/SmallString.h>
 #include <llvm/ADT/StringMap.h>
@@ -14,6 +19,8 @@
 #include <llvm/Support/Path.h>
 #include <llvm/TargetParser/Triple.h>
 #include <llvm/Transforms/Utils/ModuleUtils.h>
+
+#include <sys/syscall.h>
 
 #include <bit>
 
@@ -43,6 +50,8 @@ struct BlockPlan {
   llvm::SmallSetVector<llvm::BasicBlock*, 2> predecessors;
   std::vector<llvm::Instruction*> later_stretches;
   std::vector<llvm::CallBase*> indirect_calls;
+  std::vector<llvm::CallBase*> clones;
+  std::vector<llvm::CallBase*> calls_out;  // of the file
 };
 
 using FunctionPlan = std::vector<BlockPlan>;
@@ -58,6 +67,26 @@ bool ends_stretch(const llvm::Instruction& instruction) {
   if (call == nullptr || call->isMustTailCall()) return false;  // nothing may stand between that and its return
   if (call->canReturnTwice() || call->doesNotReturn()) return true;
   return !llvm::isa<llvm::IntrinsicInst>(call) && !(call->willReturn() && call->doesNotThrow());
+}
+
+// Whether it may start a process or thread behind libc's back.
+bool may_clone(const llvm::CallBase& call) {
+  const llvm::Value* callee = call.getCalledOperand();
+  if (const auto* code = llvm::dyn_cast<llvm::InlineAsm>(callee)) {
+    return llvm::StringRef(code->getAsmString()).contains("syscall");
+  }
+  const llvm::StringRef name = callee->getName();
+  if (name != "syscall" || call.arg_empty()) return name == "_Fork" || name == "clone" || name == "__clone";
+  const auto* number = llvm::dyn_cast<llvm::ConstantInt>(call.getArgOperand(0));
+  return number == nullptr || number->equalsInt(SYS_fork) || number->equalsInt(SYS_clone) ||
+         number->equalsInt(SYS_clone3);
+}
+
+// Whether a child of code that is not counted can return from it.
+bool calls_out(const llvm::CallBase& call) {
+  const llvm::Function* callee = call.getCalledFunction();
+  if (callee != nullptr && (callee->isIntrinsic() || (takes_part(*callee) && !callee->isInterposable()))) return false;
+  return !call.isInlineAsm() && !call.isMustTailCall() && !call.doesNotReturn() && !call.onlyReadsMemory();
 }
 
 class Describer {
@@ -94,6 +123,10 @@ class Describer {
         shape.indirect_calls.push_back(index);
         plan.indirect_calls.push_back(call);
         ++indirect_calls_;
+      }
+      if (auto* call = llvm::dyn_cast<llvm::CallBase>(&instruction)) {
+        if (may_clone(*call)) plan.clones.push_back(call);
+        if (calls_out(*call)) plan.calls_out.push_back(call);
       }
       note_line(shape.lines, index++, instruction.getDebugLoc().get());
       ++shape.stretches.back();
@@ -145,17 +178,16 @@ class Instrumenter {
     counters_ = add_global(module, llvm::Constant::getNullValue(pages), false, "__tally_counters");
     counters_->setAlignment(llvm::Align(ir::kPageSize));
 
-    // A locked increment is many times slower, so the prefix is jumped over while glibc knows of no second thread.
-    // With any other libc the flag is missing, and the lock is always taken.
+    // With a libc other than glibc the flag is missing, and the lock is always taken.
     single_threaded_ = module.getOrInsertGlobal("__libc_single_threaded", builder_.getInt8Ty());
     auto* flag = llvm::cast<llvm::GlobalVariable>(single_threaded_);
     if (flag->isDeclaration()) flag->setLinkage(llvm::GlobalValue::ExternalWeakLinkage);
-    never_ = add_global(module, builder_.getInt8(0), true, "__tally_never");
-    auto* type = llvm::FunctionType::get(builder_.getVoidTy(), {builder_.getPtrTy(), builder_.getPtrTy()}, false);
-    increment_ = llvm::InlineAsm::get(type, "cmpb $$0, $1; jne 1f; lock; 1: incq $0", "=*m,*m,~{flags}", true);
+    never_ = add_global(module, builder_.getInt8(0), false, "__tally_never");
+    lineage_ = module.getOrInsertGlobal("__tally_lineage_v1", builder_.getInt8Ty());
   }
 
   llvm::GlobalVariable* counters() const { return counters_; }
+  llvm::Value* losses() { return word(layout_.lost_calls); }
 
   void instrument(const FunctionPlan& plan) {
     llvm::BasicBlock& entry = *plan[0].block;
@@ -163,6 +195,7 @@ class Instrumenter {
     builder_.SetInsertPoint(&entry, entry.getFirstNonPHIOrDbgOrAlloca());
     flag_ = builder_.CreateSelect(builder_.CreateIsNull(single_threaded_), never_, single_threaded_);
     increment(next_counter());
+    if (!entry.getParent()->hasLocalLinkage() || entry.getParent()->hasAddressTaken()) look_for_stray_child();
     store_own_address(*entry.getParent());
     for (const BlockPlan& block : plan) {
       if (!block.predecessors.empty()) count_ways_in(block);
@@ -172,6 +205,7 @@ class Instrumenter {
       }
       for (llvm::CallBase* call : block.indirect_calls) count_target(*call);
     }
+    for (const BlockPlan& block : plan) guard_against_children(block);
   }
 
  private:
@@ -199,8 +233,25 @@ class Instrumenter {
     const llvm::FunctionCallee count =
         call.getModule()->getOrInsertFunction("__tally_call_v1", builder_.getVoidTy(), builder_.getPtrTy(),
                                               builder_.getInt64Ty(), builder_.getInt64Ty(), builder_.getPtrTy());
-    builder_.CreateCall(count, {word(layout_.lost_calls), builder_.getInt64(call_slots_), builder_.getInt64(sites_++),
-                                call.getCalledOperand()});
+    builder_.CreateCall(
+        count, {losses(), builder_.getInt64(call_slots_), builder_.getInt64(sites_++), call.getCalledOperand()});
+  }
+
+  void guard_against_children(const BlockPlan& plan) {
+    for (llvm::CallBase* call : plan.clones) {
+      builder_.SetInsertPoint(call);
+      builder_.CreateStore(builder_.getInt8(0), flag_, /*isVolatile=*/true);
+    }
+    for (llvm::CallBase* call : plan.calls_out) {
+      builder_.SetInsertPoint(call->isTerminator() ? call->getSuccessor(0)->getFirstInsertionPt()
+                                                   : ++call->getIterator());
+      look_for_stray_child();
+    }
+  }
+
+  void look_for_stray_child() {
+    static_assert(ir::kSharedWithChild == u64{1} << 63);
+    emit("cmpb $$0, $2; jne 1f; cmpb $$0, $1; je 1f; lock btsq $$63, $0; 1:", {losses(), flag_, lineage_});
   }
 
   void count_ways_in(const BlockPlan& plan) {
@@ -217,11 +268,20 @@ class Instrumenter {
     increment(counter);
   }
 
-  void increment(llvm::Value* counter) {
-    llvm::CallInst* call = builder_.CreateCall(increment_, {counter, flag_});
-    call->addParamAttr(0,
-                       llvm::Attribute::get(call->getContext(), llvm::Attribute::ElementType, builder_.getInt64Ty()));
-    call->addParamAttr(1, llvm::Attribute::get(call->getContext(), llvm::Attribute::ElementType, builder_.getInt8Ty()));
+  void increment(llvm::Value* counter) { emit("cmpb $$0, $1; jne 1f; lock; 1: incq $0", {counter, flag_}); }
+
+  // The code writes the word that its first operand points to, and reads a byte at each other one.
+  void emit(const char* code, llvm::ArrayRef<llvm::Value*> operands) {
+    std::string constraints = "=*m";
+    for (size_t i = 1; i < operands.size(); ++i) constraints += ",*m";
+    const llvm::SmallVector<llvm::Type*> pointers(operands.size(), builder_.getPtrTy());
+    auto* type = llvm::FunctionType::get(builder_.getVoidTy(), pointers, false);
+    llvm::CallInst* call =
+        builder_.CreateCall(llvm::InlineAsm::get(type, code, constraints + ",~{flags}", true), operands);
+    for (size_t i = 0; i < operands.size(); ++i) {
+      llvm::Type* element = i == 0 ? builder_.getInt64Ty() : builder_.getInt8Ty();
+      call->addParamAttr(i, llvm::Attribute::get(call->getContext(), llvm::Attribute::ElementType, element));
+    }
     call->setDoesNotThrow();
   }
 
@@ -231,14 +291,14 @@ class Instrumenter {
   llvm::GlobalVariable* counters_;
   llvm::Constant* single_threaded_;
   llvm::Constant* never_;
-  llvm::InlineAsm* increment_;
+  llvm::Constant* lineage_;
   llvm::Value* flag_ = nullptr;  // of the current function
   u64 used_ = 0;
   u64 functions_ = 0;
   u64 sites_ = 0;
 };
 
-void add_initialiser(llvm::Module& module, const ir::Unit& unit, llvm::Constant* counters) {
+void add_initialiser(llvm::Module& module, const ir::Unit& unit, llvm::Constant* counters, llvm::Value* losses) {
   llvm::LLVMContext& context = module.getContext();
   llvm::IRBuilder<> builder(context);
   const std::vector<u8> description = ir::encode_unit(unit);
@@ -252,6 +312,8 @@ void add_initialiser(llvm::Module& module, const ir::Unit& unit, llvm::Constant*
       llvm::Function::createWithDefaultAttr(llvm::FunctionType::get(builder.getVoidTy(), false),
                                             llvm::GlobalValue::InternalLinkage, 0, "__tally_init", &module);
   builder.SetInsertPoint(llvm::BasicBlock::Create(context, "", initialiser));
+  builder.CreateCall(module.getOrInsertFunction("__tally_watch_children_v1", builder.getVoidTy(), builder.getPtrTy()),
+                     losses);
   builder.CreateCall(module.getOrInsertFunction("__tally_register_v1", builder.getVoidTy(), builder.getPtrTy()),
                      add_global(module, registration, false, "__tally_registration"));
   builder.CreateRetVoid();
@@ -289,7 +351,7 @@ void count_blocks(llvm::Module& module) {
 
   Instrumenter instrumenter(module, describer.unit());
   for (const FunctionPlan& plan : plans) instrumenter.instrument(plan);
-  add_initialiser(module, describer.unit(), instrumenter.counters());
+  add_initialiser(module, describer.unit(), instrumenter.counters(), instrumenter.losses());
   link_runtime(module);
 }
 

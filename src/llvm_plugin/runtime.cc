@@ -71,6 +71,14 @@ struct State {
 
 inline State state;
 
+// The kernel clears this page in every child, and only start_child() undoes that.
+struct alignas(ir::kPageSize) Lineage {
+  bool owns_counters;
+};
+extern "C" {
+[[gnu::used]] inline Lineage __tally_lineage_v1;
+}
+
 inline void find_own_path() {
   const Elf64_Ehdr* header = &__ehdr_start;
   Dl_info info;
@@ -175,11 +183,20 @@ inline const char* append_record(long file, const ir::Registration& unit) {
 
 // What the parent did is in the parent's records, so the child starts from zero in records of its own.
 inline void start_child() {
+  __tally_lineage_v1.owns_counters = true;
   for (const ir::Registration* unit = state.units; unit != nullptr; unit = unit->next) {
     system_call(SYS_mmap, unit->counters, ir::counters_size(unit->counter_count), PROT_READ | PROT_WRITE,
                 MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1);
     attach(*unit);
   }
+}
+
+// `lost` may have been marked by code that ran before this.
+extern "C" [[gnu::used, gnu::noinline]] inline void __tally_watch_children_v1(u64* lost) {
+  if (!__tally_lineage_v1.owns_counters)
+    system_call(SYS_madvise, &__tally_lineage_v1, sizeof(Lineage), MADV_WIPEONFORK);
+  __tally_lineage_v1.owns_counters = true;
+  *lost &= ~ir::kSharedWithChild;
 }
 
 // The dynamic loader runs one initialiser at a time, so this needs no lock.

@@ -77,6 +77,22 @@ def test_threads_forks_and_hard_ends(output: str, files: int) -> None:
     assert calls(*profiles) == {"main": [1], "repeat": [9], "work": [811111]}
 
 
+@pytest.mark.parametrize("way", ["_Fork", "syscall", "assembly", "process", "thread"])
+def test_children_that_libc_does_not_know_count_exactly(way: str) -> None:
+    build_counting(SOURCES / "stray_child.c", SOURCES / "stray_maker.c")
+    assert run_app(way).stdout == "locked\n"
+    assert calls()["work"] == [2 * 5_000_000] and report("module")[0]["exact"]
+
+
+@pytest.mark.parametrize("way, exact", [("_Fork", False), ("process", False), ("fork", True)])
+def test_such_children_of_code_that_is_not_counted_are_flagged(way: str, exact: bool) -> None:
+    run("clang-19", "-c", SOURCES / "stray_maker.c")
+    build_counting(SOURCES / "stray_child.c", "stray_maker.o")
+    assert run_app(way).stdout == "plain\n"
+    assert report("module")[0]["exact"] == exact
+    assert ("_Fork or clone" in tally("dump").stdout) != exact
+
+
 def test_libraries_inline_functions_and_exceptions() -> None:
     library = SOURCES / "library.cc"
     for name in "linked", "opened":
