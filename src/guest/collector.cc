@@ -14,8 +14,8 @@ namespace tally::guest {
 namespace {
 
 constexpr useconds_t kPause = 1000;
-constexpr int kMaxPauses = 50;
-constexpr int kMaxSnapshots = 200;
+constexpr int kPausesOfSleep = 50;
+constexpr int kMaxPauses = 3000;  // a busy machine may leave QEMU without a CPU for long
 
 bool is_running(const Ledger& ledger) { return !ledger.status.ended && ledger.status.replaced_by[0] == '\0'; }
 
@@ -95,7 +95,8 @@ bool Collector::read_events(Process& process) {
 
 // Under -icount QEMU does not report that a CPU sleeps, so one that stands still for a while is taken to.
 void Collector::hold() {
-  for (int pauses = 0; pauses < kMaxPauses; pauses++) {
+  const bool is_user_mode = first_ledger()->status.is_user_mode;
+  for (int pauses = 0; pauses < (is_user_mode ? kMaxPauses : kPausesOfSleep); pauses++) {
     poll();
     for (const Process& process : processes_) {
       process.ledger->status.hold = true;
@@ -125,7 +126,7 @@ Snapshot Collector::take_snapshot(Process& process) {
   for (int attempt = 1;; attempt++) {
     read_events(process);
     Snapshot snapshot(*process.ledger);
-    if (attempt == kMaxSnapshots || snapshot.imbalance() == 0 || !is_running(*process.ledger)) return snapshot;
+    if (attempt == kMaxPauses || snapshot.imbalance() == 0 || !is_running(*process.ledger)) return snapshot;
     usleep(kPause);
   }
 }

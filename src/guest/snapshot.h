@@ -1,7 +1,6 @@
 // A ledger's counts at one moment, with the blocks that were running settled.
 #pragma once
 
-#include <optional>
 #include <vector>
 
 #include "guest_shared/ledger.h"
