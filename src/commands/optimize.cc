@@ -53,8 +53,8 @@ cli::Command optimize_command() {
       .summary = "Record a command, and write a faster copy of its program through BOLT",
       .description =
           "Runs the command once, and lets llvm-bolt lay out the program's code by the counts. The copy keeps its "
-          "debug "
-          "info. The program needs its symbol table; link it with -Wl,--emit-relocs so that functions can move too.",
+          "debug info. The program needs its symbol table; link it with -Wl,--emit-relocs so that functions can move "
+          "too.",
       .options = {{.names = "-o,--output",
                    .target = &options->output,
                    .help = "Write the copy here",

@@ -7,7 +7,7 @@
 //   graph   at a function: the hash of its control-flow graph, in hex
 //   unit    at a local function: the source file of its translation unit
 //   block   at each basic block: its id
-// call    at each indirect call: nothing; its targets are the only call edges
+//   call    at each indirect call: nothing; its targets are the only call edges
 //   file    the source file of the instructions from here to the function's end, or to the next `file`
 //   line    likewise their line
 #pragma once

@@ -96,12 +96,10 @@ void apply_counts(llvm::Function& function, const BlockIds& ids, const std::vect
   }
 }
 
-void warn_of_change(const llvm::Function& function, const std::string& path) {
-  const std::string message = fmt::format(
-      "tally: the control flow of '{}' has changed since {} was recorded, so it gets no counts; record again",
-      demangle(symbol_of(function)), path);
-  function.getContext().diagnose(
-      llvm::DiagnosticInfoPGOProfile(function.getParent()->getSourceFileName().c_str(), message, llvm::DS_Warning));
+void warn_in_compiler(const llvm::Module& module, const std::string& text) {
+  const std::string message = "tally: " + text;
+  module.getContext().diagnose(
+      llvm::DiagnosticInfoPGOProfile(module.getSourceFileName().c_str(), message, llvm::DS_Warning));
 }
 
 }  // namespace
@@ -128,14 +126,13 @@ void use_profile(llvm::Module& module, const std::string& path) {
       // Link-time optimisation renames local functions, and must still find them as targets.
       llvm::createPGOFuncNameMetadata(function, llvm::getIRPGOFuncName(function));
     } else if (match.is_known) {
-      warn_of_change(function, path);
+      warn_in_compiler(module, fmt::format("the control flow of '{}' has changed since {} was recorded, so it gets no "
+                                           "counts; record again",
+                                           demangle(symbol_of(function)), path));
     }
   }
   if (has_own_functions && !knows_any) {
-    const std::string message =
-        fmt::format("tally: {} holds no function of this file; build it in count mode and run it", path);
-    module.getContext().diagnose(
-        llvm::DiagnosticInfoPGOProfile(module.getSourceFileName().c_str(), message, llvm::DS_Warning));
+    warn_in_compiler(module, path + " holds no function of this file; build it in count mode and run it");
   }
 }
 

@@ -6,10 +6,10 @@
 #include <unordered_map>
 
 #include "pgo/block_starts.h"
+#include "pgo/bolt.h"
 #include "profile/query.h"
 #include "support/error.h"
 #include "support/phrases.h"
-#include "support/process.h"
 
 namespace tally::pgo {
 namespace {
@@ -37,9 +37,8 @@ class BoltFunctions {
  public:
   explicit BoltFunctions(const Subject& subject) {
     const elf::File& file = subject.binary->elf();
-    const bool is_stripped = file.symbols(SHT_SYMTAB).empty();
-    add_symbols(is_stripped ? subject.binary->debug_elf() : file);
-    if (functions_.empty()) check_fit_for_bolt(file, subject.module->path);
+    add_symbols(is_stripped(file) ? subject.binary->debug_elf() : file);
+    if (functions_.empty()) check_symbols_for_bolt(file, subject.module->path);
     for (const Function& function : subject.module->functions) {
       if (!is_stub(function.symbol) || !is_one_word(function.symbol)) continue;
       const std::string name = escaped(function.symbol.substr(0, function.symbol.rfind('@'))) + "@PLT";
@@ -96,12 +95,6 @@ class BoltFunctions {
   std::map<u64, Entry> functions_;
 };
 
-void check_architecture(const elf::File& file, const std::string& path) {
-  if (!file.is_64_bit() || file.header().e_machine != EM_X86_64) {
-    fail("{} is not x86-64 code, and tally feeds BOLT no other; use `tally export --format llvm` or gcc", path);
-  }
-}
-
 using Branches = std::map<std::pair<std::string, std::string>, u64>;
 
 Branches collect_branches(const Subject& subject, const BoltFunctions& functions) {
@@ -139,48 +132,16 @@ Branches collect_branches(const Subject& subject, const BoltFunctions& functions
 
 }  // namespace
 
-// Debian puts the version in the name, and later versions take more programs.
-std::optional<std::string> newest_bolt() {
-  constexpr int kNewest = 40;
-  constexpr int kOldest = 19;
-  for (int version = kNewest; version >= kOldest; --version) {
-    if (auto path = find_program(fmt::format("llvm-bolt-{}", version))) return path;
-  }
-  return find_program("llvm-bolt");
-}
-
-void check_fit_for_bolt(const elf::File& file, const std::string& path) {
-  check_architecture(file, path);
-  if (file.symbols(SHT_SYMTAB).empty()) {
-    fail(
-        "{} is stripped, and BOLT needs its symbol table; link it with -Wl,--emit-relocs, and strip only BOLT's output",
-        path);
-  }
-  if (file.find_section(".note.bolt_info") != nullptr) {
-    fail("{} has been through BOLT already, which refuses its own output; use the file that the linker wrote", path);
-  }
-}
-
-bool has_relocations(const elf::File& file) { return file.find_section(".rela.text") != nullptr; }
-
-std::vector<std::string> bolt_options(const elf::File& file) {
-  std::vector<std::string> options{"-reorder-blocks=ext-tsp", "-split-functions", "-split-all-cold", "-split-eh",
-                                   "-update-debug-sections"};
-  if (has_relocations(file)) options.emplace_back("-reorder-functions=cdsort");
-  return options;
-}
-
 void write_fdata(const Subjects& subjects, OutputFile& output) {
   const Subject& subject = subjects.only();
   const elf::File& file = subject.binary->elf();
-  check_architecture(file, subject.module->path);
-  if (file.find_section(".note.bolt_info") != nullptr) check_fit_for_bolt(file, subject.module->path);
+  check_code_for_bolt(file, subject.module->path);
   const BoltFunctions functions(subject);
   for (const auto& [ends, count] : collect_branches(subject, functions)) {
     output.write(fmt::format("{} {} 0 {}\n", ends.first, ends.second, count));
   }
 
-  if (file.symbols(SHT_SYMTAB).empty()) {
+  if (is_stripped(file)) {
     warn("{} is stripped, and BOLT needs its symbol table; give BOLT the file as it was before", subject.module->path);
   } else if (!has_relocations(file)) {
     warn("{} was linked without -Wl,--emit-relocs (-Wl,-q), so BOLT can reorder its blocks but not its functions",

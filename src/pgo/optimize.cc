@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "names/demangle.h"
+#include "pgo/bolt.h"
 #include "pgo/bolt_export.h"
 #include "pgo/bolt_log.h"
 #include "support/error.h"
@@ -96,14 +97,16 @@ void check_program_for_bolt(const std::string& path) {
   if (!elf::has_elf_magic(file.bytes())) {
     fail("{} is not an ELF program; if it starts the program to optimise, name that with --module", path);
   }
-  check_fit_for_bolt(elf::File(file.bytes(), path), path);
+  const elf::File program(file.bytes(), path);
+  check_code_for_bolt(program, path);
+  check_symbols_for_bolt(program, path);
 }
 
 void optimize(const Profile& profile, const ExportOptions& options, const BoltSettings& bolt, OutputFile& output) {
   const Subjects subjects(profile, options);
   const Subject& subject = subjects.only();
   const elf::File& file = subject.binary->elf();
-  check_fit_for_bolt(file, subject.module->path);
+  check_symbols_for_bolt(file, subject.module->path);
 
   const TemporaryFolder folder;
   OutputFile fdata(folder.path() + "/profile.fdata");

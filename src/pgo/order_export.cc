@@ -71,7 +71,7 @@ void warn_of_missing_sections(const Subject& subject) {
 void export_order(const Profile& profile, const ExportOptions& options, OutputFile& output) {
   const Subjects subjects(profile, options);
   const Subject& subject = subjects.only();
-  if (subject.binary->debug_elf().symbols(SHT_SYMTAB).empty() && subject.binary->elf().symbols(SHT_SYMTAB).empty()) {
+  if (is_stripped(subject.binary->debug_elf()) && is_stripped(subject.binary->elf())) {
     fail("{} is stripped, and the linker needs the names of its functions; use --search-dir to find an unstripped copy",
          subject.module->path);
   }

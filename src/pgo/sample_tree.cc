@@ -89,8 +89,7 @@ class ModuleReader {
     bool has_our_discriminators = false;  // another compiler numbers its blocks in another way
   };
 
-  // GCC knows an inlined local function by its plain name, which may hold spaces. Its format, unlike LLVM's, allows
-  // them.
+  // GCC knows an inlined local function by its plain name, which may hold spaces. LLVM's format allows none.
   bool can_name(std::string_view name) const { return consumer_ == Compiler::gcc ? !name.empty() : is_one_word(name); }
 
   const FunctionFacts& facts_of(const Function& function, u64 address, const symbols::SourceFunction& source) {
@@ -163,11 +162,9 @@ class ModuleReader {
     symbol = symbol.substr(0, symbol.find('@'));
     if (!can_name(symbol) || is_split_off(symbol)) return;
     const auto known = names_.find(callee);
-    if (PositionCounts* counts = add(edge.from, 0)) {
-      counts
-          ->callees[known != names_.end() && can_name(known->second.name) ? known->second.name : origin_name(symbol)] +=
-          edge.count;
-    }
+    const bool is_known = known != names_.end() && can_name(known->second.name);
+    const std::string name = is_known ? known->second.name : origin_name(symbol);
+    if (PositionCounts* counts = add(edge.from, 0)) counts->callees[name] += edge.count;
   }
 
   const Profile& profile_;

@@ -46,6 +46,7 @@ class Subjects {
 // Whether a name can stand in a text file whose fields are split at white space, and whose comments start with #.
 bool is_one_word(std::string_view name);
 
+inline bool is_stripped(const elf::File& file) { return file.symbols(SHT_SYMTAB).empty(); }
 inline bool is_stub(std::string_view symbol) { return symbol.ends_with("@plt"); }
 
 // The output's path, for a command that is shown to the user.
