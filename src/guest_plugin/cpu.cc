@@ -68,11 +68,12 @@ void Cpu::begin_first_task(Place& entry) {
 
 // After a trap, the block that has just run is not `from`, and no habit forms.
 void Cpu::form_habit(const Block& from, const Block& next, Effect effect, const EdgeRow& edge) {
-  Habit& habit = habit_for(*next.row);
-  const bool is_known = habit.progress == *progress_ && habit.to == next.row;
+  const bool is_known = find_habit(*next.row) != nullptr;
   if (is_known || book_.request().numbers.trace || from.whole_progress != *progress_ || !from.crossings.empty()) return;
   const Place& to = *next.place;
   const u64 return_address = effect == Effect::ret ? to.address : from.last.end();
+  auto& [habit, older] = habit_slots(*next.row);
+  older = habit;
   habit = {*progress_, next.row,   &code_.joint_count(from, edge), to.function, return_address, from.returns, from.size,
            effect,     to.is_entry};
 }

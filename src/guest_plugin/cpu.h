@@ -137,8 +137,14 @@ class Cpu {
 
   // cpu.cc
   Block* running_block();
-  Habit& habit_for(const BlockRow& next) {
+  std::array<Habit, 2>& habit_slots(const BlockRow& next) {
     return habits_[((*progress_ >> 32) * 0x9e5U + (next.first_progress >> 32)) % habits_.size()];
+  }
+  const Habit* find_habit(const BlockRow& next) {
+    for (const Habit& habit : habit_slots(next)) {
+      if (habit.progress == *progress_ && habit.to == &next) return &habit;
+    }
+    return nullptr;
   }
   void form_habit(const Block& from, const Block& next, Effect effect, const EdgeRow& edge);
   void leave_block(Block& whole, Block& next);
@@ -226,12 +232,13 @@ class Cpu {
   std::unordered_map<u64, Save> saves_;
   CallTree tree_;
   std::array<CachedEdge, 512> edges_;
-  std::array<Habit, 1024> habits_;
+  std::array<std::array<Habit, 2>, 1024> habits_;  // the newer one first
 };
 
 inline bool Cpu::repeat_habit(const BlockRow& next) {
-  const Habit& habit = habit_for(next);
-  if (habit.progress != *progress_ || habit.to != &next) return false;
+  const Habit* found = find_habit(next);
+  if (found == nullptr) return false;
+  const Habit& habit = *found;
   CpuRow& row = row_;
   const u64 clock = row.clock + habit.steps;
   if (clock >= row.check_at.load(std::memory_order_relaxed) || next.is_vector || level_->restore.happened) return false;
