@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Recording beside its peers: callgrind, BOLT, uftrace and the compilers' own counters. Needs packages/bench*.txt.
 
-    bench/record.py [--runs N] [stock] [relinked] [compilers] [traces] [fixed] [scaling]
+    bench/record.py [--runs N] [stock] [unseen] [relinked] [compilers] [traces] [fixed] [scaling]
 
 A slowdown is the median ratio of CPU times, with a warm cache; the slow peers run once, on a tenth of the input.
 A time in seconds is the least wall time.
@@ -22,6 +22,7 @@ from functools import cached_property
 from pathlib import Path
 
 import pgo
+from workloads.unseen import UNSEEN
 from workloads.workloads import ENV, WORKLOADS
 
 HERE = Path(__file__).resolve().parent
@@ -130,6 +131,15 @@ class Bench:
             row(name, *rows[-1])
         row("geometric mean", *map(statistics.geometric_mean, zip(*rows)))
 
+    def unseen(self) -> None:
+        table("program", "tally", "with `--stacks`")
+        rows = []
+        for name, command in UNSEEN.items():
+            argv = command(self.folder)
+            rows.append(self.slowdowns(argv, [*RECORD, *argv], [*STACKS, *argv]))
+            row(name, *rows[-1])
+        row("geometric mean", *map(statistics.geometric_mean, zip(*rows)))
+
     def relinked(self) -> None:
         table("program", "tally", "BOLT", "tally's rewriting", "BOLT's rewriting")
         for name in ("lua", "sqlite", "zstd", "python"):
@@ -180,7 +190,7 @@ class Bench:
         row("time, peak memory", *self.least(*([*RECORD, *self.workload("lua", scale)] for scale in (0.3, 3))))
 
 
-PARTS = ["stock", "relinked", "compilers", "traces", "fixed", "scaling"]
+PARTS = ["stock", "unseen", "relinked", "compilers", "traces", "fixed", "scaling"]
 
 
 def main() -> None:

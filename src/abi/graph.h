@@ -89,7 +89,7 @@ enum Piece : u8 {
   kInserted = 0x20,
   kClock,    // advances the instruction clock
   kCounter,  // counts the body, and may advance the clock
-  kCommit,   // counts the entry of a jump table that is about to be taken
+  kCommit,   // counts the body, or the entry of a jump table that is about to be taken, and leaves the clock alone
 };
 
 // Where control is while the copy runs from `copy` up to the next span.
@@ -153,6 +153,16 @@ struct SiteOrigin {
 struct Potential {
   i32 in = 0;
   i32 out = 0;
+};
+
+// What earlier runs saw of a block. It guides the plan, and has no part in any count.
+struct BlockHeat {
+  // The rewriter gets every run scaled to this length, so that all weigh the same.
+  static constexpr double kInstructionsPerRun = 1e10;
+
+  u32 block = 0;
+  float runs = 0;
+  float taken = 0;
 };
 
 struct Range {

@@ -17,6 +17,7 @@ enum class Routine : u8 {
   before_syscall,
   probe,
   probe_and_adjust,
+  probe_keeping_flags,
   translate,
   careful_jump,
   swapped_return,
@@ -82,6 +83,7 @@ struct Descriptor {
   Array<u32> words;        // addresses, to be stored from `first_word` on once the load address is known
   Array<u32> area_fields;  // the fields of the copy that hold places in the area, in case it must move
   Array<u8> packed_graph;  // compressed, for raw profiles
+  Array<BlockHeat> heat;   // that it was tuned with
   Array<u8> graph_bytes;
 
   bool has(u32 any_of) const { return (flags & any_of) != 0; }

@@ -48,11 +48,15 @@ struct Answer {
 constexpr u32 kPrefixBits = 24;
 constexpr u32 kPrefixLength = 2 * kPrefixBits;
 
-inline void spell_descriptor(u32 descriptor, char* prefix) {
+// Returns the prefix's length. Slashes pad it until the whole path has room for the name that will replace it.
+inline u64 write_prefix(u32 descriptor, u64 path_length, u64 name_length, char* prefix) {
+  u64 length = 0;
   for (u32 bit = 0; bit < kPrefixBits; bit++) {
-    *prefix++ = '/';
-    *prefix++ = (descriptor >> bit & 1) != 0 ? '.' : '/';
+    prefix[length++] = '/';
+    prefix[length++] = (descriptor >> bit & 1) != 0 ? '.' : '/';
   }
+  while (length + path_length < name_length) prefix[length++] = '/';
+  return length;
 }
 
 // Negative if the path has no such prefix.

@@ -14,11 +14,12 @@
 namespace tally::cache {
 namespace {
 
-constexpr const char* kTunedSuffix = ".tuned";
-// Rewriting costs about as much as running each instruction a thousand times, and tuning saves a tenth of a run. It is
-// meant for what is recorded again and again, so it need not pay at once.
-constexpr u64 kRunsPerBlockWorthTuning = 500;
-constexpr u64 kInstructionsWorthTuning = 50'000'000;
+// A file that is in use cannot be replaced, so each tuning has a name of its own.
+constexpr u32 kMaxTunings = 4;
+
+std::string key_after(u32 tunings, const std::string& key) {
+  return tunings == 0 ? key : fmt::format("{}.{}.tuned", key, tunings);
+}
 
 // tally's own notes, which hold its build id: any change to it may change what it generates.
 const std::string& tool_identity() {
@@ -63,7 +64,7 @@ std::string RewrittenFiles::key_for(const std::string& hash, const std::string& 
                            style_.has_foreign_libc, static_cast<int>(style_.returns), interpreter, tool_identity())));
 }
 
-Descriptor RewrittenFiles::write(const Held& entry, Bytes original, std::span<const plan::BlockHeat> heat,
+Descriptor RewrittenFiles::write(const Held& entry, Bytes original, std::span<const abi::BlockHeat> heat,
                                  const std::string& key) {
   return store_.find_or_write(key, [&](OutputFile& out) {
     const Progress progress(heat.empty() ? "rewriting" : "tuning for the next run:", entry.name, original.size());
@@ -79,15 +80,15 @@ Rewritten RewrittenFiles::get(int file, const std::string& name, const std::stri
   entry.key = key_for(entry.content_hash, interpreter, "counting");
   if (const auto known = known_.find(entry.key); known != known_.end()) return known->second;
 
-  Descriptor rewritten = may_tune_ ? store_.find(entry.key + kTunedSuffix) : Descriptor();
-  entry.is_tuned = static_cast<bool>(rewritten);
-  if (!rewritten) rewritten = store_.find(entry.key);
+  entry.tunings = tuning_ == Tuning::never ? 0 : kMaxTunings;
+  Descriptor rewritten;
+  while (!(rewritten = store_.find(key_after(entry.tunings, entry.key))) && entry.tunings > 0) entry.tunings--;
   try {
     if (!rewritten) rewritten = write(entry, MappedFile(file, name).bytes(), {}, entry.key);
   } catch (const rewrite::Refusal& refusal) {
     return known_[entry.key] = {"", refusal.what()};
   }
-  const std::string path = store_.path_of(entry.key + (entry.is_tuned ? kTunedSuffix : ""));
+  const std::string path = store_.path_of(key_after(entry.tunings, entry.key));
   entry.file = std::make_shared<MappedFile>(rewritten.get(), path);
   entry.descriptor = rewrite::find_descriptor(entry.file->bytes());
   if (entry.descriptor == nullptr) fail("{} is damaged; run `tally cache --clear`", path);
@@ -116,15 +117,15 @@ std::shared_ptr<const abi::Graph> RewrittenFiles::graph_of(const abi::ModuleKey&
   return {entry->file, &entry->descriptor->graph()};
 }
 
-void RewrittenFiles::tune(const abi::ModuleKey& key, u64 instructions, std::span<const plan::BlockHeat> heat) {
+void RewrittenFiles::tune(const abi::ModuleKey& key, std::span<const abi::BlockHeat> run) {
   const Held* entry = find(key);
   // Every program names its loader's file, so that one stays as it is.
-  if (!may_tune_ || entry == nullptr || entry->is_tuned || entry->descriptor->has(abi::kIsLoader)) return;
-  if (instructions <
-      std::max(kInstructionsWorthTuning, kRunsPerBlockWorthTuning * entry->descriptor->graph().blocks.size))
-    return;
-  const Descriptor original(open(cached_original(entry->content_hash).c_str(), O_RDONLY | O_CLOEXEC));
-  if (original) write(*entry, MappedFile(original.get(), entry->name).bytes(), heat, entry->key + kTunedSuffix);
+  if (entry == nullptr || entry->tunings == kMaxTunings || entry->descriptor->has(abi::kIsLoader)) return;
+  const std::vector<abi::BlockHeat> heat = heat_to_tune_with(*entry->descriptor, run, tuning_);
+  const Descriptor original(heat.empty() ? -1
+                                         : open(cached_original(entry->content_hash).c_str(), O_RDONLY | O_CLOEXEC));
+  if (original)
+    write(*entry, MappedFile(original.get(), entry->name).bytes(), heat, key_after(entry->tunings + 1, entry->key));
 }
 
 void RewrittenFiles::close() {

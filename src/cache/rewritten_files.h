@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "cache/store.h"
+#include "cache/tuning.h"
 #include "rewrite/rewrite.h"
 
 namespace tally::cache {
@@ -16,8 +17,9 @@ struct Rewritten {
 
 class RewrittenFiles {
  public:
-  // With `may_tune`, files that were rewritten with an earlier run's counts are preferred.
-  RewrittenFiles(rewrite::Style style, bool may_tune) : style_(style), may_tune_(may_tune && !style.is_plain) {}
+  // Unless `tuning` is never, files that were rewritten with earlier runs' counts are preferred.
+  RewrittenFiles(rewrite::Style style, Tuning tuning)
+      : style_(style), tuning_(style.is_plain ? Tuning::never : tuning) {}
 
   // `interpreter` is the rewritten loader, for a program that needs one. Fails only if the cache cannot be written.
   Rewritten get(int file, const std::string& name, const std::string& interpreter);
@@ -27,8 +29,8 @@ class RewrittenFiles {
   // Null for a module that was not handed out.
   std::shared_ptr<const abi::Graph> graph_of(const abi::ModuleKey& key) const;
 
-  // Rewrites the module again for later runs, if it ran long enough for that to pay.
-  void tune(const abi::ModuleKey& key, u64 instructions, std::span<const plan::BlockHeat> heat);
+  // Rewrites the module again for later runs, if this one speaks for that.
+  void tune(const abi::ModuleKey& key, std::span<const abi::BlockHeat> run);
   // Lets go of the files, and keeps the cache within its limit.
   void close();
 
@@ -38,19 +40,19 @@ class RewrittenFiles {
     std::string name;
     std::string content_hash;
     std::string interpreter;
-    bool is_tuned = false;
+    u32 tunings = 0;
     std::shared_ptr<MappedFile> file;  // the mapping also keeps the lock
     const abi::Descriptor* descriptor = nullptr;
   };
 
   std::string key_for(const std::string& hash, const std::string& interpreter, std::string_view kind) const;
-  Descriptor write(const Held& entry, Bytes original, std::span<const plan::BlockHeat> heat, const std::string& key);
+  Descriptor write(const Held& entry, Bytes original, std::span<const abi::BlockHeat> heat, const std::string& key);
   const Held* find(const abi::ModuleKey& key) const;
 
   Store store_;
   u64 size_limit_ = size_limit();
   rewrite::Style style_;
-  bool may_tune_;
+  Tuning tuning_;
   std::map<std::string, Rewritten> known_;  // by key
   std::vector<Held> held_;
 };

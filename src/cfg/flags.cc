@@ -31,11 +31,14 @@ class Liveness {
         blocks_(program.blocks),
         settled_(blocks_.size()),
         is_fallen_into_(blocks_.size()),
+        pads_after_call_(blocks_.size()),
         is_stale_(program.functions.size(), true) {}
 
   void run() {
     for (const Block& block : blocks_) {
-      if (block.next != kNone && !block.is_guess) is_fallen_into_[block.next] = true;
+      if (block.next == kNone || block.is_guess) continue;
+      is_fallen_into_[block.next] = true;
+      if (block.is_call() && is_only_padding(blocks_[block.next])) pads_after_call_[block.next] = true;
     }
     do {
       solve_stale_functions();
@@ -57,15 +60,21 @@ class Liveness {
     if (call.next == kNone || call.is_guess) return 0;
     const bool is_import = call.taken != kNone ? program_.functions[blocks_[call.taken].function].is_plt_stub
                                                : program_.last_of(call).has(x86::kRipRelative);
-    const bool has_other_ways_in = blocks_[call.next].function != call.function ||
-                                   program_.marks.has(blocks_[call.next].address, kJumpedTo | kInTable);
+    const Block& next = blocks_[pads_after_call_[call.next] ? blocks_[call.next].next : call.next];
+    const bool has_other_ways_in =
+        next.function != call.function || program_.marks.has(next.address, kJumpedTo | kInTable);
     return is_import && has_other_ways_in ? 0 : live_at(call.next, call.function);
   }
 
+  bool is_only_padding(const Block& block) const {
+    const auto is_padding = [](const Instruction& instruction) { return instruction.has(x86::kPadding); };
+    return block.next != kNone && !program_.marks.has(block.address, kJumpedTo | kInTable | kCalled) &&
+           std::ranges::all_of(program_.instructions_of(block), is_padding);
+  }
+
   Flags live_out_of(const Block& block, const Function& function) const {
-    const Flags deliberate = block.flow == Flow::call || block.flow == Flow::indirect_call
-                                 ? (ends_with_deliberate_flags(program_.instructions_of(block)) ? x86::kAllFlags : 0)
-                                 : 0;
+    const Flags deliberate =
+        block.is_call() ? (ends_with_deliberate_flags(program_.instructions_of(block)) ? x86::kAllFlags : 0) : 0;
     switch (block.flow) {
       case Flow::call: return (block.taken == kNone ? 0 : settled_[block.taken]) | deliberate;
       case Flow::indirect_call: return live_after_call(block) | deliberate | live_at_escaped_entries_;
@@ -149,7 +158,7 @@ class Liveness {
     if (block.is_guess) return;
     if (is_call && target == block.taken) {
       keep_at_exit(other, live_after_call(block) | (program_.functions[other].is_plt_stub ? block.live_out : 0));
-    } else if (!is_call) {
+    } else if (!is_call && !pads_after_call_[&block - blocks_.data()]) {
       keep_at_exit(other, program_.functions[block.function].live_at_exit);
     }
   }
@@ -164,8 +173,7 @@ class Liveness {
       for (u32 index = function.first_block; index < function.end_block; index++) {
         const Block& block = blocks_[index];
         const std::span code = program_.instructions_of(block);
-        changes_flags |= block.flow == Flow::call || block.flow == Flow::indirect_call ||
-                         block.flow == Flow::indirect_jump ||
+        changes_flags |= block.is_call() || block.flow == Flow::indirect_jump ||
                          std::ranges::any_of(code, [](const Instruction& at) { return at.has(x86::kWritesFlags); });
         returns_flags |= block.flow == Flow::ret && ends_with_deliberate_flags(code);
       }
@@ -192,6 +200,7 @@ class Liveness {
   std::vector<Block>& blocks_;
   std::vector<Flags> settled_;  // each block's live_in as of the last round, which is what other functions see
   std::vector<bool> is_fallen_into_;
+  std::vector<bool> pads_after_call_;  // a sign that the call never returns
   std::vector<bool> is_stale_;
   Flags live_at_escaped_entries_ = 0;
 };

@@ -44,6 +44,13 @@ class FunctionFinder {
            (marks_.has(address, kAddressTaken) && !marks_.has(address, kJumpedTo | kInTable));
   }
 
+  // The half of `clone` that the child runs has an FDE of its own, and no name.
+  bool is_part(const DeclaredStart& start) const {
+    const bool starts_child =
+        start.is_outermost && start.name.empty() && !start.is_exported && marks_.has(start.address, kJumpedTo);
+    return (start.is_part || starts_child) && !is_entered_like_a_function(start.address);
+  }
+
   bool is_undeclared_start(u32 i, bool is_first_after_declared) const {
     const Instruction& instruction = program_.instructions[i];
     const u32 address = instruction.address;
@@ -70,7 +77,7 @@ class FunctionFinder {
                                       .size = declared->end - address,
                                       .name = std::string(declared->name),
                                       .is_declared = declared->is_certain,
-                                      .is_part = declared->is_part && !is_entered_like_a_function(address),
+                                      .is_part = is_part(*declared),
                                       .is_exported = declared->is_exported,
                                       .is_finalizer = declared->is_finalizer});
         covered_to = std::max(covered_to, declared->end);

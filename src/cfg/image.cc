@@ -52,6 +52,7 @@ std::vector<DeclaredStart> join(std::vector<DeclaredStart> claims) {
       if (start.name.empty()) start.name = next->name;
       start.is_certain |= next->is_certain;
       start.is_part |= next->is_part;
+      start.is_outermost |= next->is_outermost;
       start.is_exported |= next->is_exported;
       start.is_finalizer |= next->is_finalizer;
     }
@@ -174,7 +175,7 @@ void Image::find_starts() {
     const bool is_outermost = row.registers[unwind::kReturnAddress].kind == unwind::Rule::undefined;
     const bool is_part = !row.is_entry_frame() && !cie.is_signal_frame && !is_outermost;
     claim(fde.start + (starts_early ? 1 : 0), fde.size - (starts_early ? 1 : 0),
-          {.is_certain = true, .is_part = is_part});
+          {.is_certain = true, .is_part = is_part, .is_outermost = is_outermost});
   }
 
   const auto for_loader = [](i64 tag) {

@@ -30,9 +30,10 @@ struct DeclaredStart {
   u32 address = 0;
   u32 end = 0;  // equal to `address` if no size is known
   std::string_view name;
-  bool is_certain = false;   // surely code; a label with no type may be data
-  bool is_part = false;      // split off from another function, whose frame it runs in
-  bool is_exported = false;  // other modules, or the loader, can find it
+  bool is_certain = false;    // surely code; a label with no type may be data
+  bool is_part = false;       // split off from another function, whose frame it runs in
+  bool is_outermost = false;  // it has no return address, as at the start of a process or thread
+  bool is_exported = false;   // other modules, or the loader, can find it
   bool is_finalizer = false;
 };
 

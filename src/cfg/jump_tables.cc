@@ -131,10 +131,9 @@ class TableFinder {
 
   // From the compiler's own check: cmp index, LAST; ja default.
   u32 checked_size(const JumpTable& table) const {
-    constexpr u8 kAbove = 7;
     u32 i = table.load;
     while (follows_directly(i) && table.load - i < kMaxSequenceLength) i--;
-    if (i < 2 || code_[i - 1].flow != Flow::branch || code_[i - 1].field != kAbove) return kMaxEntries;
+    if (i < 2 || code_[i - 1].flow != Flow::branch || code_[i - 1].field != x86::kAbove) return kMaxEntries;
     const Operands check = program_.operands_of(code_[i - 2]);
     if (check.operation != Operands::compare || check.at[1].kind != Operand::immediate) return kMaxEntries;
     const u64 last = check.at[0].size == 1 ? check.at[1].value & 0xff : check.at[1].value;

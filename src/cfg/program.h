@@ -67,6 +67,8 @@ struct Block {
   bool is_guess : 1 = false;
   bool is_landing_pad : 1 = false;
   bool returns_elsewhere : 1 = false;  // its `ret` may find an original address on the stack
+
+  bool is_call() const { return flow == x86::Flow::call || flow == x86::Flow::indirect_call; }
 };
 
 struct Function {
@@ -86,6 +88,8 @@ struct Function {
   bool is_entered_with_red_zone : 1 = false;
   bool handles_return : 1 = false;
   bool switches_stack : 1 = false;
+
+  bool holds(u32 block) const { return block >= first_block && block < end_block; }
 };
 
 struct Program {
@@ -100,6 +104,10 @@ struct Program {
   }
   x86::Operands operands_of(const x86::Instruction& instruction) const {
     return x86::operands_of(bytes_of(instruction));
+  }
+  // For a block that ends in `ret`.
+  bool pops_arguments(const Block& block) const {
+    return last_of(block).length > 2 || bytes_of(last_of(block)).back() != 0xc3;
   }
   // kNone unless one starts there.
   u32 instruction_at(u32 address) const;

@@ -93,7 +93,7 @@ class StackTracer {
   }
 
   void reach(u32 block, Heights heights) {
-    if (block < function_.first_block || block >= function_.end_block || seen_[block - function_.first_block]) return;
+    if (!function_.holds(block) || seen_[block - function_.first_block]) return;
     seen_[block - function_.first_block] = true;
     work_.emplace_back(block, heights);
   }
@@ -110,7 +110,7 @@ class StackTracer {
       work_.pop_back();
       Block& block = program_.blocks[index];
       trace(block, heights);
-      if (block.flow == Flow::call || block.flow == Flow::indirect_call) {
+      if (block.is_call()) {
         after_calls_.emplace_back(block.next, heights);
         continue;
       }
@@ -202,7 +202,7 @@ class StackTracer {
 void follow_switches(Program& program) {
   for (const Block& block : program.blocks) {
     if (!program.functions[block.function].switches_stack || block.is_guess) continue;
-    if (block.flow == Flow::call || block.flow == Flow::indirect_call) continue;
+    if (block.is_call()) continue;
     for (const u32 target : {block.taken, block.next}) {
       if (target == kNone) continue;
       Function& other = program.functions[program.blocks[target].function];

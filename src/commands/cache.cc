@@ -30,8 +30,7 @@ cli::Command cache_command() {
       .summary = "Show or empty the cache of rewritten code",
       .description =
           "The cache is in $TALLY_CACHE (default $XDG_CACHE_HOME/tally). The files that were used longest ago are "
-          "dropped "
-          "when it passes $TALLY_CACHE_LIMIT (default 4G).",
+          "dropped when it passes $TALLY_CACHE_LIMIT (default 4G).",
       .options = {{"--clear", clears.get(), "Remove every file that no recording is using"}},
       .examples = {{"tally cache", "Show the folder and its size"}, {"tally cache --clear", "Empty it"}},
       .run = [clears] { return run(*clears); },

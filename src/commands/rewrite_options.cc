@@ -30,6 +30,8 @@ void add_native_options(record::Options& recording, std::vector<cli::Option>& op
                      "Turn off address randomisation, so that a deterministic program repeats exactly"});
   options.push_back({"--wait-for-children", &recording.waits_for_children,
                      "Go on until the processes that outlive the command have ended too"});
+  options.push_back(
+      {"--tune", &recording.always_tunes, "Tune the modules for runs like this one, however short it is"});
   options.push_back({"--no-tuning", &recording.skips_tuning,
                      "Do not rewrite hot modules again after the run to make later runs faster"});
 }

@@ -6,14 +6,13 @@
 
 #include "abi/graph.h"
 #include "cfg/program.h"
-#include "plan/heat.h"
 
 namespace tally::plan {
 
 struct Options {
   bool has_stacks = false;
-  bool counts_every_edge = false;   // the slow and simple plan, against which the other is checked
-  std::span<const BlockHeat> heat;  // by block
+  bool counts_every_edge = false;        // the slow and simple plan, against which the other is checked
+  std::span<const abi::BlockHeat> heat;  // by block
 };
 
 struct Weight {

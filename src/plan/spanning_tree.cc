@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <bit>
 #include <numeric>
+#include <utility>
+
+#include "support/leaf_peeler.h"
 
 namespace tally::plan {
 
@@ -35,31 +38,17 @@ std::vector<bool> maximum_spanning_forest(u32 nodes, std::span<const WeightedEdg
 }
 
 std::vector<i32> potentials(u32 nodes, std::span<const WeightedEdge> edges, const std::vector<bool>& in_forest) {
-  // A leaf has one edge left, which is the exclusive or of those that it has not lost.
-  std::vector<u32> degree(nodes);
-  std::vector<u32> last_edge(nodes);
+  LeafPeeler forest;
+  forest.reset(nodes);
   for (u32 i = 0; i < edges.size(); i++) {
-    if (!in_forest[i]) continue;
-    for (const u32 node : {edges[i].from, edges[i].to}) {
-      degree[node]++;
-      last_edge[node] ^= i;
-    }
+    if (in_forest[i]) forest.add_edge(i, edges[i].from, edges[i].to);
   }
-  std::vector<u32> leaves_first;
-  for (u32 start = 1; start < nodes; start++) {
-    for (u32 node = start; node != 0 && degree[node] == 1;) {
-      const u32 edge = last_edge[node];
-      leaves_first.push_back(node);
-      degree[node] = 0;
-      node = edges[edge].from ^ edges[edge].to ^ node;
-      degree[node]--;
-      last_edge[node] ^= edge;
-    }
-  }
+  std::vector<std::pair<u32, u32>> leaves_first;
+  forest.peel([&](u32 leaf, u32 edge, u32) { leaves_first.emplace_back(leaf, edge); });
   std::vector<i32> result(nodes);
   for (size_t i = leaves_first.size(); i-- > 0;) {
-    const u32 node = leaves_first[i];
-    const WeightedEdge& edge = edges[last_edge[node]];
+    const u32 node = leaves_first[i].first;
+    const WeightedEdge& edge = edges[leaves_first[i].second];
     result[node] = node == edge.to ? result[edge.from] + edge.length : result[edge.to] - edge.length;
   }
   return result;

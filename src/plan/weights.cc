@@ -38,7 +38,6 @@ class Estimator {
     u32 rank = 0;  // in the order of finishing
   };
 
-  bool is_own(u32 block) const { return block >= function_.first_block && block < function_.end_block; }
   Node& node(u32 block) { return nodes_[block - function_.first_block]; }
   Weight& weight(u32 block) { return plan_.details[block].weight; }
 
@@ -64,7 +63,7 @@ class Estimator {
         continue;
       }
       const u32 target = successor(program_.blocks[block], next++);
-      if (!is_own(target)) continue;
+      if (!function_.holds(target)) continue;
       if (node(target).state == Node::open) node(target).is_loop_head = true;
       if (node(target).state != Node::unseen) continue;
       node(target).state = Node::open;
@@ -72,14 +71,14 @@ class Estimator {
     }
   }
 
-  bool goes_back(u32 from, u32 to) { return is_own(to) && node(to).rank >= node(from).rank; }
+  bool goes_back(u32 from, u32 to) { return function_.holds(to) && node(to).rank >= node(from).rank; }
 
   bool is_unlikely(u32 index) const {
     if (index == cfg::kNone) return true;
     const cfg::Block& block = program_.blocks[index];
     const bool never_returns = block.flow == Flow::call &&
                                (block.next == cfg::kNone || program_.blocks[block.next].function != block.function);
-    return never_returns || block.flow == Flow::stop || (!is_own(index) && !program_.is_entry(index));
+    return never_returns || block.flow == Flow::stop || (!function_.holds(index) && !program_.is_entry(index));
   }
 
   float chance_of_taking(u32 index) {
@@ -100,7 +99,7 @@ class Estimator {
     const u32 count = successor_count(block);
     for (u32 i = 0; i < count; i++) {
       const u32 target = successor(block, i);
-      if (!is_own(target) || goes_back(index, target)) continue;
+      if (!function_.holds(target) || goes_back(index, target)) continue;
       const float share = block.table != cfg::kNone  ? own.runs / static_cast<float>(count)
                           : i == 1                   ? own.not_taken()
                           : block.flow == Flow::jump ? own.runs
@@ -121,7 +120,7 @@ class Estimator {
 void estimate_weights(const cfg::Program& program, const cfg::Function& function, const Options& options, Plan& plan) {
   Estimator(program, function, plan).run();
   if (options.heat.empty()) return;
-  auto heat = std::ranges::lower_bound(options.heat, function.first_block, {}, &BlockHeat::block);
+  auto heat = std::ranges::lower_bound(options.heat, function.first_block, {}, &abi::BlockHeat::block);
   for (u32 block = function.first_block; block < function.end_block; block++) {
     Weight& weight = plan.details[block].weight;
     weight = {weight.runs * kEstimateShare, weight.taken * kEstimateShare};

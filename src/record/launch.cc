@@ -121,9 +121,8 @@ Child::Child(const Command& command, const Prepared& program, Service& service, 
   Descriptor connection;
   if (!program.rewritten.empty()) {
     connection = service.expect_start(program, command.name, mask.__val[0]);
-    path.assign(abi::kPrefixLength + command.name.size(), '/');
-    abi::spell_descriptor(connection.get(), path.data());
-    path.resize(std::max<size_t>(abi::kPrefixLength, path.size() - std::min(path.size(), program.rewritten.size())));
+    path.resize(abi::kPrefixLength + command.name.size());
+    path.resize(abi::write_prefix(connection.get(), program.rewritten.size(), command.name.size(), path.data()));
     path += program.rewritten;
   }
   const std::vector<char*> arguments = to_argv(connection ? command.arguments : command.given_arguments);

@@ -31,6 +31,15 @@ rewrite::Style style_of(const Options& options) {
   return style;
 }
 
+cache::Tuning tuning_of(const Options& options) {
+  // A tuned file has another size, which moves what is mapped after it.
+  if (!options.skips_tuning && !options.is_repeatable) {
+    return options.always_tunes ? cache::Tuning::always : cache::Tuning::when_it_pays;
+  }
+  if (options.always_tunes) fail("--tune cannot go with --no-tuning or --repeatable, which use no tuned files");
+  return cache::Tuning::never;
+}
+
 abi::Limits limits_of(const RecordingSettings& settings) {
   constexpr u64 kMaxContexts = 1 << 24;
   return {static_cast<u32>(std::min<u64>(settings.max_nodes, abi::kMaxNodes)),
@@ -43,8 +52,7 @@ class Session {
       : options_(options),
         keep_(keep),
         command_(find_command(options.settings.command)),
-        // A tuned file has another size, which moves what is mapped after it.
-        files_(style_of(options), !options.skips_tuning && !options.is_repeatable),
+        files_(style_of(options), tuning_of(options)),
         region_(limits_of(options.settings)),
         collector_([this](const abi::Instance& instance) { return graph_of(instance); }, options.settings.max_nodes),
         programs_(options, files_, collector_) {
@@ -194,7 +202,7 @@ class Session {
   // The profile is safe by now, so trouble here must not change the exit status.
   void tidy_cache(const std::vector<solve::ModuleHeat>& heat) {
     try {
-      for (const solve::ModuleHeat& module : heat) files_.tune(module.key, module.instructions, module.blocks);
+      for (const solve::ModuleHeat& module : heat) files_.tune(module.key, module.blocks);
       files_.close();
     } catch (const Error& error) {
       warn("{}", error.what());

@@ -16,6 +16,7 @@ struct Options {
   bool is_repeatable = false;
   bool waits_for_children = false;
   bool skips_tuning = false;
+  bool always_tunes = false;
 };
 
 struct Recording {

@@ -151,6 +151,7 @@ DataSegment write_data_segment(Job& job) {
   writer.add(descriptor.words, layout.words);
   segment.unwind_header = write_unwind_tables(job, out);
   writer.add(descriptor.area_fields, area_fields(job));
+  writer.add(descriptor.heat, std::vector(job.options.heat.begin(), job.options.heat.end()));
   writer.add_with(descriptor.graph_bytes, [&] { write_graph(job, content_hash(job.program.image.file.bytes()), out); });
 
   const Bytes graph = out.bytes().last(descriptor.graph_bytes.size);

@@ -2,7 +2,6 @@
 
 #include "rewrite/call_hooks.h"
 #include "rewrite/emitter.h"
-#include "rewrite/frame_hooks.h"
 
 namespace tally::rewrite {
 
@@ -12,11 +11,11 @@ Emitter::Emitter(Job& job, u32 function)
     : job_(job),
       program_(job.program),
       plan_(job.plan),
-      index_(function),
       function_(job.program.functions[function]),
       code_(job.code[function]),
       writer_(job, function_, code_),
       sequences_(job, writer_, code_),
+      frame_hooks_(job, function, writer_, sequences_),
       labels_(function_.end_block - function_.first_block),
       opens_libraries_(job.has(abi::kLoaderIsLibc) && function_.name == "dlopen") {}
 
@@ -82,7 +81,7 @@ void Emitter::emit_entry(u32 block) {
   own.open_position = out().position();
   if (job_.has(abi::kHasStacks) && plan_.blocks[block].has(abi::kIsEntry)) {
     writer_.span(abi::Span::arrived, block);
-    emit_frame_hook(job_, index_, writer_, sequences_);
+    frame_hooks_.open();
   }
   writer_.bind(own.body);
   own.body_position = out().position();
@@ -117,16 +116,19 @@ void Emitter::emit_body(u32 block) {
 }
 
 void Emitter::emit_pivot(u32 block) {
-  const bool is_counted = plan_.blocks[block].has(abi::kCountsBody);
-  const i32 step = clock_steps(block).body;
-  if (!is_counted && step == 0) return;
-  piece(
-      is_counted ? abi::kCounter : abi::kClock,
-      is_counted ? "counts this block, whose count does not follow from the others" : "advances the instruction clock",
-      [&] {
-        sequences_.count(is_counted ? std::optional(plan_.counter_of(block, abi::kCountsBody)) : std::nullopt, step,
-                         plan_.details[block].pivot_flags);
-      });
+  const abi::Block& source = plan_.blocks[block];
+  const i32 step = frame_hooks_.keeps_clock_of(block) ? 0 : clock_steps(block).body;
+  const bool is_clocked_later = frame_hooks_.keeps_clock_of(block) && source.exit == abi::Exit::ret;
+  const auto count = [&](std::optional<u32> counter) {
+    sequences_.count(counter, step, plan_.details[block].pivot_flags);
+  };
+  if (source.has(abi::kCountsBody)) {
+    piece(is_clocked_later ? abi::kCommit : abi::kCounter,
+          "counts this block, whose count does not follow from the others",
+          [&] { count(plan_.counter_of(block, abi::kCountsBody)); });
+  } else if (clock_steps(block).body != 0 && !is_clocked_later) {
+    piece(abi::kClock, "advances the instruction clock", [&] { count(std::nullopt); });
+  }
 }
 
 void Emitter::emit_preparations(u32 block, const Instruction& instruction) {

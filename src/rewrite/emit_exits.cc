@@ -67,7 +67,7 @@ void Emitter::go(x86::Condition condition, u32 block, abi::BlockFlag role, bool 
   if (link == Link::entry && function_.handles_return && !job_.has(abi::kSwapsReturns)) {
     sequences_.convert(block, SiteKind::to_copy, kTopOfStack);
   }
-  if (!is_own(target))
+  if (!function_.holds(target))
     return out().jump(condition, x86::Reference{link == Link::entry ? kBlockCalled : kBlockBody, target});
   if (may_fall_through && target == following_) return;
   writer_.jump(condition, labels(target).body);
@@ -91,7 +91,7 @@ void Emitter::emit_edge(u32 block, abi::BlockFlag role, bool may_fall_through) {
   } else {
     writer_.span(link == Link::entry ? Span::calling : Span::arrived, target);
   }
-  if (link == Link::local && is_own(target)) writer_.frame_as_at(program_.blocks[target].address);
+  if (link == Link::local && function_.holds(target)) writer_.frame_as_at(program_.blocks[target].address);
   writer_.note("goes on to the next block");
   go(x86::kAlways, block, role, may_fall_through);
 }
@@ -163,8 +163,7 @@ void Emitter::emit_call(u32 block, const Instruction& call) {
   const bool swaps = job_.has(abi::kSwapsReturns) && !is_import;
   const TargetOperand target = is_direct ? TargetOperand() : target_of(call);
   const bool reads_red_zone = target.memory.base == x86::rsp && target.memory.displacement < 0;
-  const bool is_quick =
-      target.kind != TargetOperand::constant && source.live_out == 0 && !reads_red_zone && !job_.options.style.is_plain;
+  const bool is_quick = target.kind != TargetOperand::constant && !reads_red_zone && !job_.options.style.is_plain;
   const abi::CallHook hook = hook_after_call(job_, source);
   if (hook == abi::CallHook::gives_backtrace) {
     piece(abi::kInserted, "tells the runtime of this call",
@@ -174,18 +173,18 @@ void Emitter::emit_call(u32 block, const Instruction& call) {
   const Label returned = writer_.new_label(writer_.place());
   replace(call, is_direct ? nullptr : "looks up and counts the call's target", [&] {
     if (!swaps && is_direct) return out().call({kBlockCalled, source.taken});
-    if (!swaps && is_quick) return sequences_.quick_transfer(block, SiteKind::call, target, returned);
+    if (!swaps && is_quick) return sequences_.quick_transfer(block, SiteKind::call, target, source.live_out, returned);
     // The call is real, so that the processor foresees its return. What it calls then jumps.
     const Label stub = writer_.new_label(swaps ? writer_.place() : Place::side);
     out().call(writer_.reference(stub));
-    writer_.defer(stub, [=, this, end = call.end(), callee = source.taken] {
+    writer_.defer(stub, [=, this, end = call.end(), callee = source.taken, live = source.live_out] {
       writer_.span(Span::leaving, block);
       writer_.frame_as_at(cfg::kNone);
       writer_.note(swaps ? "makes the return address the original one" : "goes to the call's target");
       if (swaps) sequences_.swap_return(end);
       if (is_direct) return out().jump(x86::kAlways, x86::Reference{kBlockCalled, callee});
       const SiteKind kind = target.kind == TargetOperand::constant ? SiteKind::far_taken : SiteKind::call;
-      is_quick ? sequences_.quick_transfer(block, kind, target.below(8))
+      is_quick ? sequences_.quick_transfer(block, kind, target.below(8), live)
                : sequences_.careful_jump(block, kind, target.below(8));
     });
   });
@@ -221,11 +220,10 @@ void Emitter::emit_transfer(u32 block, SiteKind kind, const TargetOperand& targe
   const cfg::Block& source = program_.blocks[block];
   // A jump through the GOT leaves the function, and so its red zone.
   const bool keeps_red_zone = function_.uses_red_zone && target.memory.base != x86::kRip;
-  const bool has_live_flags = (source.live_out | function_.live_at_jumps) != 0;
-  if (keeps_red_zone || has_live_flags || function_.switches_stack || job_.options.style.is_plain) {
+  if (keeps_red_zone || function_.switches_stack || job_.options.style.is_plain) {
     return sequences_.careful_jump(block, kind, target);
   }
-  sequences_.quick_transfer(block, kind, target);
+  sequences_.quick_transfer(block, kind, target, source.live_out | function_.live_at_jumps);
 }
 
 void Emitter::emit_indirect_jump(u32 block, const Instruction& jump) {
@@ -262,9 +260,8 @@ void Emitter::emit_table_jump(u32 block) {
 
 void Emitter::emit_return(u32 block, const Instruction& ret) {
   const cfg::Block& source = program_.blocks[block];
-  const bool pops_arguments = program_.bytes_of(ret).back() != 0xc3 || ret.length > 2;
   const bool swaps = job_.has(abi::kSwapsReturns);
-  const bool is_converted = source.returns_elsewhere || (swaps && pops_arguments);
+  const bool is_converted = source.returns_elsewhere || (swaps && program_.pops_arguments(source));
   const bool has_stacks = job_.has(abi::kHasStacks);
   if (opens_libraries_) {
     piece(abi::kInserted, "files opened from here on are the program's",
@@ -272,14 +269,9 @@ void Emitter::emit_return(u32 block, const Instruction& ret) {
   }
   if (!has_stacks && !swaps && !is_converted) return emit_instruction(block, ret);
   replace(ret, has_stacks ? "closes the frame and returns" : "returns into the copy", [&] {
-    const auto jump_to = [&](abi::Routine routine) {
-      out().jump(x86::kAlways, x86::Reference{kRoutine, static_cast<u32>(routine)});
-    };
-    if (has_stacks && !swaps && !is_converted && !pops_arguments && source.live_out == 0) {
-      return jump_to(abi::Routine::leave_and_return);
-    }
+    if (frame_hooks_.has_plain_return(block)) return frame_hooks_.close_and_return(block);
     if (has_stacks) sequences_.call_routine(abi::Routine::leave);
-    if (swaps && !is_converted) return jump_to(abi::Routine::swapped_return);
+    if (swaps && !is_converted) return sequences_.jump_to(abi::Routine::swapped_return);
     if (is_converted) sequences_.convert(block, SiteKind::ret, kTopOfStack);
     copy(ret);
   });

@@ -1,7 +1,7 @@
 // Generates the copy of one function. emit_blocks.cc writes the bodies, and emit_exits.cc the ways out of them.
 #pragma once
 
-#include "rewrite/sequences.h"
+#include "rewrite/frame_hooks.h"
 
 namespace tally::rewrite {
 
@@ -22,7 +22,6 @@ class Emitter {
   };
 
   x86::Assembler& out() { return writer_.assembler(); }
-  bool is_own(u32 block) const { return block >= function_.first_block && block < function_.end_block; }
   Labels& labels(u32 block) { return labels_[block - function_.first_block]; }
   Place place_of(u32 block) const { return plan_.details[block].is_out_of_line ? Place::side : Place::main; }
   bool has_entry_code(u32 block) const;
@@ -73,11 +72,11 @@ class Emitter {
   Job& job_;
   const cfg::Program& program_;
   const plan::Plan& plan_;
-  u32 index_;
   const cfg::Function& function_;
   FunctionCode& code_;
   CodeWriter writer_;
   Sequences sequences_;
+  FrameHooks frame_hooks_;
   std::vector<Labels> labels_;
   u32 following_ = cfg::kNone;  // the block that control runs into from the end of the current one
   bool opens_libraries_;

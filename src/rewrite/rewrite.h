@@ -9,7 +9,6 @@
 
 #include "abi/module.h"
 #include "elf/file.h"
-#include "plan/heat.h"
 #include "support/error.h"
 #include "support/file.h"
 
@@ -33,7 +32,7 @@ struct Options {
   Style style;
   bool stands_alone = false;
   std::string interpreter;  // for the kernel to run in place of the file's own
-  std::span<const plan::BlockHeat> heat;
+  std::span<const abi::BlockHeat> heat;
   // Where in a thread's window a library's area of this size should go.
   std::function<u32(u32 size)> place_area;
   std::string path;  // of the original, for the profiles of a stand-alone copy

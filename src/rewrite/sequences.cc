@@ -8,16 +8,7 @@ namespace {
 using namespace x86;  // for the registers
 using namespace opcodes;
 
-Memory on_stack(i32 offset) { return {.base = rsp, .displacement = offset}; }
-
 Reference routine(abi::Routine which) { return {kRoutine, static_cast<u32>(which)}; }
-
-void append_immediate(Assembler& out, i32 value) {
-  if (value == static_cast<i8>(value)) return out.append({static_cast<u8>(value)});
-  out.append32(value);
-}
-
-Opcode arithmetic_with(i32 immediate) { return {immediate == static_cast<i8>(immediate) ? u8{0x83} : u8{0x81}}; }
 
 }  // namespace
 
@@ -30,6 +21,13 @@ TargetOperand TargetOperand::below(i32 bytes) const {
 void Sequences::with_gs(Opcode opcode, u8 reg, Reference place, Memory memory) {
   memory.segment_prefix = kGsPrefix;
   out().with_memory(opcode, reg, memory, &place);
+}
+
+// `add` is a micro-op cheaper than `inc`, but changes the carry.
+void Sequences::increment(Reference place, Memory memory, Flags live) {
+  if ((live & kCarry) != 0) return with_gs(kIncrement, 0, place, memory);
+  memory.segment_prefix = kGsPrefix;
+  out().add(memory, 1, &place);
 }
 
 void Sequences::with_operand(Opcode opcode, u8 reg, const TargetOperand& operand) {
@@ -46,11 +44,8 @@ void Sequences::count(std::optional<u32> counter, i32 clock_step, Flags live) {
     out().move_rsp(-TALLY_RED_ZONE);
     out().append({0x50, 0x9f, 0x0f, 0x90, 0xc0});  // push rax; lahf; seto al
   }
-  if (counter) with_gs(kIncrement, 0, {kCounter, *counter});
-  if (clock_step != 0) {
-    out().with_memory(arithmetic_with(clock_step), kAddExtension, in_window(TALLY_ARENA_CLOCK));
-    append_immediate(out(), clock_step);
-  }
+  if (counter) increment({kCounter, *counter}, {}, saves_flags ? 0 : live);
+  if (clock_step != 0) out().add(in_window(TALLY_ARENA_CLOCK), clock_step);
   if (saves_flags) {
     out().append({0x04, 0x7f, 0x9e, 0x58});  // add al, 127; sahf; pop rax
     out().move_rsp(TALLY_RED_ZONE);
@@ -76,12 +71,12 @@ void Sequences::push_original(u32 address) {
 void Sequences::swap_return(u32 address) {
   const cfg::Image& image = job_.program.image;
   if (!image.is_relocatable && image.base + address < (u64{1} << 31)) {
-    out().with_memory(kStoreConstant, 0, on_stack(0));
+    out().with_memory(kStoreConstant, 0, at(rsp, 0));
     return out().append32(static_cast<u32>(image.base + address));
   }
   out().push(rax);
   with_operand(kLoadAddress, rax, {.memory = {.base = kRip}, .address = address});
-  out().with_memory(kStore, rax, on_stack(8));
+  out().with_memory(kStore, rax, at(rsp, 8));
   out().pop(rax);
 }
 
@@ -95,6 +90,8 @@ void Sequences::call_routine(abi::Routine which, std::optional<Reference> argume
   out().call(routine(which));
   writer_.frame_as_at(frame);
 }
+
+void Sequences::jump_to(abi::Routine which) { out().jump(kAlways, routine(which)); }
 
 void Sequences::request(u8 kind, u32 argument) {
   call_routine(abi::Routine::request, Reference{kNumber, argument << 8 | kind});
@@ -113,41 +110,43 @@ u32 Sequences::add_site(u32 block, abi::SiteKind kind, bool has_inline_slot) {
 
 //         cmp target, gs:[site.key]        other:  mov [rsp - 16], target
 //         jne other                                mov dword [rsp - 24], site
-//         inc gs:[site.count]                      call probe
+//         add gs:[site.count], 1                   call probe
 //         call gs:[site.destination]               jmp returned
 //
 // A jump leaves the same two words where they are after the call has pushed its own. A target in memory goes through
-// r11.
-void Sequences::quick_transfer(u32 block, abi::SiteKind kind, const TargetOperand& target, Label returned) {
+// r11. With live flags, every target is looked up.
+void Sequences::quick_transfer(u32 block, abi::SiteKind kind, const TargetOperand& target, Flags live, Label returned) {
   const bool is_call = kind == abi::SiteKind::call && !job_.has(abi::kSwapsReturns);
   const i32 top = is_call ? -8 : 0;
   const bool is_loaded = target.kind == TargetOperand::in_memory;
   const Register reg = is_loaded ? r11 : target.reg;
-  const u32 site = add_site(block, kind, true);
-  const Label other = writer_.new_label(Place::side);
+  const u32 site = add_site(block, kind, live == 0);
+  const auto look_up = [=, this](abi::Routine probe) {
+    out().with_memory(kStore, reg, at(rsp, top - 8));
+    if (is_loaded) out().with_memory(kLoad, r11, at(rsp, top - 24));
+    out().with_memory(narrow(kStoreConstant), 0, at(rsp, top - 16));
+    out().absolute({kSite, site});
+    is_call ? out().call(routine(probe)) : jump_to(probe);
+  };
 
   if (is_loaded) {
-    out().with_memory(kStore, r11, on_stack(top - 24));
+    out().with_memory(kStore, r11, at(rsp, top - 24));
     with_operand(kLoad, r11, target);
   }
+  if (live != 0) return look_up(abi::Routine::probe_keeping_flags);
+  const Label other = writer_.new_label(Place::side);
   with_gs(kCompare, reg, {kSite, site});
   out().jump(kNotEqual, writer_.reference(other));
-  if (is_loaded) out().with_memory(kLoad, r11, on_stack(top - 24));
-  with_gs(kIncrement, 0, {kSite, site, TALLY_SLOT_COUNT});
+  if (is_loaded) out().with_memory(kLoad, r11, at(rsp, top - 24));
+  increment({kSite, site, TALLY_SLOT_COUNT});
   with_gs(kTransfer, is_call ? kCallExtension : kJumpExtension, {kSite, site, TALLY_SLOT_DESTINATION});
 
   writer_.defer(other, [=, this, frame = writer_.frame()] {
     writer_.span(abi::Span::leaving, block);
     writer_.frame_as_at(frame);
     writer_.note("looks up and counts a target other than the site's first");
-    out().with_memory(kStore, reg, on_stack(top - 8));
-    if (is_loaded) out().with_memory(kLoad, r11, on_stack(top - 24));
-    out().with_memory(narrow(kStoreConstant), 0, on_stack(top - 16));
-    out().absolute({kSite, site});
-    const bool needs_more = job_.has(abi::kHasStacks | abi::kSwapsReturns);
-    const Reference probe = routine(needs_more ? abi::Routine::probe_and_adjust : abi::Routine::probe);
-    if (!is_call) return out().jump(kAlways, probe);
-    out().call(probe);
+    look_up(job_.has(abi::kHasStacks | abi::kSwapsReturns) ? abi::Routine::probe_and_adjust : abi::Routine::probe);
+    if (!is_call) return;
     writer_.span(abi::Span::returned, block);
     writer_.jump(kAlways, returned);
   });
@@ -185,15 +184,14 @@ void Sequences::commit_to_table(u32 block, Label otherwise) {
   const u32 table_index = job_.plan.blocks[block].taken;
   const cfg::JumpTable& table = job_.program.tables[table_index];
   const auto size = static_cast<i32>(table.targets.size());
-  out().with_register(arithmetic_with(size), kCompareExtension, table.operand.index);
-  append_immediate(out(), size);
+  out().with_constant(kCompareExtension, table.operand.index, size);
   out().jump(kAboveOrEqual, writer_.reference(otherwise));
   if (!table.base_is_known) {
     const Reference guard{kTableGuard, table_index};
     out().with_memory(kCompare, table.operand.base, {.base = kRip}, &guard);
     out().jump(kNotEqual, writer_.reference(otherwise));
   }
-  with_gs(kIncrement, 0, {kCounter, job_.plan.first_table_counter(block)}, {.index = table.operand.index, .scale = 8});
+  increment({kCounter, job_.plan.first_table_counter(block)}, {.index = table.operand.index, .scale = 8});
 }
 
 void Sequences::load_from_shadow(const cfg::JumpTable& table, u32 table_index) {

@@ -35,10 +35,11 @@ class Sequences {
 
   // Calls a routine that steps back over the red zone itself, with `argument` pushed if there is one.
   void call_routine(abi::Routine routine, std::optional<x86::Reference> argument = std::nullopt);
+  void jump_to(abi::Routine routine);
   void request(u8 kind, u32 argument = 0);
 
-  // The flags and the red zone must be dead. A call's second return point goes on at `returned`.
-  void quick_transfer(u32 block, abi::SiteKind kind, const TargetOperand& target, Label returned = {});
+  // The red zone must be dead. A call's second return point goes on at `returned`.
+  void quick_transfer(u32 block, abi::SiteKind kind, const TargetOperand& target, x86::Flags live, Label returned = {});
   void careful_jump(u32 block, abi::SiteKind kind, const TargetOperand& target);
   // Converts the address in a register or in memory, in place.
   void convert(u32 block, abi::SiteKind kind, const TargetOperand& place);
@@ -53,6 +54,7 @@ class Sequences {
  private:
   x86::Assembler& out() { return writer_.assembler(); }
   void with_gs(x86::Opcode opcode, u8 reg, x86::Reference place, x86::Memory memory = {});
+  void increment(x86::Reference place, x86::Memory memory = {}, x86::Flags live = 0);
   void with_operand(x86::Opcode opcode, u8 reg, const TargetOperand& operand);
   void push_site_and_call(u32 block, abi::SiteKind kind, const TargetOperand& target, abi::Routine routine);
   u32 add_site(u32 block, abi::SiteKind kind, bool has_inline_slot);

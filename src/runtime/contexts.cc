@@ -3,9 +3,6 @@
 namespace tally::runtime {
 namespace {
 
-// A switch may come back a little deeper than it left.
-constexpr u64 kSlack = 256;
-
 u32 size_class(u32 frames) { return 32 - __builtin_clz(frames | 7); }
 
 StackFrame* allocate_frames(u32 count) {

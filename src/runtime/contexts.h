@@ -5,6 +5,9 @@
 
 namespace tally::runtime {
 
+// A switch may come back a little deeper than it left.
+constexpr u64 kSlack = 256;
+
 // The innermost context whose frames lie around `sp`, or null.
 Context* find_context(u64 sp);
 

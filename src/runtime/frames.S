@@ -9,17 +9,35 @@
   add gs:[rax + TALLY_NODE_SELF], rcx
 .endm
 
+/* To and from the red zone: the flags if need be, and the registers that are named. */
+.macro spill keeps_flags, registers:vararg
+  .set place, 16
+  .irp reg, \registers
+  mov [rsp - place], \reg
+  .set place, place + 8
+  .endr
+  .if \keeps_flags
+  flags_to_rax
+  mov [rsp - 8], rax
+  .endif
+.endm
+
+.macro reload keeps_flags, registers:vararg
+  .if \keeps_flags
+  mov rax, [rsp - 8]
+  flags_from_rax
+  .endif
+  .set place, 16
+  .irp reg, \registers
+  mov \reg, [rsp - place]
+  .set place, place + 8
+  .endr
+.endm
+
 /* lea rsp, [rsp - 128]; push FRAME; call enter */
 .macro enter_routine name, keeps_flags
 routine \name, 6
-  mov [rsp - 8], rax
-  mov [rsp - 16], rcx
-  mov [rsp - 24], rdx
-  mov [rsp - 32], rsi
-  .if \keeps_flags
-  flags_to_rax
-  mov [rsp - 40], rax
-  .endif
+  spill \keeps_flags, rax, rcx, rdx, rsi
   cmp word ptr gs:[TALLY_THREAD_SWITCHED], 0
   jne .Lattend\@
 .Lcharge\@:
@@ -45,7 +63,7 @@ routine \name, 6
   mov [rdx + TALLY_FRAME_ID], esi
   mov gs:[TALLY_THREAD_TOP], rdx
   mov gs:[TALLY_ARENA_NODE], ecx
-  reload \keeps_flags
+  reload \keeps_flags, rax, rcx, rdx, rsi
   ret 8 + TALLY_RED_ZONE
 
 .Lnot_deeper\@:
@@ -61,13 +79,15 @@ routine \name, 6
   mov ecx, gs:[TALLY_THREAD_CHILD_SHIFT]
   shr edx, cl
   mov rcx, gs:[TALLY_THREAD_CHILDREN]
-  mov rdx, [rcx + rdx * 8]
-  mov ecx, edx
-  shr rdx, 32
-  cmp edx, eax
-  jne .Lnew_child\@
+  lea rdx, [rcx + rdx * 8]
+.Lprobe\@:
+  mov ecx, [rdx]
+  jrcxz .Lnew_child\@
+  add rdx, 8
+  cmp eax, [rdx - 4]
+  jne .Lprobe\@
   cmp esi, gs:[rcx]
-  jne .Lnew_child\@
+  jne .Lprobe\@
   mov edx, esi
   and edx, TALLY_NODE_BUCKETS - 1
   mov gs:[rax + rdx * 4 + TALLY_NODE_CHILDREN], ecx
@@ -89,20 +109,9 @@ routine \name, 6
   jmp .Lcharge\@
 
 .Lslow\@:
-  reload \keeps_flags
+  reload \keeps_flags, rax, rcx, rdx, rsi
   /* The frame is its own request. */
   jmp tally_request
-.endm
-
-.macro reload keeps_flags
-  .if \keeps_flags
-  mov rax, [rsp - 40]
-  flags_from_rax
-  .endif
-  mov rax, [rsp - 8]
-  mov rcx, [rsp - 16]
-  mov rdx, [rsp - 24]
-  mov rsi, [rsp - 32]
 .endm
 
   enter_routine tally_enter, 0
@@ -127,12 +136,7 @@ find_or_make_child:
 /* Closes the frame whose return address is at rsp + `slot`. */
 .macro leave_routine name, slot, keeps_flags
 routine \name, 6
-  mov [rsp - 8], rax
-  mov [rsp - 16], rcx
-  .if \keeps_flags
-  flags_to_rax
-  mov [rsp - 24], rax
-  .endif
+  spill \keeps_flags, rax, rcx
   cmp word ptr gs:[TALLY_THREAD_SWITCHED], 0
   jne .Lattend\@
 .Lcharge\@:
@@ -150,7 +154,7 @@ routine \name, 6
   mov gs:[TALLY_THREAD_TOP], rax
 .Ldone\@:
   mov gs:[TALLY_ARENA_NODE], ecx
-  reload_for_leave \keeps_flags
+  reload \keeps_flags, rax, rcx
   .if \slot
   ret TALLY_RED_ZONE
   .else
@@ -170,22 +174,13 @@ routine \name, 6
   mov ecx, [rax + TALLY_FRAME_NODE]
   jb .Ldone\@
 .Lslow\@:
-  reload_for_leave \keeps_flags
+  reload \keeps_flags, rax, rcx
   .if \slot
   pass_request TALLY_REQUEST_LEAVE
   .else
   request TALLY_REQUEST_LEAVE
   ret
   .endif
-.endm
-
-.macro reload_for_leave keeps_flags
-  .if \keeps_flags
-  mov rax, [rsp - 24]
-  flags_from_rax
-  .endif
-  mov rax, [rsp - 8]
-  mov rcx, [rsp - 16]
 .endm
 
   /* jmp leave_and_return, with the flags dead */

@@ -16,6 +16,16 @@
   mov rdx, [rsp - 48]
 .endm
 
+.macro save_flags
+  flags_to_rax
+  mov [rsp - 56], rax
+.endm
+
+.macro restore_flags
+  mov rax, [rsp - 56]
+  flags_from_rax
+.endm
+
 /* Replaces the target by its destination, and leaves the slot in ecx. */
 .macro find_slot name
   mov ecx, [rsp - 16]
@@ -79,13 +89,20 @@ routine tally_probe, 6
   find_slot_slowly probe
 
 /* The same for modules with stacks or swapped returns. Code elsewhere returns without their help. */
-routine tally_probe_and_adjust, 6
+.macro adjusting_probe name, keeps_flags
+routine \name, 6
   spill
-  find_slot adjust
+  .if \keeps_flags
+  save_flags
+  .endif
+  find_slot \name
   add_slots_clock
   test dword ptr gs:[rcx + TALLY_SLOT_TARGET], TALLY_TARGET_IS_ELSEWHERE
   jnz 2f
 1:
+  .if \keeps_flags
+  restore_flags
+  .endif
   unspill
   jmp qword ptr [rsp - 8]
 2:
@@ -101,18 +118,20 @@ routine tally_probe_and_adjust, 6
   lea rsp, [rsp - TALLY_RED_ZONE]
   call tally_leave
   jmp 1b
-  find_slot_slowly adjust
+  find_slot_slowly \name
+.endm
+
+  adjusting_probe tally_probe_and_adjust, 0
+  adjusting_probe tally_probe_keeping_flags, 1
 
 .macro begin_careful
   lea rsp, [rsp + 24]
   spill
-  flags_to_rax
-  mov [rsp - 56], rax
+  save_flags
 .endm
 
 .macro end_careful
-  mov rax, [rsp - 56]
-  flags_from_rax
+  restore_flags
   unspill
 .endm
 
@@ -149,12 +168,10 @@ routine tally_careful_jump
 routine tally_swapped_return, 6
   mov [rsp - 32], rax
   mov [rsp - 48], rdx
-  flags_to_rax
-  mov [rsp - 56], rax
+  save_flags
   unswap [rsp], 2f
 1:
-  mov rax, [rsp - 56]
-  flags_from_rax
+  restore_flags
   mov rax, [rsp - 32]
   mov rdx, [rsp - 48]
   ret

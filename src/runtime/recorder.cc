@@ -188,10 +188,8 @@ void try_exec(Thread& thread, const ExecCall& call, bool is_own_program, u64 sig
   if (answer.is_rewritten == 0) return;
 
   char path[abi::kPrefixLength + 2 * abi::kMaxPath];
-  abi::spell_descriptor(connection.file(), path);
-  u64 length = abi::kPrefixLength;
   const u64 own_length = length_of(answer.path);
-  for (const u64 needed = length_of(request.launch.name); length + own_length < needed;) path[length++] = '/';
+  const u64 length = abi::write_prefix(connection.file(), own_length, length_of(request.launch.name), path);
   memcpy(path + length, answer.path, own_length + 1);
   sys(__NR_fcntl, connection.file(), F_SETFD, 0);
   const i64 error = sys(__NR_execve, path, arguments, call.environment);

@@ -201,7 +201,6 @@ void after_call(const Thread& thread, Registers& registers, abi::CallHook hook) 
 }  // namespace
 
 extern "C" void tally_serve(Registers& registers) {
-  constexpr u64 kSyscallSize = 2;
   Thread& thread = this_thread();
   const u64* below = at<u64>(registers.rsp());
   const auto hook = static_cast<abi::CallHook>(registers.request >> 8);

@@ -21,7 +21,6 @@ using abi::TraceEvent;
 
 constexpr u32 kMaxFrames = 1 << 22;
 constexpr u32 kSignalEntries = 3;
-constexpr u64 kSlack = 256;
 // A frame whose call was not seen is taken to reach this far above rsp.
 constexpr u64 kGuessedFrameSize = 64;
 

@@ -10,6 +10,7 @@
 namespace tally::runtime {
 
 constexpr u64 kPage = 4096;
+constexpr u64 kSyscallSize = 2;  // of the instruction
 
 // Negative results are errors, as the kernel gives them.
 inline i64 raw_syscall(i64 number, u64 a, u64 b, u64 c, u64 d, u64 e, u64 f) {

@@ -155,7 +155,6 @@ void before_clone(Thread& thread, Registers& registers) {
                     : number == __NR_clone ? static_cast<u32>(registers.rdi)
                     : number == __NR_vfork ? CLONE_VM | CLONE_VFORK
                                            : 0;
-  constexpr u64 kSyscallSize = 2;
   thread.clone = {flags, registers.signal_mask, registers.resume + kSyscallSize, registers.rsp(), nullptr};
   thread.parent = &thread;
   if ((flags & CLONE_VM) != 0) {

@@ -45,7 +45,8 @@ u64* find_entry(Thread& thread, u32 parent, u32 frame) {
 void replace_table(Thread& thread, u32 shift) {
   u64* const old = thread.children;
   const u64 old_size = old != nullptr ? table_size(thread.child_shift) + kSpareEntries : 0;
-  const u64 size = (table_size(shift) + kSpareEntries) * sizeof(u64);
+  // The last entry stays empty, and ends every search of frames.S.
+  const u64 size = (table_size(shift) + kSpareEntries + 1) * sizeof(u64);
   auto* table = static_cast<u64*>(map_private(size));
   if (table == nullptr) die("the program has no address space left for call stacks");
   sys(__NR_madvise, table, size, MADV_HUGEPAGE);

@@ -3,7 +3,6 @@
 #include <utility>
 
 #include "abi/position.h"
-#include "profile/query.h"
 #include "solve/solver.h"
 #include "solve/stacks.h"
 #include "support/parallel.h"
@@ -300,8 +299,7 @@ Profile Collector::finish(std::span<const Frame> frames, std::vector<ModuleHeat>
   for (ModuleId id = 0; id < modules_.size(); id++) {
     if (!is_explained)
       add_gap(GapKind::unexplained, "its counters contradict each other", solutions[id].contradictions, id);
-    if (heat != nullptr)
-      heat->push_back({modules_[id].key, instruction_total(profile.modules[id]), std::move(solutions[id].heat)});
+    if (heat != nullptr) heat->push_back({modules_[id].key, std::move(solutions[id].heat)});
   }
   add_module_gaps(profile);
 

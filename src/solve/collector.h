@@ -4,7 +4,6 @@
 #include <functional>
 #include <map>
 
-#include "plan/heat.h"
 #include "solve/readings.h"
 #include "solve/region_view.h"
 
@@ -38,8 +37,7 @@ class ProcessModules {
 
 struct ModuleHeat {
   abi::ModuleKey key{};
-  u64 instructions = 0;
-  std::vector<plan::BlockHeat> blocks;
+  std::vector<abi::BlockHeat> blocks;
 };
 
 class Collector {

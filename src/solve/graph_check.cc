@@ -99,23 +99,18 @@ bool is_sound_graph(Bytes bytes) {
   const auto& graph = *reinterpret_cast<const Graph*>(bytes.data());
   const auto all_within = [&](const auto&... arrays) { return (lies_within(bytes, arrays) && ...); };
   const auto is_block = [&](u32 block) { return block < graph.blocks.size; };
+  const auto names_block = [&](const auto& row) { return is_block(row.block); };
+  const auto is_function = [&](u32 function) { return function < graph.functions.size; };
+  const auto has_targets = [&](const abi::Table& table) {
+    return u64{table.first_target} + table.size <= graph.table_targets.size;
+  };
   return all_within(graph.blocks, graph.pieces, graph.spans, graph.functions, graph.units, graph.members, graph.tables,
                     graph.table_targets, graph.sites, graph.potentials, graph.unpatched, graph.text) &&
          graph.functions.size > 0 && graph.spans.size > 0 && graph.text.size > 0 && graph.text.end()[-1] == '\0' &&
          std::max({graph.path, graph.build_id, graph.content_hash}) < graph.text.size &&
-         all(
-             graph.spans, [&](const abi::Span& span) { return is_block(span.block); }) &&
-         all(
-             graph.sites, [&](const abi::SiteOrigin& site) { return is_block(site.block); }) &&
-         all(graph.table_targets, is_block) &&
-         all(
-             graph.unpatched, [&](u32 function) { return function < graph.functions.size; }) &&
-         all(
-             graph.tables,
-             [&](const abi::Table& table) {
-               return u64{table.first_target} + table.size <= graph.table_targets.size;
-             }) &&
-         has_sound_functions(graph) && has_sound_members(graph) && has_sound_counters(graph);
+         all(graph.spans, names_block) && all(graph.sites, names_block) && all(graph.table_targets, is_block) &&
+         all(graph.unpatched, is_function) && all(graph.tables, has_targets) && has_sound_functions(graph) &&
+         has_sound_members(graph) && has_sound_counters(graph);
 }
 
 }  // namespace tally::solve

@@ -262,7 +262,7 @@ class ModuleSolver {
   // In the order of addresses, which leaves little for normalize() to do.
   void gather(Module& module) {
     std::ranges::sort(functions_, {}, &FunctionRows::function);
-    const std::vector<plan::BlockHeat> heat = std::exchange(solution_.heat, {});
+    const std::vector<abi::BlockHeat> heat = std::exchange(solution_.heat, {});
     solution_.heat.reserve(heat.size());
     module.blocks.reserve(scratch_.blocks.size());
     module.instruction_lengths.reserve(scratch_.instruction_lengths.size());

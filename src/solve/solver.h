@@ -1,6 +1,5 @@
 #pragma once
 
-#include "plan/heat.h"
 #include "solve/readings.h"
 
 namespace tally::solve {
@@ -8,7 +7,7 @@ namespace tally::solve {
 struct Solution {
   u64 half_made_counts = 0;  // threads that were taken away within a counting sequence, and never came back
   u64 contradictions = 0;    // counts that came out negative, and are shown as zero
-  std::vector<plan::BlockHeat> heat;
+  std::vector<abi::BlockHeat> heat;
 };
 
 // Fills the functions, blocks and edges of `module`, whose id is `self`. The readings are settled and have a graph.

@@ -44,15 +44,12 @@ void UnitSolver::add_edges(u32 local) {
     if (block.has(edge.role) || (edge.role == abi::kCountsBody && block.body_is_known())) {
       const u64 known = block.has(edge.role) ? counters[abi::counters_before(block, edge.role)] : flow.body;
       if (count != nullptr) *count = known;
-      nodes_[edge.from].surplus -= known;
-      nodes_[edge.to].surplus += known;
+      surplus_[edge.from] -= known;
+      surplus_[edge.to] += known;
       return;
     }
-    for (const u32 node : {edge.from, edge.to}) {
-      nodes_[node].degree++;
-      nodes_[node].last_edge ^= unknowns_.size();
-    }
-    unknowns_.push_back({edge.from, edge.to, count});
+    forest_.add_edge(static_cast<u32>(unknowns_.size()), edge.from, edge.to);
+    unknowns_.push_back({edge.from, count});
   });
 }
 
@@ -65,32 +62,22 @@ void UnitSolver::inject(const Injection& injection) {
       if (edge.role == abi::kCountsBody) node = edge.to;
     });
   }
-  nodes_[node].surplus += injection.count;
-}
-
-void UnitSolver::peel() {
-  for (u32 start = 1; start < nodes_.size(); start++) {
-    for (u32 leaf = start; leaf != abi::kOutside && nodes_[leaf].degree == 1;) {
-      Node& node = nodes_[leaf];
-      const Unknown& edge = unknowns_[node.last_edge];
-      if (edge.count != nullptr) *edge.count = edge.from == leaf ? node.surplus : -node.surplus;
-      node.degree = 0;
-      leaf ^= edge.from ^ edge.to;
-      nodes_[leaf].surplus += node.surplus;
-      nodes_[leaf].degree--;
-      nodes_[leaf].last_edge ^= node.last_edge;
-    }
-  }
+  surplus_[node] += injection.count;
 }
 
 void UnitSolver::solve(std::vector<Injection>& injections) {
   injections.insert(injections.end(), doors_.begin(), doors_.end());
   std::ranges::sort(injections, {}, &Injection::block);
   unknowns_.clear();
-  nodes_.assign(abi::node_count(flows_.size()), {});
+  surplus_.assign(abi::node_count(flows_.size()), 0);
+  forest_.reset(abi::node_count(flows_.size()));
   for (u32 local = 0; local < flows_.size(); local++) add_edges(local);
   for (const Injection& injection : injections) inject(injection);
-  peel();
+  forest_.peel([this](u32 leaf, u32 index, u32 neighbour) {
+    const Unknown& edge = unknowns_[index];
+    if (edge.count != nullptr) *edge.count = edge.from == leaf ? surplus_[leaf] : -surplus_[leaf];
+    surplus_[neighbour] += surplus_[leaf];
+  });
 }
 
 }  // namespace tally::solve

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "abi/flow.h"
+#include "support/leaf_peeler.h"
 
 namespace tally::solve {
 
@@ -45,18 +46,11 @@ class UnitSolver {
  private:
   struct Unknown {
     u32 from;
-    u32 to;
     u64* count;  // null for an entry
-  };
-  struct Node {
-    u64 surplus;  // known inflow less known outflow
-    u32 degree;
-    u32 last_edge;  // the exclusive or of its unsolved edges
   };
 
   void add_edges(u32 local);
   void inject(const Injection& injection);
-  void peel();
 
   const abi::Graph& graph_;
   const std::vector<u64> (*counters_)[2] = nullptr;
@@ -65,7 +59,8 @@ class UnitSolver {
   std::vector<u32> first_counters_;
   std::vector<Injection> doors_;
   std::vector<Unknown> unknowns_;
-  std::vector<Node> nodes_;
+  std::vector<u64> surplus_;  // by node: known inflow less known outflow
+  LeafPeeler forest_;
 };
 
 inline u32 end_block(const abi::Graph& graph, u32 function) {

@@ -11,6 +11,8 @@ constexpr int kMaxRelaxationRounds = 16;
 
 bool fits_byte(i64 value) { return value == static_cast<i8>(value); }
 
+Opcode arithmetic_with(i32 constant) { return {fits_byte(constant) ? u8{0x83} : u8{0x81}}; }
+
 void append_word(u32 value, std::vector<u8>& out) {
   for (int shift = 0; shift < 32; shift += 8) out.push_back(static_cast<u8>(value >> shift));
 }
@@ -83,6 +85,20 @@ void Assembler::with_register(Opcode opcode, u8 reg, Register operand) {
   const u8 rex = (opcode.is_wide ? 8 : 0) | (reg >> 3) << 2 | operand >> 3;
   if (rex != 0) append({static_cast<u8>(0x40 | rex)});
   append({opcode.byte, static_cast<u8>(0xc0 | (reg & 7) << 3 | (operand & 7))});
+}
+
+void Assembler::append_constant(i32 constant) {
+  fits_byte(constant) ? append({static_cast<u8>(constant)}) : append32(constant);
+}
+
+void Assembler::with_constant(u8 extension, Register operand, i32 constant) {
+  with_register(arithmetic_with(constant), extension, operand);
+  append_constant(constant);
+}
+
+void Assembler::add(const Memory& memory, i32 constant, const Reference* to) {
+  with_memory(arithmetic_with(constant), 0, memory, to, fits_byte(constant) ? 1 : 4);
+  append_constant(constant);
 }
 
 void Assembler::with_opcode_register(u8 opcode, Register reg) {

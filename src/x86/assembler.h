@@ -5,12 +5,10 @@
 #include <initializer_list>
 #include <vector>
 
+#include "x86/instruction.h"
 #include "x86/operands.h"
 
 namespace tally::x86 {
-
-// Condition codes; the lowest bit inverts.
-enum Condition : u8 { kAboveOrEqual = 3, kEqual = 4, kNotEqual = 5, kAlways = 16 };
 
 // The meaning of `kind` and `id` is the caller's.
 struct Reference {
@@ -54,6 +52,10 @@ class Assembler {
   // `reg` is a register or an opcode extension. With `to`, the displacement is that reference.
   void with_memory(Opcode opcode, u8 reg, const Memory& memory, const Reference* to = nullptr, int immediate_size = 0);
   void with_register(Opcode opcode, u8 reg, Register operand);
+  // Arithmetic on a whole word, with the shortest form of the constant.
+  void with_constant(u8 extension, Register operand, i32 constant);
+  void add(const Memory& memory, i32 constant, const Reference* to = nullptr);
+  void shift(u8 extension, Register operand, u8 bits) { with_register({0xc1}, extension, operand), append({bits}); }
   void push(Register reg) { with_opcode_register(0x50, reg); }
   void pop(Register reg) { with_opcode_register(0x58, reg); }
   // Leaves the flags alone.
@@ -85,6 +87,7 @@ class Assembler {
     u32 shrinkage_before;
   };
 
+  void append_constant(i32 constant);
   void with_opcode_register(u8 opcode, Register reg);
   void lay_out();
   bool widen_jumps();

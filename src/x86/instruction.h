@@ -20,6 +20,9 @@ enum class Flow : u8 {
   stop,  // ud2 and the like, and far transfers
 };
 
+// Condition codes; the lowest bit inverts.
+enum Condition : u8 { kAboveOrEqual = 3, kEqual = 4, kNotEqual = 5, kAbove = 7, kAlways = 16 };
+
 // Sets of arithmetic flags. `inc` changes all but the carry.
 using Flags = u8;
 constexpr Flags kCarry = 1;

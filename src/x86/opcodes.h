@@ -20,9 +20,14 @@ constexpr u8 kCallExtension = 2;
 constexpr u8 kJumpExtension = 4;
 constexpr u8 kPushExtension = 6;
 constexpr u8 kAddExtension = 0;
+constexpr u8 kAndExtension = 4;
 constexpr u8 kCompareExtension = 7;
+constexpr u8 kShiftLeftExtension = 4;
+constexpr u8 kShiftRightExtension = 5;
 
 constexpr Opcode narrow(Opcode opcode) { return {opcode.byte, false}; }
+
+constexpr Memory at(Register base, i32 offset) { return {.base = base, .displacement = offset}; }
 
 constexpr Memory in_window(u32 offset) {
   return {.displacement = static_cast<i32>(offset), .segment_prefix = kGsPrefix};

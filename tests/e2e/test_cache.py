@@ -39,6 +39,22 @@ def test_files_are_known_by_content() -> None:
     assert calls("work") == 2 and len(rewritten()) == 2
 
 
+def test_a_module_is_tuned_again_only_for_a_run_that_uses_it_otherwise() -> None:
+    program = build_text("""
+        static volatile int sink;
+        __attribute__((noipa)) void left(void) { sink++; }
+        __attribute__((noipa)) void right(void) { sink--; }
+        int main(int count, char **words) {
+          if (count == 2) for (int i = 0; i < 20000000; i++) left();
+          if (count == 3) for (int i = 0; i < 20000000; i++) right();
+        }""")
+    for arguments, tuned_files in [([], 0), (["a"], 1), (["a"], 1), (["a", "b"], 2), (["a"], 2), (["a", "b"], 2)]:
+        tally("record", "--", program, *arguments)
+        assert calls("left") + calls("right") == (20_000_000 if arguments else 0)
+        assert sum(name.endswith(".tuned") for name in rewritten()) == tuned_files
+    assert "--tune" in failure("record", "--tune", "--repeatable", "--", program, status=125)
+
+
 def test_many_recordings_share_a_cold_cache() -> None:
     program = build_text("__attribute__((noipa)) void work(void) {}\nint main(void) { work(); }")
     runs = [subprocess.Popen([TALLY, "record", "-o", f"{n}.tally", "--", program]) for n in range(6)]

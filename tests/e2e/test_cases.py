@@ -92,6 +92,15 @@ def run_recorded(flags: list[str]) -> tuple[Completed, Path]:
     return tally("record", "-o", profile, "--no-tuning", *flags, "--", "./prog", cwd="plain", status=None), profile
 
 
+def run_tuned(flags: list[str]) -> tuple[Completed, Path]:
+    """The second run has the code for busy programs. The cache is apart, so that no other test gets such code."""
+    profile = Path("run.tally").resolve()
+    command = ["record", "-o", profile, "--tune", *flags, "--", "./prog"]
+    env = {**os.environ, "TALLY_CACHE": os.environ["TALLY_CACHE"] + "-tuned"}
+    tally(*command, cwd="plain", status=None, env=env)
+    return tally(*command, cwd="plain", status=None, env=env), profile
+
+
 def run_instrumented(flags: list[str]) -> tuple[Completed, Path]:
     shutil.rmtree("copy", ignore_errors=True)
     shutil.copytree("plain", "copy")
@@ -113,7 +122,8 @@ def test_case(case: Case) -> None:
     expected = header["exit"][0]
     native = run("./prog", cwd="plain", status=int(expected) if expected.isdigit() else -signal.Signals[expected])
 
-    modes = [(run_recorded, False), (run_recorded, True), (run_instrumented, False), (run_instrumented, True)]
+    modes = [(run_recorded, False), (run_recorded, True), (run_instrumented, False), (run_instrumented, True),
+             (run_tuned, True)]
     if case.source.stem in FLAT_ONLY:
         modes = modes[:1]
     elif case.build != header["build"][0]:

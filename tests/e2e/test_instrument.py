@@ -117,3 +117,19 @@ def test_bad_input() -> None:
     assert "itself" in failure("instrument", "prog", "-o", "./prog")
     assert "cannot write" in failure("instrument", "prog", "-o", "missing/out")
     assert Path("out").read_text() == "good"
+
+
+def test_code_after_a_call_that_never_returns_costs_nothing_elsewhere() -> None:
+    source = r"""
+        extern void stop(void);
+        void give_up(void) { stop(); }
+        int each(int (*step)(int), int x) { x = step(x); stop(); return x; }
+        int choose(int a, int b, int c) { return a ? b : c; }
+        __asm__(".text; .globl check; .type check, @function; check: cmp $1, %edi; jae 1f; call stop@PLT; PADDING;"
+                "1: je check; ret; .size check, . - check");"""
+    listings = []
+    for padding in ("", ".nops 7"):
+        build_text(source.replace("PADDING", padding), "-shared", "-fPIC")
+        listing = tally("annotate", "--binary", "prog", "--instrumented", "--function", "each").stdout
+        listings.append([line.split(";")[-1] for line in listing.splitlines() if "looks up" in line])
+    assert len(listings[0]) == 2 and listings[0] == listings[1]

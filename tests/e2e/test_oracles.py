@@ -73,14 +73,20 @@ def test_random_programs_agree_with_single_stepping(seed: int, stepper: Path) ->
     status = run(stepper, "steps", program, status=None).returncode
     steps = [int(line, 16) for line in Path("steps").read_text().split()]
     transfers = Counter(zip(steps, steps[1:]))
-    for style in STYLES:
-        record(*style, "--", program, status=status)
+    own_cache = {**os.environ, "TALLY_CACHE": "cache"}
+    stacks = set()
+    # The second run of a style has tuned code.
+    for style in [style for style in STYLES for _ in range(2)]:
+        tally("record", "--tune", *style, "--", program, status=status, env=own_cache)
         assert instruction_counts("prog") == Counter(steps), style
         for branch in report("branch"):
             source, target = int(branch["from"], 16), int(branch["to"], 16)
             # A branch to the next instruction looks the same whether it is taken or not.
             assert branch["count"] == transfers[source, target] or target - source == 2, (style, branch)
         assert notes() == "", style
+        if "--stacks" in style:
+            stacks.add(tally("report", "--by", "top-down", "--format", "json").stdout)
+    assert len(stacks) == 1
 
 
 @pytest.mark.parametrize("name", ["switch_tables", "computed_goto", "longjmp", "call_pop", "fibers_ucontext"])
@@ -132,3 +138,15 @@ def test_every_way_of_counting_gives_the_same_profile() -> None:
     for style in STYLES[1:4]:
         record(*style, "--", *command)
         assert [library_rows(view) for view in ("function", "instruction", "branch")] == expected, style
+
+
+def test_tuned_code_gives_the_same_stacks() -> None:
+    command = ["--stacks", "--", "sqlite3", ":memory:", SQL.format(rows=40_000)]
+    rows = []
+    for _ in range(2):
+        tally("record", *command, env={**os.environ, "TALLY_CACHE": "cache"})
+        assert list(Path("cache/rewritten").glob("*.tuned")) and notes() == ""
+        lines = tally("export", "--format", "collapsed", "-o", "-").stdout.splitlines()
+        # The C library's counts depend on where memory lies.
+        rows.append([line for line in lines if re.search(r";sqlite3\w+(@plt)? \d+$", line)])
+    assert len(rows[0]) > 1000 and rows[0] == rows[1]
