@@ -64,6 +64,26 @@ u64 largest_count(const Profile& profile) {
   return largest;
 }
 
+// A column of ULEB128s. Their lengths cannot be predicted, so this does not branch on them.
+std::vector<u64> read_numbers(Bytes column, std::string_view name) {
+  constexpr u64 kTooLong = 70;
+  std::vector<u64> numbers(column.size() + 1);
+  u64* next = numbers.data();
+  u64 value = 0;
+  u64 shift = 0;
+  for (const u8 byte : column) {
+    if (shift == kTooLong) fail_damaged(name);
+    *next = value | u64{byte & 0x7fU} << shift;
+    const u64 goes_on = 0 - u64{byte >= 0x80};
+    value = *next & goes_on;
+    shift = (shift + 7) & goes_on;
+    next += byte < 0x80 ? 1 : 0;
+  }
+  if (shift != 0) fail_damaged(name);
+  numbers.resize(next - numbers.data());
+  return numbers;
+}
+
 void append_part(ByteWriter& shape, Bytes part) {
   shape.uleb(part.size());
   shape.append(part);
@@ -100,8 +120,7 @@ CountsSection::CountsSection(const Container& file, size_t module_count) : finge
     module.resize(read_below(totals, hashes.remaining() / sizeof(u64) + 1, file.name()));
     for (u64& fingerprint : module) fingerprint = hashes.read<u64>();
   }
-  numbers.reserve(values.remaining());
-  while (!values.at_end()) numbers.push_back(values.uleb());
+  numbers = read_numbers(values.take(values.remaining()), file.name());
 }
 
 void read_checked_piece(const PieceOrigin& origin, u64 fingerprint, ShapeReaders& columns,

@@ -302,6 +302,8 @@ void write_piece(const Module& module, const Piece& piece, ShapeWriters& shape, 
   writer.write_flow();
 }
 
+u64 piece_address(ShapeReaders shape) { return shape[kFunctions].uleb(); }
+
 void read_piece(const PieceOrigin& origin, ShapeReaders& shape, std::span<const u64>& numbers, Module& module) {
   PieceReader reader(origin, shape, numbers, module);
   reader.read_functions();

@@ -36,6 +36,9 @@ struct PieceOrigin {
   size_t module_count = 0;
 };
 
+// The address of the next piece.
+u64 piece_address(ShapeReaders shape);
+
 // Appends the next piece's rows to `module`, and takes the numbers that it needs off the front of `numbers`.
 void read_piece(const PieceOrigin& origin, ShapeReaders& shape, std::span<const u64>& numbers, Module& module);
 

@@ -1,18 +1,21 @@
+// A file goes through three steps: its fingerprints are looked up, its new shapes are read, and its numbers are added.
+// The middle one is most of the work and the only one that can fail, and it holds no lock.
 #include "format/shape_sum.h"
 
 #include <algorithm>
+#include <deque>
 
+#include "format/code_sections.h"
 #include "format/named_sections.h"
 #include "profile/module_order.h"
-#include "profile/normalize.h"
 #include "support/saturate.h"
 
 namespace tally::format {
 namespace {
 
 // Shapes may take this much, and several times the largest file, so that those of a large program fit too.
-constexpr size_t kMemory = 8 << 20;
-constexpr size_t kMemoryPerFileByte = 16;
+constexpr size_t kMemory = 16 << 20;
+constexpr size_t kMemoryPerFileByte = 32;
 
 std::string key_of(const std::vector<Module>& modules) {
   ByteWriter key;
@@ -34,124 +37,124 @@ void clear_code(Module& module) {
 
 }  // namespace
 
-ShapeReaders ShapeSum::columns_of(const Shape& shape) const {
-  ByteReader in(bytes_.bytes().subspan(shape.first_byte), "a shape");
-  return array_from<kShapeColumns>([&] { return ByteReader(in.take(in.uleb()), "a shape"); });
-}
-
-std::vector<ShapeSum::Shape> ShapeSum::find_shapes(const Container& file, const CountsSection& counts,
-                                                   Program& program) {
-  std::vector<Shape> found;
-  std::span<const u64> numbers = counts.numbers;
-  std::optional<Columns> section;
-  std::optional<ShapeReaders> columns;
-  size_t pieces_passed = 0;  // in `columns`
-  ByteWriter bytes;
-  Module rows;
-
-  const auto read_new_shape = [&](ModuleId id, u64 fingerprint) {
-    if (!columns) columns = section.emplace(file.unpack(SectionKind::shapes)).next<kShapeColumns>();
-    for (; pieces_passed < found.size(); pieces_passed++) {
-      ByteReader known(bytes_.bytes().subspan(found[pieces_passed].first_byte), "a shape");
-      for (ByteReader& column : *columns) column.take(known.take(known.uleb()).size());
-    }
-    pieces_passed++;
-    std::span<const u64> rest = numbers;
-    clear_code(rows);
-    read_checked_piece({file.name(), id, program.shapes.size()}, fingerprint, *columns, rest, rows, bytes);
-    const u64 address = rows.blocks.empty() ? 0 : rows.blocks.front().address;
-    const Shape shape{fingerprint, address, is_used_.size(), bytes_.size(), sums_.size(), numbers.size() - rest.size()};
-    is_used_.push_back(false);
-    bytes_.append(bytes.bytes());
-    sums_.resize(sums_.size() + shape.numbers);
-    memory_ += bytes.size() + shape.numbers * sizeof(u64) + sizeof shape;
-    return shape;
+class ShapeSum::Input {
+ public:
+  struct Entry {
+    ModuleId module;
+    u64 fingerprint;
+    Shape* shape = nullptr;
+    bool is_new = false;
   };
 
-  for (ModuleId id = 0; id < program.shapes.size(); id++) {
-    ModuleShapes& known = program.shapes[id];
-    for (const u64 fingerprint : counts.fingerprints[id]) {
-      const auto matches = [&](u32 index) { return known.shapes[index].fingerprint == fingerprint; };
-      u32 index = known.index.find(fingerprint, matches);
-      if (index == IdTable::kAbsent) {
-        known.shapes.push_back(read_new_shape(id, fingerprint));
-        index = known.index.find_or_add(fingerprint, known.shapes.size() - 1, matches);
-      }
-      const Shape& shape = found.emplace_back(known.shapes[index]);
-      if (shape.numbers > numbers.size()) fail_damaged(file.name());
-      numbers = numbers.subspan(shape.numbers);
+  Input(const Container& file, size_t file_size, const std::vector<Module>& listed)
+      : size(file_size), modules(listed), key(key_of(modules)), counts(file, modules.size()), file_(file) {
+    for (ModuleId id = 0; id < modules.size(); id++) {
+      for (const u64 fingerprint : counts.fingerprints[id]) pieces.push_back({id, fingerprint});
     }
   }
-  if (!numbers.empty()) fail_damaged(file.name());
-  return found;
-}
+
+  // Gives every piece its shape, and checks that the shapes take all the numbers.
+  void read_new_shapes() {
+    std::span<const u64> numbers = counts.numbers;
+    for (Entry& piece : pieces) {
+      if (piece.shape == nullptr) read_shape(piece, numbers);
+      if (piece.shape->sums.size() > numbers.size()) fail_damaged(file_.name());
+      numbers = numbers.subspan(piece.shape->sums.size());
+    }
+    if (!numbers.empty()) fail_damaged(file_.name());
+  }
+
+  size_t size;
+  std::vector<Module> modules;
+  std::string key;
+  CountsSection counts;
+  std::vector<Entry> pieces;
+  std::shared_ptr<ProgramShapes> known;  // keeps its shapes alive, even if its batch ends meanwhile
+
+ private:
+  void read_shape(Entry& piece, std::span<const u64> numbers) {
+    if (!columns_) columns_ = section_.emplace(file_.unpack(SectionKind::shapes)).next<kShapeColumns>();
+    ShapeReaders& columns = *columns_;
+    for (; &pieces[pieces_passed_] != &piece; pieces_passed_++) {
+      for (size_t i = 0; i < kShapeColumns; i++) columns[i].take(pieces[pieces_passed_].shape->sizes[i]);
+    }
+    pieces_passed_++;
+    const ShapeReaders before = columns;
+    const size_t numbers_before = numbers.size();
+    clear_code(rows_);
+    read_checked_piece({file_.name(), piece.module, modules.size()}, piece.fingerprint, columns, numbers, rows_,
+                       scratch_);
+    piece.shape = &new_shapes_.emplace_back(piece.fingerprint, before, columns, numbers_before - numbers.size());
+    piece.is_new = true;
+  }
+
+  const Container& file_;
+  std::optional<Columns> section_;
+  std::optional<ShapeReaders> columns_;
+  size_t pieces_passed_ = 0;  // in `columns_`
+  std::deque<Shape> new_shapes_;
+  Module rows_;
+  ByteWriter scratch_;
+};
 
 std::optional<Profile> ShapeSum::add(Bytes bytes, const std::string& name, u64 weight) {
   const Container file(bytes, name);
   if (!file.all(SectionKind::stacks).empty() || !file.all(SectionKind::timeline).empty()) return std::nullopt;
   Profile rest;
   read_named_sections(file, rest);
-  const CountsSection counts(file, rest.modules.size());
+  Input input(file, bytes.size(), rest.modules);
   // The numbers wrap, and give the right counts only while no count does.
-  const u64 largest = saturating_product(counts.largest_count, weight);
+  const u64 largest = saturating_product(input.counts.largest_count, weight);
   if (!rest.threads.empty() || largest == kMaxCount) return std::nullopt;
-  largest_file_ = std::max(largest_file_, bytes.size());
-  if (saturating_sum(largest_sum_, largest) == kMaxCount || memory_ > kMemory + kMemoryPerFileByte * largest_file_) {
-    flush();
-  }
-
-  const auto [entry, is_new] = programs_.try_emplace(key_of(rest.modules));
-  Program& program = entry->second;
-  program.shapes.resize(rest.modules.size());
-  if (is_new) memory_ += rest.modules.size() * 2 * sizeof(Module) + entry->first.size();
-  std::vector<Module> modules = program.modules.empty() ? rest.modules : std::vector<Module>();
   normalize_read_profile(rest, name);
-  const std::vector<Shape> shapes = find_shapes(file, counts, program);
 
-  const u64* number = counts.numbers.data();
-  for (const Shape& shape : shapes) {
-    for (u64& sum : std::span(sums_).subspan(shape.first_number, shape.numbers)) sum += *number++ * weight;
-    is_used_[shape.id] = true;
-  }
-  largest_sum_ += largest;
-  if (program.modules.empty()) program.modules = std::move(modules);
+  look_up(input);
+  input.read_new_shapes();
+  emit(commit(input, weight, largest));
   return rest;
 }
 
-// Shapes of one piece repeat most of their rows. Summing them in batches, by address, keeps the work in the cache.
-void ShapeSum::expand(std::vector<Shape>& shapes, const PieceOrigin& origin, Module& module) const {
-  constexpr size_t kBatchEdges = 2048;
-  std::erase_if(shapes, [&](const Shape& shape) { return !is_used_[shape.id]; });
-  std::ranges::sort(shapes, {}, &Shape::address);
-  Module batch;
-  for (const Shape& shape : shapes) {
-    ShapeReaders columns = columns_of(shape);
-    std::span<const u64> numbers = std::span(sums_).subspan(shape.first_number, shape.numbers);
-    read_piece(origin, columns, numbers, batch);
-    if (batch.edges.size() < kBatchEdges && &shape != &shapes.back()) continue;
-    normalize_blocks_and_edges(batch);
-    absorb_module(module, batch);
-  }
+void ShapeSum::look_up(Input& input) {
+  const std::scoped_lock lock(mutex_);
+  const auto program = batch_.programs.find(input.key);
+  if (program == batch_.programs.end()) return;
+  input.known = program->second;
+  for (Input::Entry& piece : input.pieces) piece.shape = input.known->shapes[piece.module].find(piece.fingerprint);
 }
 
-Profile ShapeSum::expand(Program& program) const {
-  Profile profile{.runs = 0, .modules = std::move(program.modules)};
-  for (ModuleId id = 0; id < profile.modules.size(); id++) {
-    expand(program.shapes[id].shapes, {"a shape", id, profile.modules.size()}, profile.modules[id]);
+ShapeSum::Batch ShapeSum::commit(Input& input, u64 weight, u64 largest_count) {
+  const std::scoped_lock lock(mutex_);
+  largest_file_ = std::max(largest_file_, input.size);
+  const bool is_full = saturating_sum(batch_.largest_sum, largest_count) == kMaxCount ||
+                       batch_.memory > kMemory + kMemoryPerFileByte * largest_file_;
+  Batch ended = is_full ? std::exchange(batch_, {}) : Batch();
+  batch_.largest_sum += largest_count;
+
+  std::shared_ptr<ProgramShapes>& program = batch_.programs[input.key];
+  if (!program) {
+    program = std::make_shared<ProgramShapes>();
+    program->shapes.resize(input.modules.size());
+    program->modules = std::move(input.modules);
+    batch_.memory += program->modules.size() * 2 * sizeof(Module) + input.key.size();
   }
-  normalize(profile);
-  return profile;
+  const u64* number = input.counts.numbers.data();
+  for (const Input::Entry& piece : input.pieces) {
+    ModuleShapes& shapes = program->shapes[piece.module];
+    Shape* shape = piece.is_new || program != input.known ? shapes.find(piece.fingerprint) : piece.shape;
+    // Should two shapes share a fingerprint, the numbers of one must not be read as those of the other.
+    if (shape == nullptr || shape->sums.size() != piece.shape->sums.size()) {
+      shape = &shapes.add(*piece.shape);
+      batch_.memory += sizeof(Shape) + shape->parts.size() + shape->sums.size() * sizeof(u64);
+    }
+    for (u64& sum : shape->sums) sum += *number++ * weight;
+  }
+  return ended;
 }
 
-void ShapeSum::flush() {
-  for (auto& [key, program] : programs_) {
-    if (!program.modules.empty()) emit_(expand(program));
-  }
-  programs_.clear();
-  bytes_.clear();
-  sums_.clear();
-  is_used_.clear();
-  largest_sum_ = memory_ = 0;
+void ShapeSum::emit(const Batch& batch) const {
+  for (const auto& [key, program] : batch.programs) emit_(program->expand());
 }
+
+void ShapeSum::flush() { emit(std::exchange(batch_, {})); }
 
 }  // namespace tally::format

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fts.h>
+#include <malloc.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -86,12 +87,19 @@ class Failures {
   std::atomic<bool> any_ = false;
 };
 
+// Each input takes a few hundred kilobytes for a moment. By default, malloc hands them back to the kernel each time.
+void keep_freed_memory() {
+  constexpr int kMaxHeapBlock = 4 << 20;
+  mallopt(M_MMAP_THRESHOLD, kMaxHeapBlock);
+  mallopt(M_TRIM_THRESHOLD, 2 * kMaxHeapBlock);
+}
+
 // Reads the inputs of a sum on one thread. Where it can, it adds a file's code to the sum by a short cut, and returns
 // only the rest.
 class SummingReader {
  public:
-  SummingReader(ProfileSum& sum, bool takes_short_cuts)
-      : shapes_([&sum](Profile code) { sum.add(std::move(code)); }), takes_short_cuts_(takes_short_cuts) {}
+  // `shapes` is null for no short cuts.
+  explicit SummingReader(format::ShapeSum* shapes) : shapes_(shapes) {}
 
   Profile read(const WeightedFile& file) {
     struct stat status{};
@@ -104,11 +112,9 @@ class SummingReader {
     const MappedFile mapping = is_copied ? MappedFile() : MappedFile(file.path);
     const Bytes bytes = is_copied ? Bytes(copy_) : mapping.bytes();
     std::optional<Profile> rest;
-    if (takes_short_cuts_ && is_binary_profile(bytes)) rest = shapes_.add(bytes, file.path, file.weight);
+    if (shapes_ != nullptr && is_binary_profile(bytes)) rest = shapes_->add(bytes, file.path, file.weight);
     return rest ? std::move(*rest) : read_profile(bytes, file.path);
   }
-
-  void finish() { shapes_.flush(); }
 
  private:
   // Mapping a small file costs more than reading it, and unmapping it interrupts the other threads.
@@ -120,8 +126,7 @@ class SummingReader {
     return file && ::read(file.get(), copy_.data(), size) == size;
   }
 
-  format::ShapeSum shapes_;
-  bool takes_short_cuts_;
+  format::ShapeSum* shapes_;
   std::vector<u8> copy_;
 };
 
@@ -138,12 +143,14 @@ Profile load_profile(const std::string& path) {
 
 Profile sum_profiles(const std::vector<WeightedFile>& inputs, const SumOptions& options) {
   const std::vector<WeightedFile> files = expand_folders(inputs, options.output);
+  if (files.size() > 1) keep_freed_memory();
   ProfileSum sum;
+  format::ShapeSum shapes([&sum](Profile code) { sum.add(std::move(code)); });
   Failures failures;
   std::atomic<bool> saw_timeline = false;
   std::atomic<size_t> next = 0;
   parallel_for(std::min(files.size(), thread_count()), [&](size_t) {
-    SummingReader reader(sum, files.size() > 1);
+    SummingReader reader(files.size() > 1 ? &shapes : nullptr);
     for (size_t i = 0; (options.skip_bad || !failures.any()) && (i = next++) < files.size();) {
       Profile profile;
       try {
@@ -157,9 +164,9 @@ Profile sum_profiles(const std::vector<WeightedFile>& inputs, const SumOptions& 
       scale(profile, files[i].weight);
       sum.add(std::move(profile));
     }
-    reader.finish();
   });
   failures.tell(options.skip_bad);
+  shapes.flush();
   std::optional<Profile> result = sum.finish();
   if (!result) fail("there is no readable profile to sum");
   if (options.warn_of_lost_timelines && saw_timeline && result->timeline.tracks.empty()) {
