@@ -118,19 +118,21 @@ std::vector<u8> encode_container(std::span<const PackedSection> sections, u64 co
   return bytes;
 }
 
-Columns::Columns(Bytes stored, u64 unpacked_size, std::string_view name) : bytes_(unpacked_size), name_(name) {
+Columns::Columns(Bytes stored, u64 unpacked_size, std::string_view name, u64 left_out)
+    : bytes_(unpacked_size), name_(name) {
   u64 offset = 0;
-  while (!stored.empty()) {
+  for (u64 bit = 1; !stored.empty(); bit <<= 1) {
     const size_t frame_size = ZSTD_findFrameCompressedSize(stored.data(), stored.size());
     if (ZSTD_isError(frame_size) != 0) fail_damaged(name);
-    const size_t size =
-        ZSTD_decompressDCtx(decompressor(), bytes_.data() + offset, unpacked_size - offset, stored.data(), frame_size);
+    const size_t size = (left_out & bit) != 0 ? 0
+                                              : ZSTD_decompressDCtx(decompressor(), bytes_.data() + offset,
+                                                                    unpacked_size - offset, stored.data(), frame_size);
     if (ZSTD_isError(size) != 0) fail_damaged(name);
     sizes_.push_back(size);
     offset += size;
     stored = stored.subspan(frame_size);
   }
-  if (offset != unpacked_size) fail_damaged(name);
+  if (left_out == 0 && offset != unpacked_size) fail_damaged(name);
 }
 
 ByteReader Columns::next() {
@@ -166,10 +168,11 @@ std::vector<Container::Section> Container::all(SectionKind kind) const {
   return found;
 }
 
-Columns Container::unpack(SectionKind kind) const {
+Columns Container::unpack(SectionKind kind, u64 left_out) const {
   const std::vector<Section> found = all(kind);
   if (found.size() > 1) fail_as_damaged(name_, "a section appears twice");
-  return unpack(found.empty() ? Section{} : found.front());
+  const Section section = found.empty() ? Section{} : found.front();
+  return {section.stored, section.unpacked_size, name_, left_out};
 }
 
 }  // namespace tally::format

@@ -50,7 +50,8 @@ auto array_from(auto make) {
 // The unpacked columns of one section.
 class Columns {
  public:
-  Columns(Bytes stored, u64 unpacked_size, std::string_view name);
+  // Column i stays packed, and seems empty, if bit i of `left_out` is set.
+  Columns(Bytes stored, u64 unpacked_size, std::string_view name, u64 left_out = 0);
 
   // Hands out the columns in order. Those that a later version adds at the end are never asked for.
   ByteReader next();
@@ -83,7 +84,7 @@ class Container {
   std::vector<Section> all(SectionKind kind) const;
 
   // For a kind that appears once at most. An absent section has any number of empty columns.
-  Columns unpack(SectionKind kind) const;
+  Columns unpack(SectionKind kind, u64 left_out = 0) const;
   Columns unpack(const Section& section) const { return {section.stored, section.unpacked_size, name_}; }
 
   // How many bytes of text the references to strings may add up to.

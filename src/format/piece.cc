@@ -8,8 +8,6 @@
 namespace tally::format {
 namespace {
 
-enum ShapeColumn : u8 { kFunctions, kSymbols, kBlocks, kSkips, kLengths, kEdges, kNearTargets, kRest };
-
 // Where a block starts.
 enum class Start : u8 { after_previous, at_next_function, elsewhere };
 constexpr u64 kStarts = 3;
@@ -303,6 +301,16 @@ void write_piece(const Module& module, const Piece& piece, ShapeWriters& shape, 
 }
 
 u64 piece_address(ShapeReaders shape) { return shape[kFunctions].uleb(); }
+
+Bytes functions_part(ShapeReaders shape) {
+  constexpr u64 kFieldsOfAFunction = 3;
+  ByteReader in = shape[kFunctions];
+  in.uleb();
+  for (u64 left = in.uleb(); left > 0; left--) {
+    for (u64 field = 0; field < kFieldsOfAFunction; field++) in.uleb();
+  }
+  return shape[kFunctions].take(in.position() - shape[kFunctions].position());
+}
 
 void read_piece(const PieceOrigin& origin, ShapeReaders& shape, std::span<const u64>& numbers, Module& module) {
   PieceReader reader(origin, shape, numbers, module);

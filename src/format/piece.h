@@ -15,6 +15,7 @@
 
 namespace tally::format {
 
+enum ShapeColumn : u8 { kFunctions, kSymbols, kBlocks, kSkips, kLengths, kEdges, kNearTargets, kRest };
 constexpr size_t kShapeColumns = 8;
 using ShapeWriters = std::array<ByteWriter, kShapeColumns>;
 using ShapeReaders = std::array<ByteReader, kShapeColumns>;
@@ -38,6 +39,8 @@ struct PieceOrigin {
 
 // The address of the next piece.
 u64 piece_address(ShapeReaders shape);
+// Its part of the first column: that address, and the place, size and length of name of each function.
+Bytes functions_part(ShapeReaders shape);
 
 // Appends the next piece's rows to `module`, and takes the numbers that it needs off the front of `numbers`.
 void read_piece(const PieceOrigin& origin, ShapeReaders& shape, std::span<const u64>& numbers, Module& module);

@@ -1,5 +1,5 @@
 // A file goes through three steps: its fingerprints are looked up, its new shapes are read, and its numbers are added.
-// The middle one is most of the work and the only one that can fail, and it holds no lock.
+// The middle one is most of the work and the only one that can fail, and it runs beside those of other files.
 #include "format/shape_sum.h"
 
 #include <algorithm>
@@ -8,6 +8,7 @@
 #include "format/code_sections.h"
 #include "format/named_sections.h"
 #include "profile/module_order.h"
+#include "support/error.h"
 #include "support/saturate.h"
 
 namespace tally::format {
@@ -16,6 +17,8 @@ namespace {
 // Shapes may take this much, and several times the largest file, so that those of a large program fit too.
 constexpr size_t kMemory = 16 << 20;
 constexpr size_t kMemoryPerFileByte = 32;
+
+constexpr u64 kSymbolsBit = 1 << kSymbols;
 
 std::string key_of(const std::vector<Module>& modules) {
   ByteWriter key;
@@ -54,12 +57,13 @@ class ShapeSum::Input {
   }
 
   // Gives every piece its shape, and checks that the shapes take all the numbers.
-  void read_new_shapes() {
+  void read_new_shapes(std::mutex& table_mutex) {
     std::span<const u64> numbers = counts.numbers;
     for (Entry& piece : pieces) {
-      if (piece.shape == nullptr) read_shape(piece, numbers);
+      if (piece.shape == nullptr) read_shape(piece, numbers, table_mutex);
       if (piece.shape->sums.size() > numbers.size()) fail_damaged(file_.name());
       numbers = numbers.subspan(piece.shape->sums.size());
+      symbols_passed_ += piece.shape->sizes[kSymbols];
     }
     if (!numbers.empty()) fail_damaged(file_.name());
   }
@@ -72,26 +76,59 @@ class ShapeSum::Input {
   std::shared_ptr<ProgramShapes> known;  // keeps its shapes alive, even if its batch ends meanwhile
 
  private:
-  void read_shape(Entry& piece, std::span<const u64> numbers) {
-    if (!columns_) columns_ = section_.emplace(file_.unpack(SectionKind::shapes)).next<kShapeColumns>();
-    ShapeReaders& columns = *columns_;
-    for (; &pieces[pieces_passed_] != &piece; pieces_passed_++) {
-      for (size_t i = 0; i < kShapeColumns; i++) columns[i].take(pieces[pieces_passed_].shape->sizes[i]);
+  // Symbols are the slowest column to unpack, and a new shape mostly has those of a known one. The fingerprint tells.
+  void read_shape(Entry& piece, std::span<const u64> numbers, std::mutex& table_mutex) {
+    const ShapeReaders& columns = columns_at(piece);
+    const Bytes functions = functions_part(columns);
+    std::optional<ByteReader> guess;
+    if (known) {
+      const std::scoped_lock lock(table_mutex);
+      guess = known->shapes[piece.module].symbols_for(functions);
     }
-    pieces_passed_++;
-    const ShapeReaders before = columns;
-    const size_t numbers_before = numbers.size();
+    try {
+      if (guess) return read_with_symbols(piece, numbers, columns, *guess);
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the file's own symbols decide
+    }
+    read_with_symbols(piece, numbers, columns, own_symbols());
+  }
+
+  void read_with_symbols(Entry& piece, std::span<const u64> numbers, ShapeReaders before, const ByteReader& symbols) {
+    before[kSymbols] = symbols;
+    ShapeReaders after = before;
+    std::span<const u64> rest = numbers;
     clear_code(rows_);
-    read_checked_piece({file_.name(), piece.module, modules.size()}, piece.fingerprint, columns, numbers, rows_,
-                       scratch_);
-    piece.shape = &new_shapes_.emplace_back(piece.fingerprint, before, columns, numbers_before - numbers.size());
+    read_checked_piece({file_.name(), piece.module, modules.size()}, piece.fingerprint, after, rest, rows_, scratch_);
+    piece.shape = &new_shapes_.emplace_back(piece.fingerprint, before, after, numbers.size() - rest.size());
     piece.is_new = true;
+  }
+
+  // All but that of symbols.
+  const ShapeReaders& columns_at(const Entry& piece) {
+    if (!columns_) columns_ = section_.emplace(file_.unpack(SectionKind::shapes, kSymbolsBit)).next<kShapeColumns>();
+    std::array<u64, kShapeColumns> passed{};
+    for (; &pieces[pieces_passed_] != &piece; pieces_passed_++) {
+      std::ranges::transform(passed, pieces[pieces_passed_].shape->sizes, passed.begin(), std::plus());
+    }
+    passed[kSymbols] = 0;
+    for (size_t i = 0; i < kShapeColumns; i++) (*columns_)[i].take(passed[i]);
+    return *columns_;
+  }
+
+  ByteReader own_symbols() {
+    if (!symbols_)
+      symbols_ =
+          symbol_section_.emplace(file_.unpack(SectionKind::shapes, ~kSymbolsBit)).next<kShapeColumns>()[kSymbols];
+    symbols_->seek(symbols_passed_);
+    return *symbols_;
   }
 
   const Container& file_;
   std::optional<Columns> section_;
   std::optional<ShapeReaders> columns_;
   size_t pieces_passed_ = 0;  // in `columns_`
+  std::optional<Columns> symbol_section_;
+  std::optional<ByteReader> symbols_;
+  u64 symbols_passed_ = 0;
   std::deque<Shape> new_shapes_;
   Module rows_;
   ByteWriter scratch_;
@@ -109,7 +146,7 @@ std::optional<Profile> ShapeSum::add(Bytes bytes, const std::string& name, u64 w
   normalize_read_profile(rest, name);
 
   look_up(input);
-  input.read_new_shapes();
+  input.read_new_shapes(mutex_);
   emit(commit(input, weight, largest));
   return rest;
 }

@@ -54,10 +54,16 @@ Shape* ModuleShapes::find(u64 fingerprint) const {
   return id == IdTable::kAbsent ? nullptr : shapes_[id].get();
 }
 
+std::optional<ByteReader> ModuleShapes::symbols_for(Bytes functions) const {
+  const auto found = by_functions_.find(to_text(functions));
+  return found == by_functions_.end() ? std::nullopt : std::optional(found->second->columns()[kSymbols]);
+}
+
 Shape& ModuleShapes::add(const Shape& shape) {
   index_.find_or_add(shape.fingerprint, shapes_.size(), [](u32) { return false; });
   Shape& copy = *shapes_.emplace_back(std::make_unique<Shape>(shape));
   std::ranges::fill(copy.sums, 0);
+  by_functions_.try_emplace(to_text(functions_part(copy.columns())), &copy);
   return copy;
 }
 

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <memory>
+#include <optional>
+#include <unordered_map>
 #include <vector>
 
 #include "format/piece.h"
@@ -24,6 +26,8 @@ struct Shape {
 class ModuleShapes {
  public:
   Shape* find(u64 fingerprint) const;
+  // The symbols of a shape with this functions_part(), if there is one.
+  std::optional<ByteReader> symbols_for(Bytes functions) const;
   // Makes a copy, whose sums are zero. It never moves.
   Shape& add(const Shape& shape);
   // Appends the rows that the shapes and their sums stand for.
@@ -32,6 +36,7 @@ class ModuleShapes {
  private:
   std::vector<std::unique_ptr<Shape>> shapes_;
   IdTable index_;
+  std::unordered_map<std::string_view, const Shape*> by_functions_;
 };
 
 // Shapes name other modules by their index, so only files with the same list of modules can share them.
