@@ -51,17 +51,15 @@ SQL_STATEMENTS = [
 ]
 
 CXX_SOURCE = """
-#include <algorithm>
-#include <map>
-#include <string>
 #include <vector>
-std::vector<std::string> ranked(const std::vector<std::string>& words) {
-  std::map<std::string, int> counts;
-  for (const auto& word : words) counts[word]++;
-  std::vector<std::string> result;
-  for (const auto& entry : counts) result.push_back(entry.first);
-  std::stable_sort(result.begin(), result.end(), [&](auto& a, auto& b) { return counts[a] > counts[b]; });
-  return result;
+std::vector<int> primes(int limit) {
+  std::vector<int> found;
+  for (int n = 2; n < limit; n++) {
+    bool is_prime = true;
+    for (int p : found) is_prime &= n % p != 0;
+    if (is_prime) found.push_back(n);
+  }
+  return found;
 }
 """
 
@@ -122,24 +120,29 @@ def sql_script(seed: int) -> str:
     )
 
 
-def bench_merge(count: int) -> None:
+def bench_merge(count: int, exported: int) -> None:
     # One static program, so that the profiles and BOLT's files cover the same code.
     run("gcc", "-O2", "-static", "-Wl,--emit-relocs", "-o", "sql", "-x", "c", "-", "-lsqlite3", "-lm", stdin=SQL_RUNNER)
     Path("runs").mkdir()
 
     def record(seed: int) -> None:
         run(TALLY, "record", "-o", f"runs/{seed}.tally", "--", "./sql", stdin=sql_script(seed))
-        run(TALLY, "export", "--format", "bolt", f"runs/{seed}.tally", "-o", f"runs/{seed}.fdata")
+        if seed < exported:
+            run(TALLY, "export", "--format", "bolt", f"runs/{seed}.tally", "-o", f"{seed}.fdata")
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         list(pool.map(record, range(count)))
-    print(f"Merging {count:,} profiles of SQLite, each of a different script")
+    # An export takes ten times as long as a run. merge-fdata does the same work for a file that it has seen before.
+    seeds = [i % exported for i in range(count)]
+    print(f"Merging {count:,} profiles of SQLite, each of a different script; merge-fdata repeats {exported:,} of them")
     ours = measure(TALLY, "merge", "runs", "-o", "sum.tally")
-    compare("tally merge", ours, "merge-fdata", measure(MERGE_FDATA, *Path("runs").glob("*.fdata"), "-o", "sum.fdata"))
+    theirs = measure(MERGE_FDATA, *(f"{seed}.fdata" for seed in seeds), "-o", "sum.fdata")
+    compare("tally merge", ours, "merge-fdata", theirs)
+    run(TALLY, "merge", *(f"runs/{seed}.tally" for seed in seeds), "-o", "sum.tally")
     run(TALLY, "export", "--format", "bolt", "sum.tally", "-o", "ours.fdata")
     if sorted(Path("ours.fdata").read_text().splitlines()) != sorted(Path("sum.fdata").read_text().splitlines()):
         raise SystemExit("the two sums differ")
-    print("  The two sums are equal.\nThe same files, each named several times")
+    print("  Their sums of the same runs are equal.\nThe same files, each named several times")
     for times in (1, 2, 5, 10):
         print(
             f"  {times * count:6,} inputs       {measure(TALLY, 'merge', *['runs'] * times, '-o', 'sum.tally')}",
@@ -203,8 +206,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", help="merge, size or report (default: all)")
     parser.add_argument("--profiles", type=int, default=1000, help="how many to merge")
+    parser.add_argument("--exported", type=int, default=50, help="how many of them to export for merge-fdata")
     args = parser.parse_args()
-    parts = {"merge": lambda: bench_merge(args.profiles), "size": bench_size, "report": bench_report}
+    exported = min(args.exported, args.profiles)
+    parts = {"merge": lambda: bench_merge(args.profiles, exported), "size": bench_size, "report": bench_report}
     if unknown := set(args.parts) - set(parts):
         parser.error(f"no such part: {', '.join(unknown)}")
     with tempfile.TemporaryDirectory() as folder:
