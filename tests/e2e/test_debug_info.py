@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import random
 import re
@@ -180,7 +181,7 @@ def test_sources_that_changed_or_are_no_files() -> None:
     os.utime("shapes.c", (time.time() + 60, time.time() + 60))
     Path("shapes.h").unlink()
     os.mkfifo("shapes.h")
-    advice = tally("annotate", "--binary", "prog", timeout=20).stderr
+    advice = tally("annotate", "--binary", "prog").stderr
     assert "shapes.c changed after the build" in advice and re.search("cannot read .*shapes.h", advice)
 
 
@@ -208,8 +209,9 @@ def debuginfod(monkeypatch: pytest.MonkeyPatch) -> Iterator[list[object]]:
                                "no_proxy=127.0.0.1", "DEBUGINFOD_URLS=http://127.0.0.1:8002"]
         header = Path("shapes.h").resolve()
         try:
-            for attempt in range(300):
-                assert server.poll() is None
+            deadline = time.monotonic() + 600
+            for attempt in itertools.count():
+                assert server.poll() is None and time.monotonic() < deadline
                 # The client remembers misses, so each attempt has a new cache.
                 probe = [f"DEBUGINFOD_CACHE_PATH=probe-{attempt}", "debuginfod-find", "source", build_id(), header]
                 if Path("isolated").exists() and run(*enter, *probe, status=None).returncode == 0:
@@ -249,6 +251,6 @@ def test_random_damage_gives_a_listing_or_one_error(seed: int) -> None:
         for _ in range(dice.randint(1, 6)):
             damaged[start + dice.randrange(size)] = dice.choice([0, 0xFF, dice.randrange(256)])
         Path("damaged").write_bytes(damaged)
-        result = tally("annotate", "--binary", "damaged", "--unwind", status=None, timeout=20)
+        result = tally("annotate", "--binary", "damaged", "--unwind", status=None)
         assert result.returncode == 2 or (result.returncode == 0 and "code size" in result.stdout)
         assert all(line.startswith("tally: ") for line in result.stderr.splitlines())

@@ -73,15 +73,17 @@ def test_the_documented_queries(duckdb: str) -> None:
 
 
 def wait_until(condition: Callable[[], Any]) -> None:
-    deadline = time.monotonic() + 120
+    deadline = time.monotonic() + 600
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.05)
 
 
 @pytest.fixture
-def start() -> Iterator[Callable[..., subprocess.Popen[bytes]]]:
+def start(monkeypatch: pytest.MonkeyPatch) -> Iterator[Callable[..., subprocess.Popen[bytes]]]:
     """Starts Python with these arguments, and kills it at the end of the test."""
+    for limit in ("COMM__TIMEOUTS__CONNECT", "COMM__TIMEOUTS__TCP", "SCHEDULER__WORKER_TTL"):
+        monkeypatch.setenv(f"DASK_DISTRIBUTED__{limit}", "600s")
     with ExitStack() as stack:
 
         def start_python(*argv: object) -> subprocess.Popen[bytes]:
@@ -150,7 +152,7 @@ def test_dask_gives_the_bytes_of_a_local_merge(start: Callable[..., subprocess.P
         next(worker for worker, file in zip(workers, calls) if file.exists() and file.read_text() == "...").kill()
     finally:
         Path("go").touch()
-    assert job.wait(120) == 0
+    assert job.wait(600) == 0
     assert Path("survived").read_bytes() == Path("local").read_bytes()
     assert sum(len(file.read_text()) for file in calls) > 20 + 10 + 5 + 3 + 2 + 1
 

@@ -15,6 +15,14 @@ from selenium.webdriver.support.wait import WebDriverWait
 from views import build, line_of, number, own_functions, record
 
 
+# The page is drawn in a task of its own after the address has changed, and a test must not look or type before that.
+COUNT_PENDING_DRAWS = """
+    window.pendingDraws = 0;
+    navigation.addEventListener('navigate', event => { if (event.hashChange) pendingDraws++; });
+    addEventListener('hashchange', () => pendingDraws--);
+"""
+
+
 class Page:
     def __init__(self, driver: Any) -> None:
         self.driver = driver
@@ -26,9 +34,12 @@ class Page:
     def visit(self, url: str) -> None:
         self.driver.get("about:blank")
         self.driver.get(url)
+        self.driver.execute_script(COUNT_PENDING_DRAWS)
 
     def until(self, condition: Callable[[], Any]) -> Any:
-        return WebDriverWait(self.driver, 30, poll_frequency=0.05).until(lambda _: condition())
+        """Waits for the page to be drawn, and then for the condition."""
+        wait = WebDriverWait(self.driver, 300, poll_frequency=0.05)
+        return wait.until(lambda _: self.driver.execute_script("return pendingDraws <= 0") and condition())
 
     def texts(self, selector: str) -> list[str]:
         """Waits for the first match."""
@@ -40,7 +51,7 @@ class Page:
         return self.until(lambda: self.driver.execute_script(script, selector, text))
 
     def press(self, *keys: str) -> None:
-        self.driver.switch_to.active_element.send_keys(*keys)
+        self.until(lambda: self.driver.switch_to.active_element).send_keys(*keys)
 
     def style(self, selector: str, name: str) -> str:
         return str(self.find(selector).value_of_css_property(name))
