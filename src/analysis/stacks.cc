@@ -4,7 +4,6 @@
 #include <tuple>
 
 #include "analysis/call_edges.h"
-#include "names/names.h"
 #include "profile/frame_index.h"
 #include "profile/query.h"
 #include "profile/rows.h"
@@ -18,23 +17,17 @@ namespace {
 // Matches each function once, when a frame of it first comes up.
 class FrameMatcher {
  public:
-  FrameMatcher(const Profile& profile, const std::vector<std::string>& patterns)
-      : profile_(profile), patterns_(patterns) {}
+  FrameMatcher(const Profile& profile, const FunctionFilter& filter) : profile_(profile), filter_(filter) {}
 
   bool operator()(Frame frame) {
     const u32 id = frames_.intern(frame);
-    if (id == matches_.size()) {
-      const auto matches = [&](const std::string& pattern) {
-        return function_matches(pattern, frame_symbol(profile_, frame), frame.address);
-      };
-      matches_.push_back(frame.module != kNoModule && std::ranges::any_of(patterns_, matches));
-    }
+    if (id == matches_.size()) matches_.push_back(filter_.matches(profile_, frame));
     return matches_[id];
   }
 
  private:
   const Profile& profile_;
-  const std::vector<std::string>& patterns_;
+  const FunctionFilter& filter_;
   FrameIndex frames_;
   std::vector<bool> matches_;
 };
@@ -119,8 +112,8 @@ std::vector<CallArc> edge_arcs(const Profile& profile) {
   return sorted(std::move(arcs));
 }
 
-bool focus_stacks(Profile& profile, const std::vector<std::string>& patterns) {
-  FrameMatcher matches(profile, patterns);
+bool focus_stacks(Profile& profile, const FunctionFilter& filter) {
+  FrameMatcher matches(profile, filter);
   for (Thread& thread : profile.threads) focus_thread(thread, matches);
   return std::ranges::any_of(profile.threads, [](const Thread& thread) { return !thread.stacks.empty(); });
 }

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "names/function_filter.h"
 #include "profile/profile.h"
 
 namespace tally {
@@ -43,8 +44,8 @@ std::vector<CallArc> call_arcs(const Profile& profile);
 // The same from edges, for a profile with no stacks: there is no `inclusive`, and a tail call's caller is the jumper.
 std::vector<CallArc> edge_arcs(const Profile& profile);
 
-// Keeps only the stacks under functions that match a pattern; the outermost of those become the roots. Flat counts do
+// Keeps only the stacks under functions that match; the outermost of those become the roots. Flat counts do
 // not change, so use stack_function_totals() afterwards. Returns false if no frame matched.
-bool focus_stacks(Profile& profile, const std::vector<std::string>& patterns);
+bool focus_stacks(Profile& profile, const FunctionFilter& filter);
 
 }  // namespace tally

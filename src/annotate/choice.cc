@@ -4,7 +4,7 @@
 #include <map>
 
 #include "analysis/counts.h"
-#include "names/names.h"
+#include "names/function_filter.h"
 #include "profile/query.h"
 #include "support/error.h"
 #include "support/greatest_first.h"
@@ -26,10 +26,6 @@ std::vector<Function> functions_in(const symbols::Binary& binary) {
   return functions;
 }
 
-bool matches(const std::string& pattern, const Function& function) {
-  return function_matches(pattern, function.symbol, function.address);
-}
-
 std::vector<Chosen> listed_functions(const Profile& profile, const std::vector<bool>& is_chosen) {
   std::vector<Chosen> listed;
   for (ModuleId id = 0; id < profile.modules.size(); id++) {
@@ -44,8 +40,10 @@ std::vector<Chosen> listed_functions(const Profile& profile, const std::vector<b
 // Also finds a function that ran by another of its names.
 void add_from_binary(const Profile& profile, ModuleId id, const symbols::Binary& binary, const std::string& pattern,
                      std::map<Frame, Chosen>& found) {
-  for (const Function& function : functions_in(binary)) {
-    if (!matches(pattern, function)) continue;
+  const Module whole{.functions = functions_in(binary)};
+  const FunctionFilter filter({&whole, 1}, {pattern});
+  for (const Function& function : whole.functions) {
+    if (!filter.matches(function.symbol, function.address)) continue;
     const Function* ran = function_starting_at(profile.modules[id], function.address);
     found.try_emplace({id, function.address}, Chosen{id, ran != nullptr ? *ran : function});
   }
@@ -56,16 +54,19 @@ std::vector<Chosen> matching_functions(const Profile& profile, symbols::Binaries
   const std::vector<Chosen> listed = listed_functions(profile, is_chosen);
   std::map<Frame, Chosen> all;
   for (const std::string& pattern : choice.functions) {
+    const FunctionFilter filter(profile.modules, {pattern});
     std::map<Frame, Chosen> found;
     for (const Chosen& chosen : listed) {
-      if (matches(pattern, chosen.function)) found.try_emplace({chosen.module, chosen.function.address}, chosen);
+      if (filter.matches(chosen.function.symbol, chosen.function.address))
+        found.try_emplace({chosen.module, chosen.function.address}, chosen);
     }
     for (ModuleId id = 0; id < profile.modules.size() && found.empty(); id++) {
       const Module& module = profile.modules[id];
       if (!is_chosen[id] || !symbols::has_file(module) || (choice.module.empty() && !module.is_program)) continue;
       add_from_binary(profile, id, binaries.require(id), pattern, found);
     }
-    if (found.empty()) fail("no function matches '{}'; try a glob such as '*{}*', or an address", pattern, pattern);
+    if (found.empty())
+      fail("no function matches '{}'; it may be inlined, and `tally report --top 0` lists those that ran", pattern);
     all.merge(found);
   }
   std::vector<Chosen> result;

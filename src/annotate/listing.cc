@@ -202,6 +202,7 @@ std::string remark_on(const Row& row) {
     remark = fmt::format("{} targets", row.destinations.size());
   } else if (!row.destinations.empty()) {
     remark = label_of(row.destinations[0]) + (row.instruction.target ? "" : " 100%");
+    if (remark == row.instruction.operands) remark.clear();  // a target with no name
   }
   if (row.instruction.is_conditional && row.count > 0) {
     remark += fmt::format("{}taken {}", remark.empty() ? "" : ", ", share_text(row.taken, row.count));

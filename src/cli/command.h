@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -14,7 +15,7 @@ struct Option {
   // "-o,--output" or "--stacks"; a bare word such as "FILE" is positional.
   std::string names;
   // A bool is a flag. A vector may be given many times, or takes all remaining positional arguments.
-  std::variant<bool*, std::string*, u64*, double*, std::vector<std::string>*> target;
+  std::variant<bool*, std::string*, u64*, std::optional<u64>*, double*, std::vector<std::string>*> target;
   std::string help;
   std::string value_name;  // as in "--top N"
   std::vector<std::string> choices;

@@ -39,12 +39,13 @@ std::string paragraph(const std::string& head, std::string_view text, size_t col
   return done;
 }
 
-std::string with_value(const std::string& name, const Option& option) {
-  if (!takes_value(option)) return name;
-  return fmt::format("{} {}", name, option.value_name.empty() ? "VALUE" : option.value_name);
-}
-
 }  // namespace
+
+std::string joined(const std::vector<std::string>& words, std::string_view separator) {
+  std::string text;
+  for (const std::string& word : words) text.append(text.empty() ? "" : separator).append(word);
+  return text;
+}
 
 bool is_positional(const Option& option) { return !option.names.starts_with('-'); }
 
@@ -54,20 +55,22 @@ bool is_repeatable(const Option& option) { return std::holds_alternative<std::ve
 
 std::vector<std::string> spellings(const Option& option) { return split(option.names, ","); }
 
+std::string with_value(const std::string& name, const Option& option) {
+  if (!takes_value(option)) return name;
+  return fmt::format("{} {}", name, option.value_name.empty() ? "VALUE" : option.value_name);
+}
+
 std::string label(const Option& option) {
   if (is_positional(option)) return option.names;
-  std::string names;
-  for (const std::string& name : spellings(option)) names += (names.empty() ? "" : ", ") + name;
-  return with_value(names, option);
+  return with_value(joined(spellings(option), ", "), option);
 }
 
 std::string explanation(const Command& command, const Option& option) {
   const std::string said = option.help + " " + command.description;
   const auto is_named = [&](const std::string& choice) { return said.find(choice) != std::string::npos; };
   if (std::ranges::all_of(option.choices, is_named)) return option.help;
-  std::string choices;
-  for (const std::string& choice : option.choices) choices += (choices.empty() ? "" : ", ") + choice;
-  return fmt::format("{}. One of: {}", option.help, choices);
+
+  return fmt::format("{}. One of: {}", option.help, joined(option.choices, ", "));
 }
 
 std::vector<std::string> passages(const Command& command) {

@@ -11,6 +11,8 @@ namespace tally::cli {
 
 constexpr std::string_view kPurpose = "count every instruction, branch and call of a program as shipped";
 
+std::string joined(const std::vector<std::string>& words, std::string_view separator);
+
 bool is_positional(const Option& option);
 bool takes_value(const Option& option);
 bool is_repeatable(const Option& option);
@@ -18,6 +20,8 @@ bool is_repeatable(const Option& option);
 // "-o" and "--output".
 std::vector<std::string> spellings(const Option& option);
 
+// "--top N", or just `name` for a flag.
+std::string with_value(const std::string& name, const Option& option);
 // "-o, --output OUT" or "FILE".
 std::string label(const Option& option);
 

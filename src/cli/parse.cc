@@ -8,7 +8,9 @@
 
 #include "cli/command.h"
 #include "cli/help.h"
+#include "cli/suggest.h"
 #include "support/error.h"
+#include "support/process.h"
 
 namespace tally::cli {
 namespace {
@@ -27,12 +29,19 @@ Number parse_number(const Option& option, const std::string& text) {
   return value;
 }
 
+const std::string& parse_choice(const Option& option, const std::string& text) {
+  if (option.choices.empty() || std::ranges::count(option.choices, text) > 0) return text;
+  fail("{} cannot be '{}'; {}", spellings(option).back(), text,
+       suggestion(text, option.choices, "give one of " + joined(option.choices, ", ")));
+}
+
 CLI::Option* bind(CLI::App& app, const Option& option, bool* target) {
   return app.add_flag(option.names, *target, option.help);
 }
 
 CLI::Option* bind(CLI::App& app, const Option& option, std::string* target) {
-  return app.add_option(option.names, *target, option.help);
+  const auto store = [&option, target](const std::string& text) { *target = parse_choice(option, text); };
+  return app.add_option_function<std::string>(option.names, store, option.help);
 }
 
 CLI::Option* bind(CLI::App& app, const Option& option, std::vector<std::string>* target) {
@@ -51,11 +60,47 @@ CLI::Option* bind(CLI::App& app, const Option& option, Number* target) {
   return app.add_option_function<std::string>(option.names, store, option.help);
 }
 
+CLI::Option* bind(CLI::App& app, const Option& option, std::optional<u64>* target) {
+  const auto store = [&option, target](const std::string& text) { *target = parse_number<u64>(option, text); };
+  return app.add_option_function<std::string>(option.names, store, option.help);
+}
+
 void describe(CLI::App& app, const Command& command) {
   for (const Option& option : command.options) {
-    CLI::Option* bound = std::visit([&](auto* target) { return bind(app, option, target); }, option.target);
-    bound->required(option.required);
-    if (!option.choices.empty()) bound->check(CLI::IsMember(option.choices).description(""));
+    std::visit([&](auto* target) { bind(app, option, target); }, option.target);
+  }
+  app.allow_extras();
+}
+
+std::string see_help(const Command& command) { return fmt::format("see `tally {} --help`", command.name); }
+
+// CLI11 can check these too, but its messages give no way out.
+void check_parsed(const CLI::App& app, const Command& command) {
+  std::vector<std::string> extras = app.remaining();
+  std::erase(extras, "--");
+  if (const auto flag =
+          std::ranges::find_if(extras, [](const std::string& word) { return word.size() > 1 && word[0] == '-'; });
+      flag != extras.end()) {
+    std::vector<std::string> known;
+    for (const Option& option : command.options) {
+      if (!is_positional(option)) std::ranges::move(spellings(option), std::back_inserter(known));
+    }
+    const std::string name = flag->substr(0, flag->find('='));
+    fail("`tally {}` has no option {}; {}", command.name, name, suggestion(name, known, see_help(command)));
+  }
+  if (!extras.empty()) fail("'{}' is one argument too many; write `{}`", extras[0], synopsis(command));
+  for (const Option& option : command.options) {
+    if (option.required && app.count(spellings(option).front()) == 0) {
+      fail("{} is required; write `{}`", spellings(option).front(), synopsis(command));
+    }
+  }
+}
+
+void check_last_value(const Command& command, const std::string& word) {
+  for (const Option& option : command.options) {
+    if (!is_positional(option) && takes_value(option) && std::ranges::count(spellings(option), word) > 0) {
+      fail("{} needs a value, as in `{}`; {}", word, with_value(word, option), see_help(command));
+    }
   }
 }
 
@@ -79,22 +124,28 @@ int parse_and_run(const Command& command, std::vector<std::string> words) {
     words.erase(start, words.end());
   }
   try {
-    std::ranges::reverse(words);
-    app.parse(words);
+    app.parse(std::vector(words.rbegin(), words.rend()));
   } catch (const CLI::CallForHelp&) {
     fmt::print("{}", command_help(command));
     return 0;
   } catch (const CLI::ParseError& error) {
-    fail("{}; see `{} --help`", error.what(), name);
+    if (!words.empty()) check_last_value(command, words.back());
+    fail("{}; {}", error.what(), see_help(command));
   }
+  check_parsed(app, command);
   if (command.program != nullptr && command.program->empty()) fail("no command to run; write `{} -- CMD...`", name);
   return command.run();
 }
 
 const Command& find_command(const std::vector<Command>& commands, const std::string& name) {
   const auto command = std::ranges::find(commands, name, &Command::name);
-  if (command == commands.end()) fail("'{}' is not a command; see `tally --help`", name);
-  return *command;
+  if (command != commands.end()) return *command;
+  if (name.starts_with('-')) fail("'{}' is not a command; options go after one, as in `tally record --stacks`", name);
+  std::vector<std::string> names{"--help", "--version"};
+  for (const Command& known : commands) names.push_back(known.name);
+  const std::string way_out =
+      find_program(name) ? fmt::format("to profile it, write `tally record -- {}`", name) : "see `tally --help`";
+  fail("'{}' is not a command; {}", name, suggestion(name, names, way_out));
 }
 
 }  // namespace

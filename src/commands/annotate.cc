@@ -1,20 +1,20 @@
-#include <sys/stat.h>
+#include <unistd.h>
 
-#include <cerrno>
 #include <memory>
 
 #include "annotate/file_names.h"
 #include "annotate/text.h"
 #include "commands/commands.h"
+#include "commands/view_options.h"
 #include "load/load.h"
 #include "names/names.h"
 #include "support/error.h"
+#include "support/folders.h"
 
 namespace tally {
 namespace {
 
 constexpr u64 kDefaultTop = 5;
-constexpr u64 kUnset = ~u64{0};
 
 struct Arguments {
   std::string file;
@@ -22,14 +22,23 @@ struct Arguments {
   std::string output;
   std::string output_folder;
   std::string syntax = "intel";
-  annotate::Choice choice{.top = kUnset};
+  std::optional<u64> top;
+  annotate::Choice choice;
   annotate::TextOptions text;
   symbols::SearchOptions search;
 };
 
+// perf takes a function in this place.
+bool is_bare_name(const std::string& word) {
+  return !word.empty() && word != "-" && word.find_first_of("./") == std::string::npos &&
+         access(word.c_str(), F_OK) != 0;
+}
+
 Profile load_subject(Arguments& arguments) {
   if (!arguments.binary.empty() && arguments.file.empty())
     return annotate::profile_of_binary(arguments.binary, arguments.search);
+  if (is_bare_name(arguments.file))
+    fail("there is no profile named {0}; for a function, write `--function {0}`", arguments.file);
   Profile profile = load_profile(arguments.file);
   if (!arguments.binary.empty()) arguments.choice.module = annotate::bind_binary(profile, arguments.binary).path;
   symbols::name_functions(profile, arguments.search);
@@ -37,7 +46,7 @@ Profile load_subject(Arguments& arguments) {
 }
 
 void write_one_file(annotate::TextAnnotator& annotator, const annotate::Selection& selection, const std::string& path) {
-  OutputFile output(path.empty() ? "-" : path);
+  OutputFile output(path.empty() ? "-" : checked_output(path));
   for (const annotate::Chosen& chosen : selection.functions) {
     if (&chosen != selection.functions.data()) output.write("\n\n");
     output.write(annotator.annotate(chosen));
@@ -46,10 +55,7 @@ void write_one_file(annotate::TextAnnotator& annotator, const annotate::Selectio
 }
 
 void write_folder(annotate::TextAnnotator& annotator, const annotate::Selection& selection, const std::string& folder) {
-  for (size_t end = 0; end != std::string::npos;) {
-    end = folder.find('/', end + 1);
-    if (mkdir(folder.substr(0, end).c_str(), 0777) != 0 && errno != EEXIST) fail_with_errno("cannot make " + folder);
-  }
+  make_folders(folder);
   annotate::FileNames names;
   for (const annotate::Chosen& chosen : selection.functions) {
     OutputFile output(folder + '/' + names.next(function_name(chosen.function)));
@@ -65,8 +71,8 @@ int run(Arguments& arguments) {
   }
   arguments.text.syntax = disasm::syntax_named(arguments.syntax);
   const Profile profile = load_subject(arguments);
-  if (arguments.choice.top == kUnset)
-    arguments.choice.top = arguments.choice.functions.empty() && profile.runs > 0 ? kDefaultTop : 0;
+  arguments.choice.top =
+      arguments.top.value_or(arguments.choice.functions.empty() && profile.runs > 0 ? kDefaultTop : 0);
 
   symbols::Binaries binaries(profile, arguments.search);
   const annotate::Selection selection = annotate::choose_functions(profile, binaries, arguments.choice);
@@ -96,7 +102,7 @@ cli::Command annotate_command() {
       .description =
           "For each function: its frame, its instructions under their source lines and inlined calls, with\n"
           "blocks, loops, taken branches and call targets, and its statistics.",
-      .options = {{.names = "FILE", .target = &arguments->file, .help = "The profile (default profile.tally)"},
+      .options = {{.names = "FILE", .target = &arguments->file, .help = "The profile (default: ./profile.tally)"},
                   {.names = "--function",
                    .target = &arguments->choice.functions,
                    .help = "Functions by name, symbol or address (repeatable)",
@@ -106,7 +112,7 @@ cli::Command annotate_command() {
                    .help = "Only functions of these modules",
                    .value_name = "GLOB"},
                   {.names = "--top",
-                   .target = &arguments->choice.top,
+                   .target = &arguments->top,
                    .help = "The N hottest, or 0 for all (default 5; with --function, all)",
                    .value_name = "N"},
                   {.names = "--binary",
@@ -122,11 +128,7 @@ cli::Command annotate_command() {
                    .help = "Write a file for each function",
                    .value_name = "DIR"},
                   {.names = "--source", .target = &arguments->text.source_only, .help = "Show source lines only"},
-                  {.names = "--syntax",
-                   .target = &arguments->syntax,
-                   .help = "For x86-64: intel (default) or att",
-                   .value_name = "NAME",
-                   .choices = {"intel", "att"}},
+                  syntax_option(arguments->syntax),
                   {.names = "--unwind",
                    .target = &arguments->text.unwind,
                    .help = "Add the unwind rule at each call, and the exception table"},
@@ -137,7 +139,7 @@ cli::Command annotate_command() {
                    {"tally annotate --function 'parse*' --source", "Counts for each source line."},
                    {"tally annotate --binary ./app --function main", "Read a function with no profile."}},
       .run = [arguments] { return run(*arguments); }};
-  symbols::add_search_options(command.options, arguments->search);
+  add_search_options(command.options, arguments->search);
   return command;
 }
 

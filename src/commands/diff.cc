@@ -1,6 +1,7 @@
 #include <memory>
 
 #include "commands/commands.h"
+#include "commands/view_options.h"
 #include "diff/render.h"
 #include "load/load.h"
 #include "symbols/binary.h"
@@ -8,25 +9,21 @@
 namespace tally {
 namespace {
 
-constexpr u64 kNotGiven = ~u64{0};
-
 struct Settings {
   std::string before;
   std::string after;
   std::string output = "-";
   std::vector<std::string> fail_above;  // a list, to tell an empty value from none
   std::vector<std::string> focus;
-  u64 top = kNotGiven;
   diff::Presentation presentation;
   symbols::SearchOptions search;
 };
 
 int run_diff(Settings& settings) {
   diff::Presentation& presentation = settings.presentation;
-  if (settings.top != kNotGiven) presentation.top = settings.top;
   for (const std::string& percent : settings.fail_above) presentation.gate.emplace(percent);
   symbols::check_search_options(settings.search);
-  OutputFile out(settings.output);
+  OutputFile out(checked_output(settings.output));
   const auto load = [&](const std::string& file) {
     diff::NamedProfile input{file, load_profiles({file}, {.sum_threads = true})};
     symbols::name_functions(input.profile, settings.search);
@@ -63,7 +60,7 @@ cli::Command diff_command() {
                    "text (the default), json or markdown",
                    "FORMAT",
                    {"text", "json", "markdown"}},
-                  {"--top", &settings->top,
+                  {"--top", &settings->presentation.top,
                    "Show only the N biggest changes; 0 shows all (default: all for json, else 30)", "N"},
                   {"-o,--output", &settings->output, "Write here rather than to stdout", "OUT"}},
       .examples = {{"tally diff old.tally new.tally", "What got slower or faster."},
@@ -71,7 +68,7 @@ cli::Command diff_command() {
                     "Gate a pull request, and write its comment."}},
       .run = [settings] { return run_diff(*settings); },
   };
-  symbols::add_search_options(command.options, settings->search);
+  add_search_options(command.options, settings->search);
   return command;
 }
 

@@ -1,6 +1,7 @@
 #include <memory>
 
 #include "commands/commands.h"
+#include "commands/view_options.h"
 #include "exports/formats.h"
 #include "load/load.h"
 #include "support/error.h"
@@ -18,7 +19,7 @@ struct Arguments {
 int run(const Arguments& arguments) {
   Profile profile = load_profile(arguments.file);
   symbols::name_functions(profile, arguments.options.search);
-  exports::export_profile(profile, arguments.format, arguments.options, arguments.output);
+  exports::export_profile(profile, arguments.format, arguments.options, checked_output(arguments.output));
   return 0;
 }
 
@@ -36,7 +37,7 @@ cli::Command export_command() {
       .name = "export",
       .summary = "Write a profile for another viewer, or for an optimiser",
       .description = description,
-      .options = {{.names = "FILE", .target = &arguments->file, .help = "The profile (default profile.tally)"},
+      .options = {{.names = "FILE", .target = &arguments->file, .help = "The profile (default: ./profile.tally)"},
                   {.names = "--format",
                    .target = &arguments->format,
                    .help = "One of the formats above",
@@ -59,7 +60,7 @@ cli::Command export_command() {
                    {"tally export --format lcov -o coverage.info", "Coverage of the program as it was built."},
                    {"tally export --format llvm -o app.prof", "Feed clang's -fprofile-sample-use."}},
       .run = [arguments] { return run(*arguments); }};
-  symbols::add_search_options(command.options, arguments->options.search);
+  add_search_options(command.options, arguments->options.search);
   return command;
 }
 

@@ -1,6 +1,7 @@
 #include <memory>
 
 #include "commands/commands.h"
+#include "commands/view_options.h"
 #include "html/page.h"
 #include "load/load.h"
 #include "support/error.h"
@@ -9,25 +10,21 @@
 namespace tally {
 namespace {
 
-constexpr u64 kUnset = ~u64{0};
-
 struct Arguments {
   std::vector<std::string> files;
   std::string output;
   std::string syntax = "intel";
-  u64 top = kUnset;
   html::Options options;
 };
 
 int run(Arguments& arguments) {
   if (arguments.files.size() > 2) fail("html takes one profile, or two to compare; sum more with `tally merge`");
-  if (arguments.files.empty()) arguments.files.emplace_back(kDefaultProfile);
-  if (arguments.top != kUnset) arguments.options.top = arguments.top;
+  if (arguments.files.empty()) arguments.files.emplace_back();
   arguments.options.syntax = disasm::syntax_named(arguments.syntax);
-  OutputFile output(arguments.output);
+  OutputFile output(checked_output(arguments.output));
   std::vector<diff::NamedProfile> runs;
   for (const std::string& file : arguments.files) {
-    runs.push_back({file, load_profile(file)});
+    runs.push_back({file.empty() ? kDefaultProfile : file, load_profile(file)});
     symbols::name_functions(runs.back().profile, arguments.options.search);
   }
   const std::vector<std::string> advice = html::write_page(std::move(runs), arguments.options, output);
@@ -48,29 +45,25 @@ cli::Command html_command() {
           "assembly, and control-flow graphs. It holds the source lines that it shows.",
       .options = {{.names = "FILE",
                    .target = &arguments->files,
-                   .help = "The profile (default profile.tally), or an old and a new one"},
+                   .help = "The profile (default: ./profile.tally), or an old and a new one"},
                   {.names = "-o,--output",
                    .target = &arguments->output,
                    .help = "The page to write",
                    .value_name = "OUT.html",
                    .required = true},
                   {.names = "--top",
-                   .target = &arguments->top,
+                   .target = &arguments->options.top,
                    .help = "Hold the code of the N hottest functions, or 0 for all (default: 6 MiB of it)",
                    .value_name = "N"},
                   {.names = "--function",
                    .target = &arguments->options.functions,
                    .help = "Also hold the code of these functions (repeatable)",
                    .value_name = "GLOB"},
-                  {.names = "--syntax",
-                   .target = &arguments->syntax,
-                   .help = "For x86-64: intel (default) or att",
-                   .value_name = "NAME",
-                   .choices = {"intel", "att"}}},
+                  syntax_option(arguments->syntax)},
       .examples = {{"tally html -o profile.html", "The last recording; with --stacks it has a full flame graph."},
                    {"tally html old.tally new.tally -o change.html", "What changed between two runs or builds."}},
       .run = [arguments] { return run(*arguments); }};
-  symbols::add_search_options(command.options, arguments->options.search);
+  add_search_options(command.options, arguments->options.search);
   return command;
 }
 

@@ -3,26 +3,23 @@
 #include <memory>
 
 #include "commands/commands.h"
+#include "commands/view_options.h"
 #include "load/load.h"
 #include "symbols/binary.h"
 
 namespace tally {
 namespace {
 
-constexpr u64 kNotGiven = ~u64{0};
-
 struct Settings {
   std::vector<std::string> files;
   std::string output = "-";
-  u64 top = kNotGiven;
   report::Request request;
 };
 
-int run_report(Settings& settings) {
-  report::Request& request = settings.request;
-  if (settings.top != kNotGiven) request.top = settings.top;
+int run_report(const Settings& settings) {
+  const report::Request& request = settings.request;
   symbols::check_search_options(request.search);
-  OutputFile out(settings.output);
+  OutputFile out(checked_output(settings.output));
   Profile profile = load_profiles(settings.files, {.sum_threads = request.view != "thread"});
   symbols::name_functions(profile, request.search);
   report::write_report(std::move(profile), request, out);
@@ -44,8 +41,8 @@ cli::Command report_command() {
       .options = {{"FILE", &settings->files, "Profiles, or folders of them (default: ./profile.tally)"},
                   {"--by", &request.view, "What a row is (default: function)", "VIEW", report::view_names()},
                   {"--format", &request.format, "text (the default), json or csv", "FORMAT", {"text", "json", "csv"}},
-                  {"--top", &settings->top,
-                   "Show only the N hottest rows; 0 shows all (default: 30 for text, else all)", "N"},
+                  {"--top", &request.top, "Show only the N hottest rows; 0 shows all (default: 30 for text, else all)",
+                   "N"},
                   {"--module", &request.modules, "Keep the modules whose path or file name matches", "GLOB"},
                   {"--function", &request.functions, "Keep the rows of the functions that match", "GLOB"},
                   {"--focus", &request.focus, "Keep what ran under the functions that match; needs stacks", "GLOB"},
@@ -61,7 +58,7 @@ cli::Command report_command() {
                    {"tally report a.tally b.tally --by branch --format csv", "Every taken branch of two runs."}},
       .run = [settings] { return run_report(*settings); },
   };
-  symbols::add_search_options(command.options, request.search);
+  add_search_options(command.options, request.search);
   return command;
 }
 

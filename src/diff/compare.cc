@@ -18,6 +18,8 @@
 namespace tally::diff {
 namespace {
 
+constexpr std::string_view kUnnamed = "[unnamed code of ";
+
 const Module* same_file_in(const Profile& profile, const Module& module) {
   const auto found = std::ranges::lower_bound(
       profile.modules, module, [](const Module& a, const Module& b) { return has_lesser_identity(a, b); });
@@ -78,8 +80,11 @@ std::vector<FunctionCosts> flat_costs(const Profile& profile) {
 std::vector<FunctionCosts> focused_costs(NamedProfile& input, const std::vector<std::string>& focus) {
   if (!has_stacks(input.profile)) fail("--focus needs stacks, and {} has none; record it with --stacks", input.file);
   // A gate that lost its function to a new name or to inlining must not pass in silence.
-  if (!focus_stacks(input.profile, focus)) {
-    fail("no function on any stack of {} matches '{}'; it may have been renamed or inlined", input.file, focus.front());
+  const FunctionFilter filter(input.profile.modules, focus);
+  const std::string* lost = filter.unmatched();
+  if (lost != nullptr || !focus_stacks(input.profile, filter)) {
+    fail("no function on any stack of {} matches '{}'; it may have been renamed or inlined", input.file,
+         lost != nullptr ? *lost : focus.front());
   }
   std::vector<FunctionCosts> rows;
   for (const FunctionTotal& total : stack_function_totals(input.profile)) {
@@ -118,7 +123,11 @@ class Pairing {
     }
   }
 
-  bool has_unnamed_code() const { return has_unnamed_code_; }
+  bool unnamed_code_changed() const {
+    return std::ranges::any_of(functions_, [](const FunctionChange& row) {
+      return row.name.starts_with(kUnnamed) && row.before != row.after;
+    });
+  }
   std::vector<FunctionChange> release() { return std::move(functions_); }
 
  private:
@@ -132,8 +141,7 @@ class Pairing {
       if (same_file_in(other, module) != nullptr) {
         key += '\0' + identity_of(module);
       } else {
-        key = name = fmt::format("[unnamed code of {}]", role_of(module));
-        has_unnamed_code_ = true;
+        key = name = fmt::format("{}{}]", kUnnamed, role_of(module));
       }
     }
     const auto [entry, is_new] = index_.try_emplace(std::move(key), functions_.size());
@@ -143,7 +151,6 @@ class Pairing {
 
   std::vector<FunctionChange> functions_;
   std::unordered_map<std::string, size_t> index_;
-  bool has_unnamed_code_ = false;
 };
 
 std::vector<FunctionChange> biggest_changes(std::vector<FunctionChange> functions) {
@@ -182,7 +189,7 @@ Comparison compare(NamedProfile before, NamedProfile after, const std::vector<st
     result.notes.push_back(
         fmt::format("the profiles sum different numbers of runs: {} and {}", before.profile.runs, after.profile.runs));
   }
-  if (pairing.has_unnamed_code()) {
+  if (pairing.unnamed_code_changed()) {
     result.notes.emplace_back("functions with no symbol cannot be paired between builds, so each module's are summed");
   }
   result.functions = biggest_changes(pairing.release());

@@ -87,7 +87,7 @@ Table functions_table(const Comparison& comparison, size_t rows) {
   add("", "module", [&functions](size_t row) { return std::string(base_name(functions[row].module)); });
   table.columns.back().fit = table::Fit::keep_start;
   add("", "function", [&functions](size_t row) { return functions[row].name; });
-  table.columns.back().fit = table::Fit::keep_start;
+  table.columns.back().fit = table::Fit::name;
   return table;
 }
 

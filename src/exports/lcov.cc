@@ -43,7 +43,7 @@ struct FileCoverage {
 
 // GCC splits `f.part.0` off `f`, and may inline it again; entering it is no call of `f`.
 bool is_split_part(std::string_view symbol) {
-  return whole_function_symbol(symbol) != symbol || symbol.find(".part.") != std::string_view::npos;
+  return whole_function_symbol(symbol) != symbol || is_outlined_part(symbol);
 }
 
 bool is_split_part(const SourceFrame& inlined, const SourceFrame& caller) {

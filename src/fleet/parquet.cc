@@ -1,9 +1,6 @@
 // DuckDB turns JSON into Parquet. Text from the profile reaches it only as data in files, never within SQL.
 #include "fleet/parquet.h"
 
-#include <sys/stat.h>
-
-#include <cerrno>
 #include <cstdlib>
 
 #include "analysis/functions.h"
@@ -11,6 +8,7 @@
 #include "profile/enum_names.h"
 #include "profile/query.h"
 #include "support/error.h"
+#include "support/folders.h"
 #include "support/process.h"
 #include "support/temporary.h"
 #include "table/table.h"
@@ -143,16 +141,6 @@ MappedFile convert_branches(const Converter& converter, const Profile& profile,
        {"indirect", "BOOLEAN", [&](size_t i) { return rows[i].indirect; }},
        {"count", "UBIGINT", [&](size_t i) { return rows[i].count; }},
        {"exact", "BOOLEAN", [&](size_t i) -> bool { return exact[rows[i].module]; }}});
-}
-
-// As `mkdir -p`.
-void make_folders(const std::string& path) {
-  for (size_t end = 0; end != std::string::npos;) {
-    end = path.find('/', end + 1);
-    if (mkdir(path.substr(0, end).c_str(), 0777) != 0 && errno != EEXIST) {
-      fail_with_errno("cannot make the folder " + path);
-    }
-  }
 }
 
 }  // namespace

@@ -3,10 +3,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <map>
 #include <unordered_map>
 
-#include "analysis/call_edges.h"
 #include "analysis/stacks.h"
 #include "html/limits.h"
 #include "profile/query.h"
@@ -69,15 +67,6 @@ u64 cut_off(std::vector<u64> weights, size_t limit) {
   return weights[limit];
 }
 
-std::vector<CallArc> arcs_from_edges(const Profile& profile) {
-  std::map<std::pair<Frame, Frame>, u64> calls;
-  for (const CallEdge& edge : call_edges(profile)) add_to(calls[{edge.caller, edge.callee}], edge.count);
-  std::vector<CallArc> arcs;
-  arcs.reserve(calls.size());
-  for (const auto& [ends, count] : calls) arcs.push_back({ends.first, ends.second, count});
-  return arcs;
-}
-
 }  // namespace
 
 Json flame_data(const Profile& profile, const FunctionList& functions, const Profile* other,
@@ -112,7 +101,7 @@ Json flame_data(const Profile& profile, const FunctionList& functions, const Pro
 }
 
 Json arc_data(const Profile& profile, const FunctionList& functions, std::vector<std::string>& left_out) {
-  std::vector<CallArc> arcs = has_stacks(profile) ? call_arcs(profile) : arcs_from_edges(profile);
+  std::vector<CallArc> arcs = has_stacks(profile) ? call_arcs(profile) : edge_arcs(profile);
   const size_t all = arcs.size();
   std::erase_if(arcs, [&](const CallArc& arc) {
     return functions.index_of(arc.caller) == FunctionList::kAbsent ||

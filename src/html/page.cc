@@ -7,6 +7,7 @@
 
 #include "html/limits.h"
 #include "html/run_data.h"
+#include "names/function_filter.h"
 
 extern "C" const char tally_html_page[];
 
@@ -53,6 +54,10 @@ void write_data(OutputFile& output, const std::string& id, const Json& data) {
 }  // namespace
 
 std::vector<std::string> write_page(std::vector<diff::NamedProfile> runs, const Options& options, OutputFile& output) {
+  for (const std::string& glob : options.functions) {
+    const FunctionFilter in_first(runs.front().profile.modules, {glob});
+    if (in_first.unmatched() != nullptr) FunctionFilter(runs.back().profile.modules, {glob}).require_matches();
+  }
   const std::string_view page = tally_html_page;
   output.write(page.substr(0, page.find(kDataMark)));
   const bool compares = runs.size() == 2;

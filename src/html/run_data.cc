@@ -8,6 +8,7 @@
 #include "html/call_data.h"
 #include "html/code_data.h"
 #include "html/limits.h"
+#include "names/function_filter.h"
 #include "names/names.h"
 #include "profile/enum_names.h"
 #include "profile/query.h"
@@ -26,6 +27,7 @@ class CodeCollector {
       : profile_(profile),
         functions_(functions),
         options_(options),
+        asked_for_(profile.modules, options.functions),
         total_(instruction_total(profile)),
         binaries_(profile, options.search),
         lister_(profile, binaries_, options.syntax) {}
@@ -40,7 +42,8 @@ class CodeCollector {
       if (row.instructions == 0) break;
       ran++;
       const bool has_room = options_.top ? *options_.top == 0 || index < *options_.top : bytes < kDefaultCodeBytes;
-      std::optional<Json> code = has_room || is_asked_for(row.frame) ? code_of(row.frame) : std::nullopt;
+      std::optional<Json> code =
+          has_room || asked_for_.matches(profile_, row.frame) ? code_of(row.frame) : std::nullopt;
       if (!code) continue;
       bytes += code->text().size();
       add_to(instructions, row.instructions);
@@ -57,12 +60,6 @@ class CodeCollector {
   }
 
  private:
-  bool is_asked_for(Frame frame) const {
-    return std::ranges::any_of(options_.functions, [&](const std::string& pattern) {
-      return function_matches(pattern, frame_symbol(profile_, frame), frame.address);
-    });
-  }
-
   std::optional<Json> code_of(Frame frame) {
     const Module& module = profile_.modules[frame.module];
     const Function& function = *function_starting_at(module, frame.address);
@@ -80,6 +77,7 @@ class CodeCollector {
   const Profile& profile_;
   const FunctionList& functions_;
   const Options& options_;
+  FunctionFilter asked_for_;
   u64 total_;
   symbols::Binaries binaries_;
   annotate::Lister lister_;

@@ -1,1 +1,1 @@
-tally_stage(load tally_format tally_ir tally_merge tally_solve)
+tally_stage(load tally_elf tally_format tally_ir tally_merge tally_solve)

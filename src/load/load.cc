@@ -134,6 +134,7 @@ class SummingReader {
 
 Profile load_profile(const std::string& path) {
   if (path == "-") return read_profile(MappedFile(STDIN_FILENO, "stdin").bytes(), "stdin");
+  if (is_folder(path)) fail("{0} is a folder; sum its profiles with `tally merge {0} -o OUT`", path);
   if (!path.empty()) return read_profile(MappedFile(path).bytes(), path);
   if (access(kDefaultProfile, F_OK) != 0) {
     fail("there is no ./{}; make one with `tally record -- CMD...`, or name a profile", kDefaultProfile);

@@ -8,11 +8,7 @@
 namespace tally::manual {
 namespace {
 
-std::string joined(const std::vector<std::string>& words, std::string_view separator) {
-  std::string text;
-  for (const std::string& word : words) text.append(text.empty() ? "" : separator).append(word);
-  return text;
-}
+using cli::joined;
 
 std::string escaped(std::string_view text, std::string_view special) {
   std::string result;

@@ -1,5 +1,6 @@
 #include "names/demangle.h"
 
+#include "names/abridge.h"
 #include "names/manglings.h"
 
 namespace tally {
@@ -25,6 +26,10 @@ std::string demangle(std::string_view symbol) {
 
 std::string name_without_signature(std::string_view symbol) {
   return demangle_bare(symbol.substr(0, symbol.find('@')), false).value_or("");
+}
+
+std::string name_without_templates(std::string_view symbol) {
+  return replace_brackets(replace_brackets(name_without_signature(symbol), '<', '>', ""), '[', ']', "");
 }
 
 }  // namespace tally

@@ -11,5 +11,7 @@ std::string demangle(std::string_view symbol);
 
 // The same with no return type and no parameters: "ns::f<int>". Empty for a symbol that is not mangled.
 std::string name_without_signature(std::string_view symbol);
+// Also with no template arguments and ABI tags: "ns::f".
+std::string name_without_templates(std::string_view symbol);
 
 }  // namespace tally

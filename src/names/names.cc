@@ -6,7 +6,6 @@
 
 #include "names/demangle.h"
 #include "profile/query.h"
-#include "support/text.h"
 
 namespace tally {
 namespace {
@@ -31,13 +30,13 @@ std::string_view without_mark(std::string_view symbol, std::span<const std::stri
   return symbol;
 }
 
-std::string name_of(std::string_view symbol, u64 address) {
+}  // namespace
+
+std::string symbol_name(std::string_view symbol, u64 address) {
   return symbol.empty() ? fmt::format("{:#x}", address) : demangle(symbol);
 }
 
-}  // namespace
-
-std::string function_name(const Function& function) { return name_of(function.symbol, function.address); }
+std::string function_name(const Function& function) { return symbol_name(function.symbol, function.address); }
 
 std::string_view frame_symbol(const Profile& profile, Frame frame) {
   if (frame.module == kNoModule) return "";
@@ -46,7 +45,7 @@ std::string_view frame_symbol(const Profile& profile, Frame frame) {
 }
 
 std::string frame_name(const Profile& profile, Frame frame) {
-  return frame.module == kNoModule ? "[folded]" : name_of(frame_symbol(profile, frame), frame.address);
+  return frame.module == kNoModule ? "[folded]" : symbol_name(frame_symbol(profile, frame), frame.address);
 }
 
 std::string_view whole_function_symbol(std::string_view symbol) { return without_mark(symbol, kPartMarks); }
@@ -64,16 +63,6 @@ std::string comparable_name(std::string_view symbol) {
   const bool is_stub = symbol.ends_with("@plt") || symbol.ends_with("@PLT");
   const std::string_view bare = symbol.substr(0, symbol.find('@', 1));
   return demangle(source_symbol(bare)) + (is_stub ? "@plt" : "");
-}
-
-bool function_matches(const std::string& pattern, std::string_view symbol, u64 address) {
-  if (pattern == name_of("", address) || glob_matches(pattern, name_of(symbol, address))) return true;
-  if (symbol.empty()) return false;
-  const std::string source(source_symbol(symbol));
-  if (glob_matches(pattern, std::string(symbol)) || glob_matches(pattern, source)) return true;
-  if (glob_matches(pattern, comparable_name(symbol))) return true;
-  const std::string short_name = name_without_signature(source);
-  return !short_name.empty() && glob_matches(pattern, short_name);
 }
 
 }  // namespace tally

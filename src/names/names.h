@@ -9,6 +9,7 @@
 namespace tally {
 
 // Demangled, or "0xADDRESS" with no symbol.
+std::string symbol_name(std::string_view symbol, u64 address);
 std::string function_name(const Function& function);
 
 // The raw symbol of the function that starts at the frame's address; empty if there is none.
@@ -28,8 +29,5 @@ inline bool is_outlined_part(std::string_view symbol) { return symbol.find(".par
 
 // The name by which two builds know one function: source_symbol(), demangled, with no symbol version.
 std::string comparable_name(std::string_view symbol);
-
-// Whether a glob matches the function's symbol, name or address. Clone marks and a C++ signature may be left out.
-bool function_matches(const std::string& pattern, std::string_view symbol, u64 address);
 
 }  // namespace tally

@@ -57,6 +57,21 @@ void require_program(const Subject& subject, symbols::Binaries& binaries) {
   if (missing != kNoModule) binaries.require(missing);
 }
 
+// Says how to get names, if a function with none is among the hot ones.
+std::string naming_hint(const Subject& subject, size_t rows, const FrameOf& function, const CountOf& instructions) {
+  constexpr u64 kHotPart = 20;
+  for (size_t row = 0; row < rows && instructions(row) > subject.total / kHotPart; row++) {
+    const Frame frame = function(row);
+    if (frame.module == kNoModule || !frame_symbol(subject.profile, frame).empty()) continue;
+    const Module& module = subject.profile.modules[frame.module];
+    if (!symbols::has_file(module)) continue;
+    return fmt::format(
+        "{} lacks symbols; for names, install its -dbg or -dbgsym package, or use --search-dir or DEBUGINFOD_URLS",
+        base_name(module.path));
+  }
+  return "";
+}
+
 View lines_view(Subject& subject, bool whole_files) {
   using symbols::LineTotal;
   symbols::Binaries binaries(subject.profile, subject.request.search);
@@ -110,7 +125,9 @@ View by_function(Subject& subject) {
   columns.push_back({"exact", "", rows[is_exact]});
   columns.push_back(module_column(subject, rows[&FunctionTotal::frame]));
   columns.push_back(name_column(subject, rows[&FunctionTotal::frame], "function"));
-  return rows.view(std::move(columns));
+  View view = rows.view(std::move(columns));
+  view.hint = naming_hint(subject, view.table.rows, rows[&FunctionTotal::frame], rows[&FunctionTotal::instructions]);
+  return view;
 }
 
 View by_module(Subject& subject) {
@@ -178,7 +195,7 @@ View by_instruction(Subject& subject) {
       {"count", "count", rows[&Row::count]},
       share_column(subject, rows[&Row::count]),
       module_column(subject, rows[&Row::place]),
-      {"", "function", rows[function], Fit::keep_start},
+      {"", "function", rows[function], Fit::name},
   });
 }
 
@@ -212,9 +229,8 @@ View by_branch(Subject& subject) {
       {"count", "taken", rows[&Row::count]},
       {"", "kind", rows[([kind](const Row& row) { return (row.indirect ? "indirect " : "") + kind(row); })]},
       module_column(subject, rows[([](const Row& row) { return Frame{row.module}; })]),
-      {"", "from", rows[([&modules](const Row& row) { return place_name(modules[row.module], row.from); })],
-       Fit::keep_end},
-      {"", "to", rows[target], Fit::keep_end},
+      {"", "from", rows[([&modules](const Row& row) { return place_name(modules[row.module], row.from); })], Fit::name},
+      {"", "to", rows[target], Fit::name},
   });
 }
 

@@ -91,6 +91,7 @@ void write_text(const Subject& subject, const View& view, OutputFile& out) {
     out.write(fmt::format("... and {}{} more; --top 0 shows all\n", view.may_have_more ? "at least " : "",
                           with_separators(view.rows_left_out)));
   }
+  if (!view.hint.empty()) out.write("\n" + printable(view.hint) + "\n");
   const std::vector<std::string> notes = gap_notes(subject.profile);
   if (!notes.empty()) out.write("\n");
   for (const std::string& note : notes) {

@@ -60,7 +60,8 @@ void add_activation_columns(std::vector<Column>& columns, const Rows<ThreadRow>&
 View arcs_view(Subject& subject, Frame CallArc::* end, Frame CallArc::* other_end, const char* other_heading) {
   const Request& request = subject.request;
   if (!request.functions.empty()) subject.focus(request.focus);
-  const std::vector<std::string>& patterns = request.functions.empty() ? request.focus : request.functions;
+  const FunctionFilter filter(subject.profile.modules, request.functions.empty() ? request.focus : request.functions);
+  filter.require_matches();
   const bool stacks = has_stacks(subject.profile);
   std::vector<CallArc> arcs = stacks ? call_arcs(subject.profile) : edge_arcs(subject.profile);
 
@@ -69,7 +70,8 @@ View arcs_view(Subject& subject, Frame CallArc::* end, Frame CallArc::* other_en
   std::erase_if(arcs, [&](const CallArc& arc) {
     const u32 id = functions.intern(arc.*end);
     if (id == is_wanted.size()) {
-      is_wanted.push_back(subject.wants((arc.*end).module) && subject.matches(patterns, arc.*end));
+      is_wanted.push_back(subject.wants((arc.*end).module) &&
+                          (filter.empty() || filter.matches(subject.profile, arc.*end)));
     }
     return !is_wanted[id] || (arc.calls | arc.inclusive) == 0;
   });

@@ -88,7 +88,7 @@ View tree_view(const Subject& subject, const Children& roots, u64 max_depth, boo
   columns.push_back({"calls", "calls", rows[&TreeRow::calls]});
   columns.push_back(module_column(subject, rows[&TreeRow::frame]));
   const auto name = [&subject](const TreeRow& row) { return indented_name(subject.profile, row); };
-  columns.push_back({"", "function", rows[name], table::Fit::keep_start});
+  columns.push_back({"", "function", rows[name], table::Fit::name});
   View view = rows.view(std::move(columns));
   view.rows_left_out = frontier.size();
   view.may_have_more = true;

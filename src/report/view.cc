@@ -6,9 +6,10 @@
 #include "names/names.h"
 #include "profile/query.h"
 #include "support/error.h"
+#include "support/file.h"
 #include "support/phrases.h"
 #include "support/saturate.h"
-#include "support/text.h"
+#include "symbols/module_choice.h"
 
 namespace tally::report {
 
@@ -20,39 +21,25 @@ Subject::Subject(Profile loaded, const Request& asked, size_t row_limit)
       request(asked),
       limit(row_limit),
       total(instruction_total(profile)),
+      functions(profile.modules, request.functions),
       modules_(profile.modules.size(), request.modules.empty()) {
   for (const std::string& pattern : request.modules) {
-    bool is_used = false;
-    for (ModuleId id = 0; id < modules_.size(); id++) {
-      if (path_matches(pattern, profile.modules[id].path)) modules_[id] = is_used = true;
-    }
-    if (!is_used) fail("no module matches '{}'; `tally report --by module` lists them", pattern);
+    const std::vector<bool> is_chosen = symbols::choose_modules(profile, pattern);
+    for (ModuleId id = 0; id < modules_.size(); id++) modules_[id] = modules_[id] || is_chosen[id];
   }
-  for (const std::string& pattern : request.functions) {
-    const auto has_match = [&](const Module& module) {
-      return std::ranges::any_of(module.functions, [&](const Function& function) {
-        return function_matches(pattern, function.symbol, function.address);
-      });
-    };
-    if (std::ranges::none_of(profile.modules, has_match)) {
-      fail("no function that ran matches '{}'; `tally report --top 0` lists them", pattern);
-    }
-  }
+  functions.require_matches();
 }
 
-bool Subject::matches(const std::vector<std::string>& patterns, Frame function) const {
-  if (patterns.empty()) return true;
-  return function.module != kNoModule && std::ranges::any_of(patterns, [&](const std::string& pattern) {
-           return function_matches(pattern, frame_symbol(profile, function), function.address);
-         });
+bool Subject::wants(Frame function) const {
+  return wants(function.module) && (functions.empty() || functions.matches(profile, function));
 }
-
-bool Subject::wants(Frame function) const { return wants(function.module) && matches(request.functions, function); }
 
 void Subject::focus(const std::vector<std::string>& patterns) {
   if (patterns.empty()) return;
   require_stacks(profile, "--focus");
-  if (!focus_stacks(profile, patterns)) {
+  const FunctionFilter filter(profile.modules, patterns);
+  filter.require_matches();
+  if (!focus_stacks(profile, filter)) {
     fail("no function on any stack matches '{}'; `tally report --top 0` lists them", patterns.front());
   }
   total = 0;
@@ -108,7 +95,7 @@ Column name_column(const Subject& subject, FrameOf function, std::string heading
   const auto name = [&subject, function = std::move(function)](size_t row) {
     return frame_name(subject.profile, function(row));
   };
-  return {"", std::move(heading), name, table::Fit::keep_start};
+  return {"", std::move(heading), name, table::Fit::name};
 }
 
 }  // namespace tally::report

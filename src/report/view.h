@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 
+#include "names/function_filter.h"
 #include "report/report.h"
 #include "table/table.h"
 
@@ -12,13 +13,12 @@ namespace tally::report {
 // What a view works on. It outlives the view's table.
 class Subject {
  public:
-  // Fails if a pattern of --module matches nothing.
+  // Fails if a pattern of --module or --function matches nothing.
   Subject(Profile loaded, const Request& asked, size_t row_limit);
 
   bool wants(ModuleId module) const { return module == kNoModule ? request.modules.empty() : modules_[module]; }
   // By --module and --function.
   bool wants(Frame function) const;
-  bool matches(const std::vector<std::string>& patterns, Frame function) const;
 
   // Cuts the stacks down to what ran under `patterns`, which `total` then measures. Does nothing with no patterns.
   void focus(const std::vector<std::string>& patterns);
@@ -27,8 +27,9 @@ class Subject {
 
   Profile profile;
   const Request& request;
-  size_t limit;  // of rows
-  u64 total;     // what shares are shares of
+  size_t limit;              // of rows
+  u64 total;                 // what shares are shares of
+  FunctionFilter functions;  // of --function
 
  private:
   std::vector<bool> modules_;
@@ -39,6 +40,7 @@ struct View {
   size_t rows_left_out = 0;
   bool may_have_more = false;  // than rows_left_out says
   std::vector<std::string> advice;
+  std::string hint;  // for people, below the table
 };
 
 // Sorts, and drops all but the first `limit`.

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "profile/query.h"
 #include "support/error.h"
+#include "support/greatest_first.h"
 
 namespace tally::symbols {
 namespace {
@@ -96,17 +98,21 @@ const DebugInfo& Binaries::debug_info(ModuleId module) {
 
 std::vector<std::string> Binaries::advice() const {
   std::vector<std::string> lines;
-  // A run may load hundreds of stripped libraries, and one line does for them all.
-  const Binary* bare = nullptr;
-  size_t bare_count = 0;
+  std::vector<ModuleId> bare;
   for (ModuleId id = 0; id < entries_.size(); id++) {
     if (!entries_[id].problem.empty()) lines.push_back(entries_[id].problem);
-    if (!entries_[id].lacks_debug_info) continue;
-    if (bare_count++ == 0 || profile_.modules[id].is_program) bare = entries_[id].binary.get();
+    if (entries_[id].lacks_debug_info) bare.push_back(id);
   }
-  if (bare != nullptr) {
-    const std::string others = fmt::format(" ({} more modules have none either)", bare_count - 1);
-    lines.push_back(bare->debug_info_advice() + (bare_count > 1 ? others : ""));
+  if (bare.empty()) return lines;
+  // A run may load hundreds of stripped libraries, and one line does for them all.
+  const std::vector<Module>& modules = profile_.modules;
+  sort_greatest_first(bare, [&](ModuleId id) { return instruction_total(modules[id]); });
+  const auto program = std::ranges::find_if(bare, [&](ModuleId id) { return modules[id].is_program; });
+  if (program != bare.end()) std::rotate(bare.begin(), program, program + 1);
+  lines.push_back(entries_[bare[0]].binary->debug_info_advice());
+  if (bare.size() > 1) {
+    const std::string others = bare.size() > 2 ? fmt::format(" and {} more", bare.size() - 2) : "";
+    lines.back() += fmt::format(" (likewise {}{})", base_name(modules[bare[1]].path), others);
   }
   return lines;
 }

@@ -3,19 +3,31 @@
 #include <algorithm>
 
 #include "support/error.h"
+#include "support/file.h"
 #include "support/text.h"
 
 namespace tally::symbols {
 
+namespace {
+
+// How people name a file of code: by a path from here or through a link, or without ".so" and its version.
+bool means(const std::string& name, const std::string& path) {
+  const std::string_view file = base_name(path);
+  const bool is_stem =
+      file.starts_with(name + ".so") || (name.find(".so") != std::string::npos && file.starts_with(name + "."));
+  return is_stem || real_path(name) == path;
+}
+
+}  // namespace
+
 std::vector<bool> choose_modules(const Profile& profile, const std::string& pattern) {
-  std::vector<bool> is_chosen;
-  is_chosen.reserve(profile.modules.size());
-  for (const Module& module : profile.modules)
-    is_chosen.push_back(pattern.empty() || path_matches(pattern, module.path));
-  if (!pattern.empty() && std::ranges::count(is_chosen, true) == 0) {
-    fail("no module matches '{}'; `tally report --by module` lists them", pattern);
+  std::vector<bool> is_chosen(profile.modules.size(), true);
+  if (pattern.empty()) return is_chosen;
+  for (const auto matches : {path_matches, means}) {
+    for (ModuleId id = 0; id < is_chosen.size(); id++) is_chosen[id] = matches(pattern, profile.modules[id].path);
+    if (std::ranges::count(is_chosen, true) > 0) return is_chosen;
   }
-  return is_chosen;
+  fail("no module matches '{}'; `tally report --by module` lists them", pattern);
 }
 
 }  // namespace tally::symbols

@@ -22,17 +22,6 @@ fs::path remapped(const fs::path& path, const std::vector<std::string>& maps) {
 
 }  // namespace
 
-void add_search_options(std::vector<cli::Option>& options, SearchOptions& search) {
-  options.push_back({.names = "--search-dir",
-                     .target = &search.folders,
-                     .help = "Also look for binaries and debug info in this folder (repeatable)",
-                     .value_name = "DIR"});
-  options.push_back({.names = "--source-map",
-                     .target = &search.source_maps,
-                     .help = "Sources that were built in folder OLD are now in NEW (repeatable)",
-                     .value_name = "OLD=NEW"});
-}
-
 void check_search_options(const SearchOptions& search) {
   std::error_code error;
   for (const std::string& folder : search.folders) {

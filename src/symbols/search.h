@@ -4,17 +4,12 @@
 #include <string>
 #include <vector>
 
-#include "cli/command.h"
-
 namespace tally::symbols {
 
 struct SearchOptions {
   std::vector<std::string> folders;
   std::vector<std::string> source_maps;  // each is OLD=NEW
 };
-
-// Appends --search-dir and --source-map, which fill `search`.
-void add_search_options(std::vector<cli::Option>& options, SearchOptions& search);
 
 // Fails on a folder that does not exist, or on a map with no `=`.
 void check_search_options(const SearchOptions& search);

@@ -20,15 +20,13 @@ bool is_source_file(const std::string& path, struct stat& status) {
          status.st_size <= kMaxSourceSize;
 }
 
-std::string and_others(const std::vector<std::string_view>& paths) {
-  return paths.size() == 1 ? std::string(paths[0]) : fmt::format("{} and {} more", paths[0], paths.size() - 1);
-}
-
 }  // namespace
 
 const SourceText& SourceFiles::read(std::string_view path, const Binary* binary) {
   if (const auto known = files_.find(path); known != files_.end()) return known->second.text;
   auto& [name, entry] = *files_.try_emplace(std::string(path)).first;
+  entry.order = files_.size();
+  if (binary != nullptr) entry.binary = base_name(binary->path());
   struct stat source{};
   struct stat built{};
   std::optional<std::string> found = name;
@@ -50,19 +48,23 @@ const SourceText& SourceFiles::read(std::string_view path, const Binary* binary)
 }
 
 std::vector<std::string> SourceFiles::advice() const {
-  std::vector<std::string_view> missing;
-  std::vector<std::string_view> newer;
-  for (const auto& [path, entry] : files_) {
-    if (!entry.text.is_found) missing.push_back(path);
-    if (entry.text.is_newer) newer.push_back(path);
-  }
   std::vector<std::string> lines;
-  if (!missing.empty()) {
-    lines.push_back(
-        fmt::format("cannot read {}; say where sources are with --source-map OLD=NEW", and_others(missing)));
-  }
-  if (!newer.empty())
-    lines.push_back(fmt::format("{} changed after the build, so lines may have moved", and_others(newer)));
+  // Views ask for the hottest code first, so the first file stands for the others.
+  const auto add = [&](auto is_meant, std::string_view before, std::string_view after) {
+    const std::pair<const std::string, Entry>* first = nullptr;
+    size_t count = 0;
+    for (const auto& file : files_) {
+      if (is_meant(file.second.text) && (count++ == 0 || file.second.order < first->second.order)) first = &file;
+    }
+    if (first == nullptr) return;
+    const std::string& binary = first->second.binary;
+    lines.push_back(fmt::format("{}{}{}{}{}", before, first->first,
+                                binary.empty() || first->second.text.is_found ? "" : " of " + binary,
+                                count > 1 ? fmt::format(" and {} more", count - 1) : "", after));
+  };
+  add([](const SourceText& text) { return !text.is_found; }, "cannot read ",
+      "; say where sources are with --source-map OLD=NEW");
+  add([](const SourceText& text) { return text.is_newer; }, "", " changed after the build, so lines may have moved");
   return lines;
 }
 

@@ -34,6 +34,8 @@ class SourceFiles {
   struct Entry {
     MappedFile content;
     SourceText text;
+    size_t order = 0;
+    std::string binary;  // the name of the first that asked for it
   };
 
   const SourceText& read(std::string_view path, const Binary* binary);

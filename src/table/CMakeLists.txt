@@ -1,1 +1,1 @@
-tally_stage(table tally_support)
+tally_stage(table tally_names)

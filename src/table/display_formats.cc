@@ -7,6 +7,7 @@
 #include <cctype>
 #include <cstdlib>
 
+#include "names/abridge.h"
 #include "support/text.h"
 #include "table/table.h"
 
@@ -14,7 +15,8 @@ namespace tally::table {
 namespace {
 
 constexpr std::string_view kGutter = "  ";
-constexpr size_t kLeastFittedWidth = 16;
+constexpr size_t kLeastMinorWidth = 10;
+constexpr size_t kLeastMainWidth = 20;
 // A longer cell sticks out, rather than pad every other row to its length.
 constexpr size_t kMaxPaddedWidth = 60;
 
@@ -39,9 +41,6 @@ struct DisplayValues {
   }
 };
 
-bool starts_character(char c) { return (c & 0xc0) != 0x80; }
-size_t width_of(std::string_view text) { return std::ranges::count_if(text, starts_character); }
-
 // The offset of the character with this index.
 size_t offset_of(std::string_view text, size_t index) {
   size_t offset = 0;
@@ -58,16 +57,18 @@ struct Layout {
   const Column* column = nullptr;
   size_t width = 0;
   bool on_left = false;
+  bool is_count = false;
 };
 
 std::vector<Layout> measure(const Table& table) {
   std::vector<Layout> layouts;
   for (const Column& column : table.columns) {
     if (column.heading.empty()) continue;
-    Layout layout{&column, width_of(column.heading)};
+    Layout layout{&column, characters_in(column.heading)};
     for (size_t row = 0; row < table.rows; row++) {
       const Cell cell = column.cell(row);
-      layout.width = std::max(layout.width, width_of(to_display(cell)));
+      layout.width = std::max(layout.width, characters_in(to_display(cell)));
+      layout.is_count |= std::holds_alternative<u64>(cell) || std::holds_alternative<Change>(cell);
       layout.on_left |= is_text(cell) && !column.is_figure;
     }
     layouts.push_back(layout);
@@ -75,17 +76,36 @@ std::vector<Layout> measure(const Table& table) {
   return layouts;
 }
 
-// Takes room from the widest columns that can give some, until the table fits.
-void narrow(std::vector<Layout>& layouts, size_t width) {
-  size_t used = 0;
-  for (Layout& layout : layouts) {
-    if (layout.column->fit != Fit::whole) layout.width = std::min(layout.width, width);
-    used += layout.width + kGutter.size();
+size_t least_width(const Layout& layout) {
+  if (layout.column->fit == Fit::whole) return layout.width;
+  return std::min(layout.width, layout.column->fit == Fit::keep_start ? kLeastMinorWidth : kLeastMainWidth);
+}
+
+size_t line_width(const std::vector<Layout>& layouts, const auto& width_of_column) {
+  size_t width = 0;
+  for (const Layout& layout : layouts) width += std::invoke(width_of_column, layout) + kGutter.size();
+  return width - kGutter.size();
+}
+
+// Returns the headings of the columns that had to go.
+std::string drop_columns(std::vector<Layout>& layouts, size_t width) {
+  const size_t first_count = std::ranges::find_if(layouts, &Layout::is_count) - layouts.begin();
+  std::string dropped;
+  for (size_t i = layouts.size() - 1; i > 0 && line_width(layouts, least_width) > width; i--) {
+    if (i == first_count || layouts[i].column->fit >= Fit::keep_end) continue;
+    dropped = layouts[i].column->heading + (dropped.empty() ? "" : ", ") + dropped;
+    layouts.erase(layouts.begin() + static_cast<long>(i));
   }
-  const auto spare = [](const Layout& layout) { return layout.column->fit == Fit::whole ? 0 : layout.width; };
-  for (; used > width + kGutter.size(); used--) {
+  return dropped;
+}
+
+// Takes room from the columns that have the most to spare, until the table fits.
+void narrow(std::vector<Layout>& layouts, size_t width) {
+  for (Layout& layout : layouts) layout.width = std::max(least_width(layout), std::min(layout.width, width));
+  const auto spare = [](const Layout& layout) { return layout.width - least_width(layout); };
+  while (line_width(layouts, &Layout::width) > width) {
     Layout& widest = *std::ranges::max_element(layouts, {}, spare);
-    if (spare(widest) <= kLeastFittedWidth) return;
+    if (spare(widest) == 0) return;
     widest.width--;
   }
 }
@@ -97,7 +117,7 @@ std::string text_line(const std::vector<Layout>& layouts, Terminal terminal, Tex
     std::string text = text_of(*layout.column);
     if (terminal.width > 0) text = fit_to(std::move(text), layout.width, layout.column->fit);
     const size_t width = terminal.width > 0 ? layout.width : std::min(layout.width, kMaxPaddedWidth);
-    const std::string padding(width - std::min(width, width_of(text)), ' ');
+    const std::string padding(width - std::min(width, characters_in(text)), ' ');
     (line += layout.on_left ? text + padding : padding + text) += kGutter;
   }
   line.erase(line.find_last_not_of(' ') + 1);
@@ -121,8 +141,9 @@ Terminal terminal_at(const std::string& path) {
 std::string to_display(const Cell& cell) { return std::visit(DisplayValues(), cell); }
 
 std::string fit_to(std::string text, size_t width, Fit fit) {
-  const size_t full = width_of(text);
+  const size_t full = characters_in(text);
   if (width == 0 || full <= width || fit == Fit::whole) return text;
+  if (fit == Fit::name) return fit_to(abridge(std::move(text), width), width, Fit::keep_start);
   if (fit == Fit::keep_start) return text.substr(0, offset_of(text, width - 1)) + "…";
   return "…" + text.substr(offset_of(text, full - width + 1));
 }
@@ -130,6 +151,7 @@ std::string fit_to(std::string text, size_t width, Fit fit) {
 void write_text(const Table& table, Terminal terminal, OutputFile& out) {
   if (table.rows == 0) return;
   std::vector<Layout> layouts = measure(table);
+  const std::string dropped = terminal.width > 0 ? drop_columns(layouts, terminal.width) : "";
   if (terminal.width > 0) narrow(layouts, terminal.width);
   const std::string heading = text_line(layouts, terminal, [](const Column& column) { return column.heading; });
   out.write(terminal.colour ? "\033[1;36m" + heading + "\033[0m\n" : heading + "\n");
@@ -137,6 +159,7 @@ void write_text(const Table& table, Terminal terminal, OutputFile& out) {
     out.write(text_line(layouts, terminal, [row](const Column& column) { return to_display(column.cell(row)); }) +
               "\n");
   }
+  if (!dropped.empty()) out.write(fit_to("(no room for: " + dropped + ")", terminal.width, Fit::keep_start) + "\n");
 }
 
 // A code span also keeps @names and #numbers from becoming links. Renderers disagree on escapes within one, so text

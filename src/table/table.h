@@ -30,8 +30,9 @@ struct Change {
 using Cell =
     std::variant<std::monostate, u64, Id, Change, double, bool, Address, std::string, std::vector<std::string>>;
 
-// Which end of a cell stays when a terminal is too narrow for it.
-enum class Fit : u8 { whole, keep_start, keep_end };
+// What stays of a cell when a terminal is too narrow for it. If cutting is not enough, columns are left out from the
+// right, but never the first, the first count, or one of the last two kinds.
+enum class Fit : u8 { whole, keep_start, keep_end, name };
 
 struct Column {
   std::string key;      // for JSON and CSV; empty to leave the column out of them

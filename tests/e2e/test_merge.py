@@ -182,3 +182,10 @@ def test_what_cannot_be_summed_is_said() -> None:
 def test_the_example_of_the_specification() -> None:
     Path("example").write_text((ROOT / "docs/file-format.md").read_text().split("```")[1])
     assert counts("example") == {"main": 2, "step": 2}
+
+
+def test_one_build_with_other_names_of_the_same_length() -> None:
+    for name, symbol in (("a", "zz"), ("b", "aa")):
+        tally("merge", write_flat_profile("text", {symbol: 5}), "-o", name)
+    tally("merge", "a", "b", "-o", "sum", env={"TALLY_THREADS": "1"})
+    assert [(row["name"], row["instructions"]) for row in report("function", "sum")] == [("aa", 10)]

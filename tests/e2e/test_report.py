@@ -229,3 +229,43 @@ def test_200000_open_frames() -> None:
     assert sum(stacks.values()) == 2 * depth and max(stack.count(";") for stack in stacks) <= 1024
     tally("dump", "-o", "again")
     assert Path("again").stat().st_size < 50 * depth
+
+
+PUSH = "_ZN2ns5StackIiE4pushERKSt6vectorIiSaIiEE"
+
+
+def test_scopes_may_be_left_out_where_nothing_else_matches() -> None:
+    profile = write_flat_profile("scoped", {PUSH: 4, "_ZN2ns3runEv": 3, "run": 2, "_ZN2ns4nameB5cxx11Ev": 1})
+    for glob, count in {"push": 4, "Stack::pu*": 4, "ns::Stack::push": 4, "run": 2, "ns::run": 3, "name": 1}.items():
+        assert fields(report("function", profile, "--function", glob), "instructions") == [(count,)]
+    for glob in ("ush", "Stack", "vector"):
+        assert f"matches '{glob}'" in failure("report", profile, "--function", glob)
+
+
+def test_every_glob_must_match() -> None:
+    for command in (["report"], ["report", "--by", "callers"], ["diff", GOLDEN]):
+        assert "matches 'absent'" in failure(*command, GOLDEN, "--focus", "main", "--focus", "absent")
+    assert "matches 'absent'" in failure("html", GOLDEN, "--function", "absent", "-o", "out.html")
+
+
+def test_modules_as_people_name_them() -> None:
+    library = Path("libz.so.1.2.13").resolve()
+    library.touch()
+    Path("link").symlink_to(library)
+    profile = write_flat_profile("flat", {"f": 1}, path=str(library))
+    for name in ("libz", "libz.so", "libz.so.1", "./libz.so.1.2.13", "link"):
+        assert fields(report("module", profile, "--module", name), "module") == [(str(library),)]
+    assert "no module matches" in failure("report", profile, "--module", "lib")
+
+
+def test_a_narrow_terminal_keeps_the_names() -> None:
+    profile = write_flat_profile("long", {PUSH: 10**12, f"{PUSH}.cold": 2, "_ZN2nslsERNS_1AIiEES2_": 1})
+    wide, narrow = (on_terminal("report", profile, COLUMNS=width, NO_COLOR="1") for width in ("72", "44"))
+    assert "  ns::Stack<…>::push(…)\r" in wide and "  ns::Stack<…>::push(…) (.cold)\r" in wide
+    assert "  ns::operator<<(…)\r" in narrow and "push(…)\r" in narrow
+    assert "(no room for: share, calls, module)" in narrow and max(map(len, narrow.splitlines())) <= 44
+
+
+def test_hot_code_with_no_name_gets_a_hint() -> None:
+    assert "app lacks symbols" in tally("report", write_flat_profile("bare", {"": 90, "f": 10})).stdout
+    assert "lacks symbols" not in tally("report", write_flat_profile("named", {"": 1, "f": 99})).stdout

@@ -2,6 +2,7 @@
 // packed into one first: for each section it has a kind, a number of columns, and each column after its length.
 #include "analysis/stacks.h"
 #include "format/binary.h"
+#include "format/container.h"
 #include "format/shape_sum.h"
 #include "profile_checks.h"
 #include "support/error.h"

@@ -1,3 +1,5 @@
+#include "names/abridge.h"
+#include "names/function_filter.h"
 #include "names/names.h"
 #include "support/bytes.h"
 
@@ -6,6 +8,8 @@ using namespace tally;
 extern "C" int LLVMFuzzerTestOneInput(const u8* data, size_t size) {
   const std::string symbol(to_text({data, size}));
   function_name({.symbol = symbol});
-  function_matches("no such name", symbol, 0);
+  FunctionFilter({}, {"no such name"}).matches(symbol, 0);
+  comparable_name(symbol);
+  abridge(symbol_name(symbol, 0), 1);
   return 0;
 }
