@@ -15,9 +15,6 @@
 namespace tally::guest {
 namespace {
 
-constexpr int kCannotRun = 126;
-constexpr int kNotFound = 127;
-
 // QEMU's options are separated by commas, so those in a value are doubled.
 std::string option_value(const std::string& text) {
   std::string value;

@@ -55,6 +55,11 @@ struct Plan {
   u32 counter_of(u32 block, abi::BlockFlag role) const {
     return details[block].first_counter + abi::counters_before(blocks[block], role);
   }
+  // Whether earlier runs show the block to be worth longer code that is faster.
+  bool runs_often(u32 block) const {
+    constexpr float kOften = 20'000;
+    return blocks[block].has(abi::kIsHot) && details[block].weight.runs >= kOften;
+  }
   u32 first_table_counter(u32 block) const { return counter_of(block, abi::kHasEntryEdge); }
 };
 

@@ -16,8 +16,6 @@
 namespace tally::record {
 namespace {
 
-constexpr int kCannotRun = 126;
-constexpr int kNotFound = 127;
 constexpr int kForwardedSignals[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM};
 
 // A signal handler can be told nothing in any other way.

@@ -53,8 +53,8 @@ void Emitter::emit_blocks(Place place) {
 // Padding pays before a block that runs far more often than the one before it, which makes it the head of a loop.
 void Emitter::align_loop(u32 block, u32 previous) {
   const float runs = plan_.details[block].weight.runs;
-  const float threshold = job_.options.heat.empty() ? 3 : 20'000;
-  if (runs >= threshold && runs >= 4 * plan_.details[previous].weight.runs) out().align(16, 11);
+  const bool is_busy = job_.options.heat.empty() ? runs >= 3 : plan_.runs_often(block);
+  if (is_busy && runs >= 4 * plan_.details[previous].weight.runs) out().align(16, 11);
 }
 
 bool Emitter::has_entry_code(u32 block) const {

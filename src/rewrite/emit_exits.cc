@@ -156,12 +156,32 @@ TargetOperand Emitter::target_of(const Instruction& instruction) const {
   return {.kind = TargetOperand::in_memory, .memory = operand.address, .address = instruction.target()};
 }
 
+// A busy call makes its PLT stub's jump itself. With stacks it cannot, since the stub has a frame.
+bool Emitter::goes_past_stub(u32 block) const {
+  const abi::Block& call = plan_.blocks[block];
+  const bool is_plain_call = call.exit == abi::Exit::call && call.taken_link == Link::entry;
+  if (job_.has(abi::kHasStacks | abi::kSwapsReturns) || !is_plain_call || !plan_.runs_often(block)) {
+    return false;
+  }
+  const cfg::Block& stub = program_.blocks[call.taken];
+  const bool is_only_jump = program_.functions[stub.function].is_plt_stub && program_.is_entry(call.taken) &&
+                            stub.flow == x86::Flow::indirect_jump;
+  const auto is_endbr64 = [&](const Instruction& first) {
+    return to_text(program_.bytes_of(first)) == "\xf3\x0f\x1e\xfa";
+  };
+  return is_only_jump && (stub.length == 1 || (stub.length == 2 && is_endbr64(program_.instructions[stub.first]))) &&
+         program_.blocks[block].live_out == 0 && !plan_.blocks[call.taken].has(abi::kHasEntryEdge) &&
+         hook_before_transfer(job_, stub) == abi::CallHook::none;
+}
+
 void Emitter::emit_call(u32 block, const Instruction& call) {
   const cfg::Block& source = program_.blocks[block];
-  const bool is_direct = plan_.blocks[block].taken_link == Link::entry;
+  const bool is_past_stub = goes_past_stub(block);
+  const bool is_direct = plan_.blocks[block].taken_link == Link::entry && !is_past_stub;
   const bool is_import = is_direct && program_.functions[program_.blocks[source.taken].function].is_plt_stub;
   const bool swaps = job_.has(abi::kSwapsReturns) && !is_import;
-  const TargetOperand target = is_direct ? TargetOperand() : target_of(call);
+  const TargetOperand target =
+      is_direct ? TargetOperand() : target_of(is_past_stub ? program_.last_of(program_.blocks[source.taken]) : call);
   const bool reads_red_zone = target.memory.base == x86::rsp && target.memory.displacement < 0;
   const bool is_quick = target.kind != TargetOperand::constant && !reads_red_zone && !job_.options.style.is_plain;
   const abi::CallHook hook = hook_after_call(job_, source);

@@ -12,15 +12,10 @@ using x86::kAboveOrEqual;
 using x86::kAlways;
 using x86::kNotEqual;
 
-constexpr float kRunsWorthInlining = 20'000;
 // The more often a function is called, the more contexts it is called from.
 constexpr float kCallsWorthLargeCache = 300'000;
 constexpr u32 kSmallCache = 256;
 constexpr u32 kLargeCache = 4096;
-
-bool runs_often(const Job& job, u32 block) {
-  return job.plan.blocks[block].has(abi::kIsHot) && job.plan.details[block].weight.runs >= kRunsWorthInlining;
-}
 
 bool is_leaf(const Job& job, const cfg::Function& function) {
   for (u32 index = function.first_block; index < function.end_block; index++) {
@@ -45,7 +40,7 @@ FrameHooks::FrameHooks(const Job& job, u32 function, CodeWriter& writer, Sequenc
 
 FrameHooks::Shortcut FrameHooks::choose_shortcut() const {
   const cfg::Block& entry = job_.program.blocks[function_.first_block];
-  if (!job_.has(abi::kHasStacks) || function_.is_part || !runs_often(job_, function_.first_block)) {
+  if (!job_.has(abi::kHasStacks) || function_.is_part || !job_.plan.runs_often(function_.first_block)) {
     return Shortcut::none;
   }
   if (entry.live_in != 0 || function_.is_entered_with_red_zone) return Shortcut::none;
@@ -59,7 +54,7 @@ bool FrameHooks::has_plain_return(u32 block) const {
          source.live_out == 0 && !job_.program.pops_arguments(source);
 }
 
-bool FrameHooks::closes_in_line(u32 block) const { return runs_often(job_, block) && has_plain_return(block); }
+bool FrameHooks::closes_in_line(u32 block) const { return job_.plan.runs_often(block) && has_plain_return(block); }
 
 bool FrameHooks::keeps_clock_of(u32 block) const {
   return (shortcut_ == Shortcut::stub && block == function_.first_block) || closes_in_line(block);

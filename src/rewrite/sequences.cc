@@ -120,7 +120,9 @@ void Sequences::quick_transfer(u32 block, abi::SiteKind kind, const TargetOperan
   const i32 top = is_call ? -8 : 0;
   const bool is_loaded = target.kind == TargetOperand::in_memory;
   const Register reg = is_loaded ? r11 : target.reg;
-  const u32 site = add_site(block, kind, live == 0);
+  // The site stands for the jump of the stub that a direct call goes past.
+  const abi::Block& source = job_.plan.blocks[block];
+  const u32 site = add_site(source.exit == abi::Exit::call ? source.taken : block, kind, live == 0);
   const auto look_up = [=, this](abi::Routine probe) {
     out().with_memory(kStore, reg, at(rsp, top - 8));
     if (is_loaded) out().with_memory(kLoad, r11, at(rsp, top - 24));

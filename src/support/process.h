@@ -6,6 +6,10 @@
 
 namespace tally {
 
+// Exit statuses, as a shell has them.
+constexpr int kCannotRun = 126;
+constexpr int kNotFound = 127;
+
 // Searches $PATH as a shell does. A name with a slash is returned as it is if that file exists.
 std::optional<std::string> find_program(const std::string& name);
 

@@ -123,7 +123,7 @@ def test_case(case: Case) -> None:
     native = run("./prog", cwd="plain", status=int(expected) if expected.isdigit() else -signal.Signals[expected])
 
     modes = [(run_recorded, False), (run_recorded, True), (run_instrumented, False), (run_instrumented, True),
-             (run_tuned, True)]
+             (run_tuned, False), (run_tuned, True)]
     if case.source.stem in FLAT_ONLY:
         modes = modes[:1]
     elif case.build != header["build"][0]:
