@@ -35,7 +35,7 @@ std::string describe_mix(const Mix& mix, u64 total) {
 std::string describe_address(const Listing& listing) {
   const std::string address = fmt::format("{:#x}", listing.function.address);
   const std::optional<u64> offset = listing.binary->elf().offset_of(listing.function.address);
-  return offset ? fmt::format("{}, file offset {:#x}", address, *offset) : address;
+  return offset && !listing.binary->is_image() ? fmt::format("{}, file offset {:#x}", address, *offset) : address;
 }
 
 bool affects(const Gap& gap, const Listing& listing) {
@@ -83,12 +83,15 @@ std::vector<Fact> statistics(const Listing& listing) {
   const auto loops = std::ranges::count_if(listing.blocks, &BasicBlock::is_loop_header);
   const auto blocks_run =
       std::ranges::count_if(listing.blocks, [](const BasicBlock& block) { return block.count > 0; });
-  std::vector<Fact> facts{{"code size", fmt::format("{} bytes, {} instructions", with_separators(listing.size),
-                                                    with_separators(instructions))},
+  std::vector<Fact> facts{{"code size", fmt::format("{} bytes, {} instructions{}", with_separators(listing.size),
+                                                    with_separators(instructions),
+                                                    listing.has_stated_size ? "" : "; only what ran is known")},
                           {"blocks", fmt::format("{}, loop headers {}", with_separators(listing.blocks.size()), loops)},
                           {"mix in code", describe_mix(in_code, instructions)}};
   if (executed > 0) {
     facts.push_back({"mix as run", describe_mix(in_run, listing.instructions)});
+  }
+  if (executed > 0 && listing.has_stated_size) {
     facts.push_back(
         {"executed", fmt::format("{} of the instructions, {} of the blocks", share_text(executed, instructions),
                                  share_text(blocks_run, listing.blocks.size()))});

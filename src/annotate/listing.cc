@@ -88,6 +88,7 @@ Row decode_executed(const Listing& listing, u64 address, const Executed& execute
 void decode_rows(Listing& listing, const Module& module) {
   const u64 start = listing.function.address;
   const u64 end = std::min(stated_end(listing.function, *listing.binary), next_function_after(module, start));
+  listing.has_stated_size = end > start;
   u64 address = start;
   const auto sweep_to = [&](u64 limit) {
     while (address < limit) {

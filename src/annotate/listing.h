@@ -55,8 +55,9 @@ struct Listing {
   Function function;
   const symbols::Binary* binary = nullptr;
   disasm::Disassembler* disassembler = nullptr;
-  u64 size = 0;          // in bytes
-  u64 instructions = 0;  // run
+  u64 size = 0;                  // in bytes
+  bool has_stated_size = false;  // without one, only what ran is listed
+  u64 instructions = 0;          // run
   std::vector<Row> rows;
   std::vector<BasicBlock> blocks;
 

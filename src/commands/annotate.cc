@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "annotate/file_names.h"
+#include "annotate/images.h"
 #include "annotate/text.h"
 #include "commands/commands.h"
 #include "commands/view_options.h"
@@ -75,6 +76,7 @@ int run(Arguments& arguments) {
       arguments.top.value_or(arguments.choice.functions.empty() && profile.runs > 0 ? kDefaultTop : 0);
 
   symbols::Binaries binaries(profile, arguments.search);
+  annotate::adopt_images(profile, binaries);
   const annotate::Selection selection = annotate::choose_functions(profile, binaries, arguments.choice);
   for (const annotate::Chosen& chosen : selection.functions) {
     if (symbols::has_file(profile.modules[chosen.module])) binaries.require(chosen.module);

@@ -64,8 +64,8 @@ std::pair<llvm::Triple, std::string> target_of(const elf::File& file) {
     return {triple, has_attributes ? features : "+m,+a,+f,+d,+c"};
   }
   const StringRef version = triple.getArchName().drop_until([](char c) { return c == 'v'; });
-  triple.setArchName("thumb" + (version.empty() ? "v7em" : version.str()));
-  return {triple, features};
+  triple.setArchName("thumb" + (version.empty() ? "v8m.main" : version.str()));
+  return {triple, version.empty() ? "+dsp,+fp-armv8d16,+8msecext" : features};
 }
 
 // "r0, [sp, #8]" and "a0, 8(sp)" as their registers and numbers.

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "annotate/images.h"
 #include "annotate/text.h"
 #include "html/call_data.h"
 #include "html/code_data.h"
@@ -30,7 +31,9 @@ class CodeCollector {
         asked_for_(profile.modules, options.functions),
         total_(instruction_total(profile)),
         binaries_(profile, options.search),
-        lister_(profile, binaries_, options.syntax) {}
+        lister_(profile, binaries_, options.syntax) {
+    annotate::adopt_images(profile, binaries_);
+  }
 
   // The functions that were asked for, then the hottest.
   void collect(RunData& data, std::vector<std::string>& left_out) {

@@ -33,6 +33,9 @@ Binary::Binary(const std::string& path, const SearchOptions& search)
 Binary::Binary(const Module& module, const SearchOptions& search)
     : path_(module.path), search_(search), file_(locate_binary(module, search)) {}
 
+Binary::Binary(std::vector<u8> wrapped, const std::string& path)
+    : path_(path), file_(std::make_unique<OpenElf>(std::move(wrapped), path)) {}
+
 const elf::File& Binary::debug_elf() const {
   if (!debug_file_)
     debug_file_ = has_dwarf(elf()) ? nullptr : locate_debug_file(path_, elf().build_id(), &elf(), search_);
@@ -55,6 +58,7 @@ const UnwindInfo& Binary::unwind_info() const {
 }
 
 std::string Binary::debug_info_advice() const {
+  if (is_image()) return path_ + " is not an ELF file; for names and source lines, record with the ELF file";
   return fmt::format(
       "{} has no debug info; for source lines, build it with -g, install its -dbg or -dbgsym package, "
       "or use --search-dir or DEBUGINFOD_URLS",
@@ -76,6 +80,10 @@ const Binary* Binaries::find(ModuleId module) {
     }
   }
   return entry.binary.get();
+}
+
+void Binaries::adopt(ModuleId module, std::vector<u8> wrapped) {
+  entries_.at(module).binary = std::make_unique<Binary>(std::move(wrapped), profile_.modules[module].path);
 }
 
 const Binary& Binaries::require(ModuleId module) {

@@ -24,6 +24,10 @@ class Binary {
   // Fails if the module's file is missing, or if every candidate is another build.
   Binary(const Module& module, const SearchOptions& search);
 
+  // An ELF file that was made around an image at `path`.
+  Binary(std::vector<u8> wrapped, const std::string& path);
+
+  bool is_image() const { return !file_->made.empty(); }
   // Where the file was when it was recorded. elf().name() is where it was found.
   const std::string& path() const { return path_; }
   const elf::File& elf() const { return file_->elf; }
@@ -56,6 +60,8 @@ class Binaries {
 
   // Null if the module has no file (the vDSO, generated code, LLVM IR), or if it is missing or does not match.
   const Binary* find(ModuleId module);
+  // Makes find() return this ELF file, which was made around the module's image.
+  void adopt(ModuleId module, std::vector<u8> wrapped);
   // Fails with the reason instead.
   const Binary& require(ModuleId module);
 

@@ -1,6 +1,7 @@
 #include "symbols/locate.h"
 
 #include <sys/stat.h>
+#include <unistd.h>
 #include <zlib.h>
 
 #include <algorithm>
@@ -105,15 +106,21 @@ std::unique_ptr<OpenElf> follow_debug_link(const std::string& path, const elf::F
   });
 }
 
+Paths binary_places(const Module& module, const SearchOptions& search) {
+  Paths paths = places_for(module.path, search);
+  append(paths, build_id_places(module.build_id, "", search));
+  if (is_hex_id(module.content_hash)) paths.push_back(cached_original(module.content_hash));
+  return paths;
+}
+
 [[noreturn]] void fail_to_locate(const Module& module, const SearchOptions& search) {
   const std::string wanted =
       module.build_id.empty() ? "the recorded file" : "the file with build id " + module.build_id;
+  if (!locate_image(module, search).empty()) {
+    fail("{} is not an ELF file; to see its code and lines here, record with the ELF file", module.path);
+  }
   for (const std::string& path : places_for(module.path, search)) {
     if (!is_regular_file(path)) continue;
-    const MappedFile file(path);
-    if (!elf::has_elf_magic(file.bytes()) && content_hash(file.bytes()) == module.content_hash) {
-      fail("{} is not an ELF file, so its code and lines cannot be shown; record with the ELF file for those", path);
-    }
     fail("{} does not match the profile; record again, or give --search-dir the folder of {}", path, wanted);
   }
   fail("{} is missing; give --search-dir the folder of {}", module.path, wanted);
@@ -147,10 +154,7 @@ std::vector<std::string> places_for(const std::string& path, const SearchOptions
 }
 
 std::unique_ptr<OpenElf> locate_binary(const Module& module, const SearchOptions& search) {
-  Paths paths = places_for(module.path, search);
-  append(paths, build_id_places(module.build_id, "", search));
-  if (is_hex_id(module.content_hash)) paths.push_back(cached_original(module.content_hash));
-
+  const Paths paths = binary_places(module, search);
   // The very bytes are preferred, since a patched or instrumented copy keeps the build id.
   const auto is_identical = [&](const elf::File& file) { return content_hash(file.bytes()) == module.content_hash; };
   const auto is_same_build = [&](const elf::File& file) {
@@ -163,6 +167,15 @@ std::unique_ptr<OpenElf> locate_binary(const Module& module, const SearchOptions
   if (!found && module.build_id.empty() && module.content_hash.empty()) found = first_match(paths, has_code);
   if (!found) fail_to_locate(module, search);
   return found;
+}
+
+std::string locate_image(const Module& module, const SearchOptions& search) {
+  for (const std::string& path : binary_places(module, search)) {
+    if (!is_regular_file(path) || access(path.c_str(), R_OK) != 0) continue;
+    const MappedFile file(path);
+    if (!elf::has_elf_magic(file.bytes()) && content_hash(file.bytes()) == module.content_hash) return path;
+  }
+  return "";
 }
 
 std::unique_ptr<OpenElf> locate_debug_file(const std::string& path, const std::string& build_id,

@@ -16,12 +16,18 @@ namespace tally::symbols {
 struct OpenElf {
   explicit OpenElf(const std::string& path) : mapping(path), elf(mapping.bytes(), path) {}
 
+  OpenElf(std::vector<u8> bytes, const std::string& name) : made(std::move(bytes)), elf(made, name) {}
+
+  std::vector<u8> made;  // in place of a file
   MappedFile mapping;
   elf::File elf;
 };
 
 // The recorded file, from its path, a search folder, a build-id folder, the cache or debuginfod. Fails if none matches.
 std::unique_ptr<OpenElf> locate_binary(const Module& module, const SearchOptions& search);
+
+// The path of the recorded file if it is at hand and is not ELF; else empty.
+std::string locate_image(const Module& module, const SearchOptions& search);
 
 // Separate debug info for the file that was at `path`, or null. `binary` is that file, if it is at hand.
 std::unique_ptr<OpenElf> locate_debug_file(const std::string& path, const std::string& build_id,

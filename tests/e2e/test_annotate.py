@@ -244,7 +244,7 @@ def test_firmware_counts() -> None:
 
     run("arm-none-eabi-objcopy", "-O", "ihex", "prog", "prog.hex")
     record_guest(board.qemu(), guest="prog.hex")
-    assert "record with the ELF file" in failure("annotate")
+    assert "record with the ELF file" in failure("export", "--format", "lcov", "-o", "out")
     assert "only x86-64" in failure("annotate", "--binary", "prog", "--instrumented")
 
 
@@ -255,3 +255,22 @@ def test_instrumented_code_holds_every_instruction_and_explains_the_rest() -> No
     plain = [row for row in annotate("dispatch").instructions if row.count and not re.match("j|nop", row.text)]
     assert [copies[row.address] for row in plain] == [row.count for row in plain]
     assert re.search(r" \+ .* ; .*count", text)
+
+
+@pytest.mark.parametrize("board", ["m4", "rv32", "rv64"])
+@pytest.mark.parametrize("form", ["ihex", "binary"])
+def test_an_image_is_listed_as_its_elf_file_is(board: str, form: str) -> None:
+    def executed() -> dict[int, tuple[int, str]]:
+        rows = [row for listing in annotate_all("--top", 0, "--module", "prog*") for row in listing.instructions]
+        return {row.address: (row.count, row.text) for row in rows if row.count > 0}
+
+    BOARDS[board].build("tasks.c", "-O2", "-DSTYLE_stack")
+    record_guest(BOARDS[board].qemu())
+    expected = executed()
+    code = ["-j", ".vectors", "-j", ".boot", "-j", ".text", "-j", ".rodata"]
+    run(BOARDS[board].gcc.replace("gcc", "objcopy"), *code, "-O", form, "prog", "prog.image")
+    record_guest(BOARDS[board].qemu(), guest="prog.image")
+    Path("prog.image").unlink()
+    assert executed() == expected
+    result = tally("annotate")
+    assert "file offset" not in result.stdout and "record with the ELF file" in result.stderr
