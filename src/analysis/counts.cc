@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "profile/query.h"
 #include "profile/rows.h"
 #include "support/saturate.h"
 
@@ -29,26 +28,6 @@ std::vector<InstructionCount> instruction_counts(const Module& module) {
 u64 count_at(const std::vector<InstructionCount>& instructions, u64 address) {
   const auto found = std::ranges::lower_bound(instructions, address, {}, &InstructionCount::address);
   return found != instructions.end() && found->address == address ? found->count : 0;
-}
-
-std::vector<BasicBlock> basic_blocks(const Module& module) {
-  std::vector<u64> borders;
-  for (const Block& block : module.blocks) borders.insert(borders.end(), {block.address, extent_of(module, block).end});
-  sort_as_set(borders);
-
-  std::vector<BasicBlock> blocks;
-  auto border = borders.begin();
-  for (const auto& [address, count, length] : instruction_counts(module)) {
-    while (border != borders.end() && *border < address) ++border;
-    const bool is_border = border != borders.end() && *border == address;
-    if (is_border || blocks.back().end != address || blocks.back().count != count) {
-      blocks.push_back({.address = address, .count = count});
-    }
-    blocks.back().last = address;
-    blocks.back().end = address + length;
-    blocks.back().instructions++;
-  }
-  return blocks;
 }
 
 std::vector<u64> function_instructions(const Module& module) {

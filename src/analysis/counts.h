@@ -19,17 +19,6 @@ std::vector<InstructionCount> instruction_counts(const Module& module);
 // The count of the instruction at `address`, or 0.
 u64 count_at(const std::vector<InstructionCount>& instructions, u64 address);
 
-struct BasicBlock {
-  u64 address = 0;
-  u64 last = 0;  // the address of its last instruction
-  u64 end = 0;   // the address after it
-  u64 count = 0;
-  u32 instructions = 0;
-};
-
-// Blocks that share no instruction, by address: the module's own, cut wherever another of them starts or ends.
-std::vector<BasicBlock> basic_blocks(const Module& module);
-
 // The instructions run in each of Module::functions itself.
 std::vector<u64> function_instructions(const Module& module);
 

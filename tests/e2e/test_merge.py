@@ -189,3 +189,12 @@ def test_one_build_with_other_names_of_the_same_length() -> None:
         tally("merge", write_flat_profile("text", {symbol: 5}), "-o", name)
     tally("merge", "a", "b", "-o", "sum", env={"TALLY_THREADS": "1"})
     assert [(row["name"], row["instructions"]) for row in report("function", "sum")] == [("aa", 10)]
+
+
+def test_many_threads_sum_counts_near_their_limit() -> None:
+    """Such counts end a batch of shapes several times, under the threads that are still reading."""
+    for i in range(16):
+        counts = {f"f{k}": 2**58 if k == i else 1 for k in range(16)}
+        tally("merge", write_flat_profile("text", counts), "-o", i)
+    tally("merge", *[*range(16)] * 60, "-o", "sum", env={"TALLY_THREADS": "8"})
+    assert [row["instructions"] for row in report("function", "sum")] == [60 * (2**58 + 15)] * 16

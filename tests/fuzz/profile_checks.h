@@ -24,7 +24,7 @@ inline void check_accepted_profile(Profile profile) {
   if (parse_profile(text, "text") != profile) std::abort();
 
   add_profile(profile, profile);
-  for (const Module& module : profile.modules) basic_blocks(module);
+  for (const Module& module : profile.modules) instruction_counts(module);
   for (const Gap& gap : profile.gaps) describe(profile, gap);
   function_totals(profile);
   call_arcs(profile);

@@ -148,12 +148,10 @@ RC_GTEST_PROP(Analysis, InclusiveCountsRecursionOnce, (const Dice& dice)) {
   }
 }
 
-RC_GTEST_PROP(Analysis, BasicBlocksHoldEachInstructionOnce, (const Dice& dice)) {
+RC_GTEST_PROP(Analysis, InstructionCountsSumToTheTotal, (const Dice& dice)) {
   for (const Module& module : RandomProfile(dice).normalized().modules) {
     u64 total = 0;
-    for (const BasicBlock& block : basic_blocks(module)) {
-      add_to(total, saturating_product(block.count, block.instructions));
-    }
+    for (const InstructionCount& instruction : instruction_counts(module)) add_to(total, instruction.count);
     RC_ASSERT(total == instruction_total(module));
   }
 }
