@@ -29,7 +29,7 @@ Number parse_number(const Option& option, const std::string& text) {
   return value;
 }
 
-const std::string& parse_choice(const Option& option, const std::string& text) {
+std::string parse_choice(const Option& option, const std::string& text) {
   if (option.choices.empty() || std::ranges::count(option.choices, text) > 0) return text;
   fail("{} cannot be '{}'; {}", spellings(option).back(), text,
        suggestion(text, option.choices, "give one of " + joined(option.choices, ", ")));

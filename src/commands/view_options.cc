@@ -16,7 +16,7 @@ cli::Option syntax_option(std::string& syntax) {
   return {"--syntax", &syntax, "For x86-64: intel (default) or att", "NAME", {"intel", "att"}};
 }
 
-const std::string& checked_output(const std::string& path) {
+std::string checked_output(const std::string& path) {
   if (holds_profile(path)) fail("{} is a profile, which the output would replace; give -o another name", path);
   return path;
 }

@@ -16,6 +16,6 @@ void add_search_options(std::vector<cli::Option>& options, symbols::SearchOption
 cli::Option syntax_option(std::string& syntax);
 
 // Returns `path`, unless a view or an export written there would replace a profile.
-const std::string& checked_output(const std::string& path);
+std::string checked_output(const std::string& path);
 
 }  // namespace tally

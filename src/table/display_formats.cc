@@ -93,7 +93,7 @@ std::string drop_columns(std::vector<Layout>& layouts, size_t width) {
   std::string dropped;
   for (size_t i = layouts.size() - 1; i > 0 && line_width(layouts, least_width) > width; i--) {
     if (i == first_count || layouts[i].column->fit >= Fit::keep_end) continue;
-    dropped = layouts[i].column->heading + (dropped.empty() ? "" : ", ") + dropped;
+    dropped.insert(0, layouts[i].column->heading + (dropped.empty() ? "" : ", "));
     layouts.erase(layouts.begin() + static_cast<long>(i));
   }
   return dropped;

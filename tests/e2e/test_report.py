@@ -243,7 +243,7 @@ def test_scopes_may_be_left_out_where_nothing_else_matches() -> None:
 
 
 def test_every_glob_must_match() -> None:
-    for command in (["report"], ["report", "--by", "callers"], ["diff", GOLDEN]):
+    for command in (["report"], ["report", "--by", "callers"], ["diff", str(GOLDEN)]):
         assert "matches 'absent'" in failure(*command, GOLDEN, "--focus", "main", "--focus", "absent")
     assert "matches 'absent'" in failure("html", GOLDEN, "--function", "absent", "-o", "out.html")
 
