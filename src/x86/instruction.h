@@ -26,6 +26,7 @@ enum Condition : u8 { kAboveOrEqual = 3, kEqual = 4, kNotEqual = 5, kAbove = 7, 
 // Sets of arithmetic flags. `inc` changes all but the carry.
 using Flags = u8;
 constexpr Flags kCarry = 1;
+constexpr Flags kAuxiliaryCarry = 4;
 constexpr Flags kAllFlags = 0x3f;
 constexpr Flags kFlagsOfIncrement = kAllFlags & ~kCarry;
 

@@ -9,6 +9,7 @@ import re
 import subprocess
 from pathlib import Path
 
+import pytest
 from harness import PROGRAMS, ROOT, failure, report, run, tally
 from native import build, build_text, calls, notes, record
 
@@ -119,17 +120,26 @@ def test_bad_input() -> None:
     assert Path("out").read_text() == "good"
 
 
-def test_code_after_a_call_that_never_returns_costs_nothing_elsewhere() -> None:
-    source = r"""
+def lookups_beside(code: str) -> list[str]:
+    """How an indirect call is made in a library that also has a function with this code."""
+    build_text(f"""
         extern void stop(void);
-        void give_up(void) { stop(); }
-        int each(int (*step)(int), int x) { x = step(x); stop(); return x; }
-        int choose(int a, int b, int c) { return a ? b : c; }
-        __asm__(".text; .globl check; .type check, @function; check: cmp $1, %edi; jae 1f; call stop@PLT; PADDING;"
-                "1: je check; ret; .size check, . - check");"""
-    listings = []
-    for padding in ("", ".nops 7"):
-        build_text(source.replace("PADDING", padding), "-shared", "-fPIC")
-        listing = tally("annotate", "--binary", "prog", "--instrumented", "--function", "each").stdout
-        listings.append([line.split(";")[-1] for line in listing.splitlines() if "looks up" in line])
-    assert len(listings[0]) == 2 and listings[0] == listings[1]
+        void give_up(void) {{ stop(); }}
+        int each(int (*step)(int), int x) {{ x = step(x); stop(); return x; }}
+        __asm__(".text; .globl check; .type check, @function; check: {code}; .size check, . - check");""",
+               "-shared", "-fPIC")
+    listing = tally("annotate", "--binary", "prog", "--instrumented", "--function", "each").stdout
+    lookups = [line.split(";")[-1] for line in listing.splitlines() if "looks up" in line]
+    assert lookups
+    return lookups
+
+
+@pytest.mark.parametrize("code", [
+    "cmp $1, %edi; jae 1f; call stop@PLT; .nops 7; 1: je check; ret",
+    "cmp $1, %edi; jae 1f; call *%rsi; .nops 7; 1: je check; ret",
+    "stc; call stop@PLT; ret",
+    "mov $8, %ecx; repz cmpsb; seta %al; ret",
+    "test %edi, %edi; pushf; pop %rax; ret",
+])
+def test_one_function_that_seems_to_pass_flags_costs_the_others_nothing(code: str) -> None:
+    assert lookups_beside(code) == lookups_beside("ret")
