@@ -5,10 +5,10 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 
+#include "format/brief_mutex.h"
 #include "format/shape_table.h"
 
 namespace tally::format {
@@ -41,7 +41,7 @@ class ShapeSum {
   void emit(const Batch& batch) const;
 
   std::function<void(Profile)> emit_;
-  std::mutex mutex_;
+  BriefMutex mutex_;
   Batch batch_;
   size_t largest_file_ = 0;
 };
