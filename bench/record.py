@@ -92,7 +92,8 @@ class Bench:
         return [min(costs) for costs in zip(*rounds[1:])]
 
     def slowdowns(self, plain: Words, *others: Words) -> list[float]:
-        for argv in others:
+        """A large module is tuned only after its second run."""
+        for argv in 2 * others:
             if TALLY in argv:
                 self.once(argv)
         rounds = [self.together([plain, *others]) for _ in range(self.runs)]
@@ -175,6 +176,9 @@ class Bench:
         table("run", "plain", "tally", "callgrind")
         costs = self.least(["true"], [*RECORD, "true"], [*CALLGRIND, "true"])
         row("`true`", *(f"{cost.seconds * 1000:.1f} ms" for cost in costs))
+        loop = ["sh", "-c", "for i in $(seq 300); do sed 1p /dev/null; done"]
+        row("a loop that starts `sed`, for each process",
+            *(f"{cost.seconds / 0.3:.1f} ms" for cost in self.least(loop, [*RECORD, *loop])), "")
         make = ["make", "-s", "-B", f"-j{os.cpu_count()}", "-C", self.lua.sources[0].parent, "posix"]
         plain, recorded = self.least(make, [*RECORD, *make])
         row("parallel build of Lua", f"{plain.seconds:.2f} s", recorded.seconds / plain.seconds, "")

@@ -1,5 +1,5 @@
 """Stock programs that tally was not tuned on: other interpreters, runtimes and compilers, and tools that live on
-system calls or short processes."""
+system calls."""
 
 from __future__ import annotations
 
@@ -18,7 +18,6 @@ print "$_ $count{$_}\n" for sort { $count{$b} <=> $count{$a} or $a cmp $b } keys
 RUBY = "h = Hash.new(0); ARGF.each_line { |l| l.split.each { |w| h[w] += w.size } }; p h.sort_by { |k, v| [-v, k] }[0]"
 JQ = "group_by(.level) | map({level: .[0].level, words: (map(.words[]) | unique | length)})"
 BASH = 'for ((i = 0; i < 150000; i++)); do s="a$i"; n=$((n + ${#s})); [[ $s == *7 ]] && t[i % 99]=$s; done; echo $n'
-PROCESSES = 'for i in $(seq 300); do echo $i | sed s/1/x/ > /dev/null; done'
 
 
 def lines(folder: Path, count: int) -> str:
@@ -47,5 +46,4 @@ UNSEEN: dict[str, Callable[[Path], list[str]]] = {
     "clang": lambda folder: ["clang-19", "-std=c++20", "-O2", "-S", "-o", "-", c_unit(folder)],
     "gofmt": lambda folder: ["env", "GOMAXPROCS=1", "gofmt", "-l", "/usr/share/go-1.19/src/net/"],
     "grep -r": lambda folder: ["grep", "-rc", "struct", *8 * ["/usr/include"]],
-    "600 short processes": lambda folder: ["sh", "-c", PROCESSES],
 }

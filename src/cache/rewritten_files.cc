@@ -121,7 +121,8 @@ void RewrittenFiles::tune(const abi::ModuleKey& key, std::span<const abi::BlockH
   const Held* entry = find(key);
   // Every program names its loader's file, so that one stays as it is.
   if (entry == nullptr || entry->tunings == kMaxTunings || entry->descriptor->has(abi::kIsLoader)) return;
-  const std::vector<abi::BlockHeat> heat = heat_to_tune_with(*entry->descriptor, run, tuning_);
+  const auto add_up = [&](u64 amount) { return store_.add_to_sum(key_after(entry->tunings, entry->key), amount); };
+  const std::vector<abi::BlockHeat> heat = heat_to_tune_with(*entry->descriptor, run, tuning_, add_up);
   const Descriptor original(heat.empty() ? -1
                                          : open(cached_original(entry->content_hash).c_str(), O_RDONLY | O_CLOEXEC));
   if (original)

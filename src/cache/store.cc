@@ -134,6 +134,15 @@ Descriptor Store::find_or_write(const std::string& key, const std::function<void
   }
 }
 
+u64 Store::add_to_sum(const std::string& key, u64 amount) const {
+  const std::string link = folder_ + "/known/" + key;
+  char digits[24] = {};
+  if (readlink(link.c_str(), digits, sizeof digits - 1) > 0) unlink(link.c_str());
+  const u64 sum = std::strtoull(digits, nullptr, 10) + amount;
+  std::ignore = symlink(std::to_string(sum).c_str(), link.c_str());
+  return sum;
+}
+
 u32 Store::place_area(u32 size) const {
   const Descriptor file = lock(0);
   u32 next = 0;

@@ -1,7 +1,8 @@
 // The cache folder: files that are written once, found by name, and dropped when it grows too large.
 //
-//   rewritten/KEY   a rewritten file            known/FILE-IDENTITY   a link to the file's content hash
-//   originals/HASH  the file as it was          lock                  byte locks for writers; the next free area
+//   rewritten/KEY   a rewritten file       known/FILE-IDENTITY  a link to the file's content hash
+//   originals/HASH  the file as it was     known/KEY            a link to a sum
+//   lock            byte locks for writers; the next free area
 //
 // A file appears by rename, so readers never see half of one. Whoever uses one holds a shared lock on it.
 #pragma once
@@ -35,6 +36,9 @@ class Store {
   Descriptor find(const std::string& key) const;
   // Of several processes that want the same file, one runs `write` and the others wait for it.
   Descriptor find_or_write(const std::string& key, const std::function<void(OutputFile&)>& write);
+
+  // A number that is kept from one recording to the next. Of two that add at the same moment, one may be lost.
+  u64 add_to_sum(const std::string& key, u64 amount) const;
 
   // A place in the threads' windows that no other library got lately, so that they seldom have to move at load time.
   u32 place_area(u32 size) const;

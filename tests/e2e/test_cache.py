@@ -55,6 +55,16 @@ def test_a_module_is_tuned_again_only_for_a_run_that_uses_it_otherwise() -> None
     assert "--tune" in failure("record", "--tune", "--repeatable", "--", program, status=125)
 
 
+def test_a_large_module_is_tuned_once_its_runs_add_up() -> None:
+    # 250,000 blocks are worth tuning after 125 million instructions, and a run has 70 million.
+    program = build_text(f"""
+        void large(void) {{ __asm__(".rept 250000; jz 1f; 1:; .endr"); }}
+        void _start(void) {{ __asm__("mov $35000000, %ecx; 1: dec %ecx; jnz 1b"); {EXIT} }}""", "-nostdlib", "-static")
+    for files in (1, 2, 2):
+        tally("record", "--", program)
+        assert len(rewritten()) == files
+
+
 def test_many_recordings_share_a_cold_cache() -> None:
     program = build_text("__attribute__((noipa)) void work(void) {}\nint main(void) { work(); }")
     runs = [subprocess.Popen([TALLY, "record", "-o", f"{n}.tally", "--", program]) for n in range(6)]
