@@ -135,8 +135,13 @@ def bench_merge(count: int, exported: int) -> None:
     # An export takes ten times as long as a run. merge-fdata does the same work for a file that it has seen before.
     seeds = [i % exported for i in range(count)]
     print(f"Merging {count:,} profiles of SQLite, each of a different script; merge-fdata repeats {exported:,} of them")
-    ours = measure(TALLY, "merge", "runs", "-o", "sum.tally")
-    theirs = measure(MERGE_FDATA, *(f"{seed}.fdata" for seed in seeds), "-o", "sum.fdata")
+    commands = [
+        [str(TALLY), "merge", "runs", "-o", "sum.tally"],
+        [MERGE_FDATA, *(f"{seed}.fdata" for seed in seeds), "-o", "sum.fdata"],
+    ]
+    # They take turns, so that a machine whose speed drifts slows both.
+    turns = [[measure(*command, repeats=1) for command in commands] for _ in range(7)]
+    ours, theirs = min(turn[0] for turn in turns), min(turn[1] for turn in turns)
     compare("tally merge", ours, "merge-fdata", theirs)
     run(TALLY, "merge", *(f"runs/{seed}.tally" for seed in seeds), "-o", "sum.tally")
     run(TALLY, "export", "--format", "bolt", "sum.tally", "-o", "ours.fdata")
@@ -144,10 +149,8 @@ def bench_merge(count: int, exported: int) -> None:
         raise SystemExit("the two sums differ")
     print("  Their sums of the same runs are equal.\nThe same files, each named several times")
     for times in (1, 2, 5, 10):
-        print(
-            f"  {times * count:6,} inputs       {measure(TALLY, 'merge', *['runs'] * times, '-o', 'sum.tally')}",
-            flush=True,
-        )
+        cost = measure(TALLY, "merge", *["runs"] * times, "-o", "sum.tally", repeats=3)
+        print(f"  {times * count:6,} inputs       {cost}", flush=True)
 
 
 @cache

@@ -41,15 +41,34 @@ std::span<const Row> take_before(std::span<const Row>& rows, const u64* limit, u
   return std::exchange(rows, rows.subspan(count)).first(count);
 }
 
-std::vector<Piece> cut_into_pieces(const Module& module, ModuleId id) {
+// The targets of a large `switch` are another set in nearly every run, which would give its piece a new shape each
+// time. So an indirect edge within a module goes with its target, whose shape says anyway whether it ran.
+struct SplitEdges {
+  SplitEdges(const Module& module, ModuleId id) {
+    by_source.reserve(module.edges.size());
+    for (const Edge& edge : module.edges)
+      (edge.indirect && edge.to_module == id ? by_target : by_source).push_back(edge);
+    std::ranges::stable_sort(by_target, {}, &Edge::to);
+  }
+
+  std::vector<Edge> by_source;
+  std::vector<Edge> by_target;
+};
+
+std::vector<Piece> cut_into_pieces(const Module& module, ModuleId id, const SplitEdges& edges) {
   const std::vector<u64> cuts = cut_addresses(module);
-  Piece rest{id, 0, module.functions, module.blocks, module.edges};
+  Piece rest{id, 0, module.functions, module.blocks, edges.by_source, edges.by_target};
   std::vector<Piece> pieces;
   for (size_t i = 0; i <= cuts.size(); i++) {
     const u64* limit = i < cuts.size() ? &cuts[i] : nullptr;
-    const Piece piece{id, i == 0 ? 0 : cuts[i - 1], take_before(rest.functions, limit, &Function::address),
-                      take_before(rest.blocks, limit, &Block::address), take_before(rest.edges, limit, &Edge::from)};
-    if (!piece.functions.empty() || !piece.blocks.empty() || !piece.edges.empty()) pieces.push_back(piece);
+    const Piece piece{id,
+                      i == 0 ? 0 : cuts[i - 1],
+                      take_before(rest.functions, limit, &Function::address),
+                      take_before(rest.blocks, limit, &Block::address),
+                      take_before(rest.edges, limit, &Edge::from),
+                      take_before(rest.arrivals, limit, &Edge::to)};
+    const size_t rows = piece.functions.size() + piece.blocks.size() + piece.edges.size() + piece.arrivals.size();
+    if (rows > 0) pieces.push_back(piece);
   }
   return pieces;
 }
@@ -98,7 +117,8 @@ std::vector<PackedSection> pack_code(const Profile& profile) {
   totals.uleb(largest_count(profile));
   ByteWriter shape;
   for (ModuleId id = 0; id < profile.modules.size(); id++) {
-    const std::vector<Piece> pieces = cut_into_pieces(profile.modules[id], id);
+    const SplitEdges edges(profile.modules[id], id);
+    const std::vector<Piece> pieces = cut_into_pieces(profile.modules[id], id, edges);
     totals.uleb(pieces.size());
     for (const Piece& piece : pieces) {
       std::array<u64, kShapeColumns> starts{};

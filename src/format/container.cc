@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <memory>
 
+#include "format/piece.h"
 #include "support/error.h"
 #include "support/hash.h"
 
@@ -77,9 +78,10 @@ PackedSection pack_section(SectionKind kind, std::span<const ByteWriter> columns
   PackedSection section{kind};
   for (const ByteWriter& column : columns) {
     // Short repeats in the dense columns of code save nothing, and are slow to decode.
-    const bool is_symbols = kind == SectionKind::shapes && &column == &columns[1];
+    const bool is_symbols = kind == SectionKind::shapes && &column - columns.data() == kSymbols;
+    const bool is_edges = kind == SectionKind::shapes && &column - columns.data() == kEdges;
     const bool is_dense = (kind == SectionKind::shapes && !is_symbols) || kind == SectionKind::counts;
-    ZSTD_CCtx_setParameter(compressor(), ZSTD_c_compressionLevel, is_symbols ? 3 : 1);
+    ZSTD_CCtx_setParameter(compressor(), ZSTD_c_compressionLevel, is_edges ? 6 : (is_symbols ? 3 : 1));
     ZSTD_CCtx_setParameter(compressor(), ZSTD_c_minMatch, is_dense ? 7 : 0);
     const size_t start = section.bytes.size();
     const size_t room = ZSTD_compressBound(column.size());

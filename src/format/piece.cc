@@ -130,8 +130,10 @@ class PieceWriter {
       const auto last = std::find_if(edge, piece_.edges.end(), [&](const Edge& later) {
         return next < piece_.blocks.size() && later.from >= piece_.blocks[next].address;
       });
-      shape_[kEdges].uleb((last - edge) << 1 | (surplus != 0 ? 1 : 0));
+      const std::span<const Edge> arrivals = next == 0 ? piece_.arrivals : std::span<const Edge>();
+      shape_[kEdges].uleb((arrivals.size() + (last - edge)) << 1 | (surplus != 0 ? 1 : 0));
       if (surplus != 0) numbers_.uleb(surplus);
+      for (const Edge& arrival : arrivals) write_edge(arrival, flow);
       for (; edge != last; ++edge) write_edge(*edge, flow);
     }
   }

@@ -25,7 +25,8 @@ struct Piece {
   u64 address = 0;
   std::span<const Function> functions;
   std::span<const Block> blocks;
-  std::span<const Edge> edges;
+  std::span<const Edge> edges;     // that start here
+  std::span<const Edge> arrivals;  // that end here, and are in no other piece
 };
 
 void write_piece(const Module& module, const Piece& piece, ShapeWriters& shape, ByteWriter& numbers);
