@@ -34,6 +34,7 @@ struct Region {
   u32 lost_processes = 0;
   u32 forks_under_way = 0;      // children that have no ledger yet
   u32 unreported_programs = 0;  // started natively, without the recorder's knowing which
+  u32 recent_forks[64] = {};    // pids, by their low bits
 };
 
 // Code at an address: a rewritten module, or something else that control went to.

@@ -21,6 +21,7 @@ using Seconds = std::chrono::duration<double>;
 // Ended processes are summed and freed in batches, so that a short recording spends no time on it.
 constexpr size_t kLedgersWorthSweeping = 4;
 constexpr Seconds kLongestSleep{0.25};
+constexpr Seconds kPatience{5};
 constexpr Seconds kSleepWhileTracing{0.0005};
 constexpr Seconds kSleepWithoutChildDescriptor{0.01};
 
@@ -120,23 +121,33 @@ class Session {
     return ledger.outer_pid == 0 ? ledger.has_ended == 0 : !region_.has_ended(granule);
   }
 
-  // A child that was killed before it ran is under way for ever, so the wait for it is short.
-  bool has_processes(const Service& service) {
+  // A child that was killed before it ran is under way for ever, so the wait is long only for one that is seen alive.
+  void wait_for_forks() {
     const Clock::time_point start = Clock::now();
-    while (__atomic_load_n(&region_.view().header().forks_under_way, __ATOMIC_ACQUIRE) != 0 &&
-           Clock::now() - start < kLongestSleep) {
+    while (region_.has_fork_under_way()) {
+      const Seconds waited = Clock::now() - start;
+      if (waited > kPatience || (waited > kLongestSleep && !region_.has_living_fork_under_way())) return;
       std::this_thread::sleep_for(kSleepWhileTracing);
     }
+  }
+
+  // The last process may fork and end while it is looked at, so there are none only if no ledger has come meanwhile.
+  bool has_processes(const Service& service) {
+    const auto runs = [this](u32 ledger) { return is_running(ledger); };
     region_.update();
-    if (service.expects_start()) return true;
-    return std::ranges::any_of(region_.ledgers(), [this](u32 ledger) { return is_running(ledger); });
+    while (!service.expects_start() && std::ranges::none_of(region_.ledgers(), runs)) {
+      const size_t known = region_.ledgers().size();
+      wait_for_forks();
+      region_.update();
+      if (region_.ledgers().size() == known) return false;
+    }
+    return true;
   }
 
   // A program that has begun to start as rewritten code must get its libraries too, so tally stays until the requests
   // have died down.
   void let_children_settle(Service& service) {
     constexpr Seconds kSilence{0.1};
-    constexpr Seconds kPatience{5};
     service.start_no_more_programs();
     const Clock::time_point start = Clock::now();
     for (Clock::time_point heard = start; has_processes(service) && Clock::now() - start < kPatience;) {
@@ -182,6 +193,7 @@ class Session {
       collector.add_process(region_.view(), ledger, is_live);
       collector.add_gap(GapKind::still_running, why_running, is_live ? 1 : 0);
     }
+    collector.add_gap(GapKind::still_running, why_running, region_.has_living_fork_under_way() ? 1 : 0);
     const abi::Region& header = region_.view().header();
     collector.add_gap(GapKind::unexplained, "a process had no address space for its counters, and its counts are lost",
                       header.lost_processes);

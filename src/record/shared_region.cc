@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <utility>
 
 #include "support/error.h"
 
@@ -75,6 +76,18 @@ bool SharedRegion::has_ended(u32 ledger) const {
          is_gone(static_cast<pid_t>(pid));
 }
 
+bool SharedRegion::has_fork_under_way() const {
+  return __atomic_load_n(&view_.header().forks_under_way, __ATOMIC_ACQUIRE) != 0;
+}
+
+bool SharedRegion::has_living_fork_under_way() {
+  update();
+  return has_fork_under_way() && std::ranges::any_of(view_.header().recent_forks, [this](u32 pid) {
+           const auto is_its_ledger = [&](u32 ledger) { return view_.ledger(ledger).pid == pid; };
+           return pid != 0 && std::ranges::none_of(ledgers_, is_its_ledger) && !is_gone(static_cast<pid_t>(pid));
+         });
+}
+
 void SharedRegion::release(u32 ledger) {
   const auto punch = [&](u32 granule, u32 count) {
     fallocate(file(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, off_t{granule} * TALLY_GRANULE,
@@ -87,8 +100,11 @@ void SharedRegion::release(u32 ledger) {
       punch(extent.region_granule, extent.count);
     }
   }
-  punch(ledger, abi::Ledger::kGranules);
   std::erase(ledgers_, ledger);
+  // A forked child starts by copying its parent's ledger, even if the parent has ended by then.
+  spent_ledgers_.push_back(ledger);
+  if (has_fork_under_way()) return;
+  for (const u32 spent : std::exchange(spent_ledgers_, {})) punch(spent, abi::Ledger::kGranules);
 }
 
 }  // namespace tally::record

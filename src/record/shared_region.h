@@ -25,6 +25,9 @@ class SharedRegion {
   // The ledgers that have not been released, oldest first.
   const std::vector<u32>& ledgers() const { return ledgers_; }
   bool has_ended(u32 ledger) const;
+  // Whether some forked child has no ledger yet; and whether it is known to be alive, and not killed before it ran.
+  bool has_fork_under_way() const;
+  bool has_living_fork_under_way();
   // Gives an ended process's memory back.
   void release(u32 ledger);
 
@@ -36,6 +39,7 @@ class SharedRegion {
   solve::RegionView view_;
   u32 newest_ = 0;
   std::vector<u32> ledgers_;
+  std::vector<u32> spent_ledgers_;
 };
 
 }  // namespace tally::record

@@ -27,6 +27,11 @@ void count_fork(i32 change) {
   if (process().is_recorded) __atomic_fetch_add(&process().region->forks_under_way, change, __ATOMIC_RELEASE);
 }
 
+void note_forked(u32 pid) {
+  auto& pids = process().region->recent_forks;
+  if (process().is_recorded) publish(pids[pid % (sizeof pids / sizeof *pids)], pid);
+}
+
 bool is_alive(u32 tid) { return sys(__NR_tkill, tid, 0) != -ESRCH; }
 
 // Windows are not reserved, which would break programs that limit their address space. They lie below the Process,
@@ -200,7 +205,7 @@ void after_clone(Thread& thread, Registers& registers) {
     return begin_cloned_stacks(thread, registers);
   }
   Thread* child = thread.clone.child;
-  if (child == nullptr) return;
+  if (child == nullptr) return note_forked(static_cast<u32>(result));
   child->is_claimed = false;
   if (result > 0 && (flags & CLONE_VFORK) == 0) return;
   child->has_exited = true;

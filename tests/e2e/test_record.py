@@ -7,7 +7,7 @@ import signal
 import subprocess
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -44,8 +44,11 @@ def child_of(process: subprocess.Popen[str]) -> int:
     return int(Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text())
 
 
-def state_of(pid: int) -> str:
-    return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
+STATE, USER_TICKS = 0, 11
+
+
+def status_of(pid: int) -> list[str]:
+    return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
 
 
 @pytest.mark.parametrize("flags", [[], ["-static"], ["-no-pie"]])
@@ -106,6 +109,31 @@ def test_children_that_outlive_the_command() -> None:
     assert "still running" not in notes() and calls("work") == 1
 
 
+def test_a_child_that_is_slow_to_start_is_waited_for() -> None:
+    program = build_text(r"""
+        #include <signal.h>
+        #include <stdio.h>
+        #include <unistd.h>
+        __attribute__((noipa)) void work(void) {}
+        int main(void) {
+          kill(getpid(), 0);  // binds the symbol
+          const int child = fork();
+          if (child == 0) return work(), 0;
+          kill(child, SIGSTOP);
+          printf("ready\n%d\n", child);
+        }""")
+    # On one core the parent nearly always stops the child before that has run at all.
+    core = str(min(os.sched_getaffinity(0)))
+    with serving("--wait-for-children", "--", "taskset", "-c", core, program) as recorder:
+        assert recorder.stdout
+        child = int(recorder.stdout.readline())
+        time.sleep(1)
+        with suppress(ProcessLookupError):
+            os.kill(child, signal.SIGCONT)
+        assert recorder.wait() == 0
+    assert calls("work") == 1 and notes() == ""
+
+
 def test_a_program_that_starts_as_the_command_ends_runs_all_the_same() -> None:
     for n in range(12):
         record("--", "sh", "-c", f"env touch {n} >/dev/null 2>&1 & {'/bin/true; ' * (n % 3)}")
@@ -128,7 +156,7 @@ def test_interval_shows_a_running_server_and_where_it_is() -> None:
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_waiting_program_that_is_stopped_is_exact(how: signal.Signals) -> None:
     with serving("--", build(PROGRAMS / "record/server.c")) as recorder:
-        eventually(lambda: state_of(child_of(recorder)) == "S")
+        eventually(lambda: status_of(child_of(recorder))[STATE] == "S")
         os.kill(child_of(recorder) if how == signal.SIGKILL else recorder.pid, how)
         assert recorder.wait() == -how
     assert calls("work") == 1000 and notes() == ""
@@ -138,7 +166,7 @@ def test_a_running_program_that_is_killed_states_its_bound() -> None:
     with serving("--stacks", "--", build(PROGRAMS / "record/server.c"), "spin") as recorder:
         assert recorder.stdin
         recorder.stdin.close()
-        time.sleep(0.5)
+        eventually(lambda: int(status_of(child_of(recorder))[USER_TICKS]) > 10)
         os.kill(child_of(recorder), signal.SIGKILL)
         assert recorder.wait() == -signal.SIGKILL
     assert "may be off by 1" in notes() and not any(row["exact"] for row in report("module"))
