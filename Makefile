@@ -5,7 +5,7 @@ PREFIX ?= /usr/local
 TALLY = $(abspath $(BUILD))/tally
 PYTHON = /usr/bin/python3
 
-.PHONY: all test lint demo bench install package clean
+.PHONY: all test test-conda lint demo bench install package clean
 .NOTPARALLEL:
 
 all:
@@ -18,7 +18,12 @@ test:
 	@cmake -S . -B $(BUILD) -G Ninja -DTALLY_TESTS=ON
 	@cmake --build $(BUILD)
 	ctest --test-dir $(BUILD) --output-on-failure --parallel $$(nproc)
-	TALLY=$(TALLY) $(PYTHON) -m pytest -q -n $$(nproc) tests/e2e
+	TALLY=$(TALLY) $(PYTHON) -m pytest -q -n $$(nproc) -m 'not conda' tests/e2e
+
+# Debian 12 has neither DuckDB nor a recent QEMU, nor an installer for conda-forge.
+test-conda: all
+	@scripts/install-packages packages/test*.txt
+	TALLY=$(TALLY) $(PYTHON) -m pytest -q -n $$(nproc) -m conda tests/e2e
 
 lint:
 	@scripts/install-packages packages/build*.txt packages/test.txt packages/lint.txt

@@ -2,9 +2,9 @@
 
 #include "annotate/assembly_table.h"
 #include "annotate/facts.h"
+#include "annotate/ir_listing.h"
 #include "annotate/source_view.h"
 #include "names/names.h"
-#include "pgo/ir_listing.h"
 #include "profile/query.h"
 #include "support/error.h"
 #include "support/phrases.h"
@@ -84,7 +84,7 @@ std::vector<std::string> TextAnnotator::advice() const {
 
 std::string list_ir(const Module& module, const Function& function, const symbols::SearchOptions& search,
                     symbols::SourceFiles& sources) {
-  return pgo::list_ir_function(module, function, [&](std::string_view file, u32 line) {
+  return list_ir_function(module, function, [&](std::string_view file, u32 line) {
     return symbols::displayed_line(sources.read_local(symbols::map_source_path(std::string(file), search)).line(line));
   });
 }

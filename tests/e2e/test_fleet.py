@@ -30,6 +30,7 @@ def query(duckdb: str, sql: str) -> list[list[str]]:
     return [[str(value) for value in row.values()] for row in json.loads(run(duckdb, "-json", "-c", sql).stdout)]
 
 
+@pytest.mark.conda
 def test_parquet_holds_the_counts_and_labels(duckdb: str) -> None:
     tally("export", "--format", "parquet", GOLDEN, "-o", "golden")
     assert query(
@@ -40,6 +41,7 @@ def test_parquet_holds_the_counts_and_labels(duckdb: str) -> None:
     ) == [["exit", "None", "4"], ["main", "exit", "2"]]
 
 
+@pytest.mark.conda
 def test_parquet_keeps_odd_text_and_large_counts(duckdb: str) -> None:
     name = "'); DROP TABLE t; --\"\n"
     tally("export", "--format", "parquet", write_flat_profile("odd", {name: 2**64 - 2}), "-o", "it's")
@@ -54,6 +56,7 @@ def test_parquet_without_duckdb() -> None:
     assert "TALLY_DUCKDB" in failure("export", "--format", "parquet", profile, "-o", "out", env={"PATH": ""})
 
 
+@pytest.mark.conda
 def test_the_documented_queries(duckdb: str) -> None:
     for host, release, parse in (("a", "1.0", 100), ("b", "1.0", 300), ("c", "1.1", 500)):
         profile = write_flat_profile(

@@ -38,6 +38,7 @@ def test_threads_are_counted_exactly(qemu: list[str]) -> None:
     check_threads(qemu)
 
 
+@pytest.mark.conda
 def test_a_newer_plugin_interface_counts_the_same() -> None:
     folder = Path(run(ROOT / "scripts/conda-env", "qemu", "qemu-execve-aarch64=10.2").stdout.strip())
     run("aarch64-linux-gnu-gcc", "-O2", "-w", "-static", SOURCES / "program.c", "-o", "prog")

@@ -1,4 +1,4 @@
-#include "pgo/ir_listing.h"
+#include "annotate/ir_listing.h"
 
 #include <fmt/core.h>
 
@@ -9,7 +9,7 @@
 #include "support/file.h"
 #include "support/text.h"
 
-namespace tally::pgo {
+namespace tally::annotate {
 namespace {
 
 constexpr int kCountWidth = 15;
@@ -43,4 +43,4 @@ std::string list_ir_function(const Module& module, const Function& function, con
   return text;
 }
 
-}  // namespace tally::pgo
+}  // namespace tally::annotate

@@ -6,7 +6,7 @@
 
 #include "profile/profile.h"
 
-namespace tally::pgo {
+namespace tally::annotate {
 
 // The text of a source line, safe to show; empty if the file is missing.
 using SourceTextOf = std::function<std::string(std::string_view file, u32 line)>;
@@ -14,4 +14,4 @@ using SourceTextOf = std::function<std::string(std::string_view file, u32 line)>
 // One function as plain text: each block with its count, its successors and its source lines.
 std::string list_ir_function(const Module& module, const Function& function, const SourceTextOf& source_text);
 
-}  // namespace tally::pgo
+}  // namespace tally::annotate
