@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Recording beside its peers: callgrind, BOLT, uftrace and the compilers' own counters. Needs packages/bench*.txt.
 
-    bench/record.py [--runs N] [stock] [unseen] [relinked] [compilers] [traces] [fixed] [scaling]
+    bench/record.py [--runs N] [stock] [others] [relinked] [compilers] [traces] [fixed] [scaling]
 
 A slowdown is the median ratio of CPU times, with a warm cache; the slow peers run once, on a tenth of the input.
 A time in seconds is the least wall time.
@@ -22,7 +22,7 @@ from functools import cached_property
 from pathlib import Path
 
 import pgo
-from workloads.unseen import UNSEEN
+from workloads.others import OTHERS
 from workloads.workloads import ENV, WORKLOADS
 
 HERE = Path(__file__).resolve().parent
@@ -92,7 +92,7 @@ class Bench:
         return [min(costs) for costs in zip(*rounds[1:])]
 
     def slowdowns(self, plain: Words, *others: Words) -> list[float]:
-        """A large module is tuned only after its second run."""
+        """Two runs warm up, since a large module is tuned only after its second."""
         for argv in 2 * others:
             if TALLY in argv:
                 self.once(argv)
@@ -132,10 +132,10 @@ class Bench:
             row(name, *rows[-1])
         row("geometric mean", *map(statistics.geometric_mean, zip(*rows)))
 
-    def unseen(self) -> None:
+    def others(self) -> None:
         table("program", "tally", "with `--stacks`")
         rows = []
-        for name, command in UNSEEN.items():
+        for name, command in OTHERS.items():
             argv = command(self.folder)
             rows.append(self.slowdowns(argv, [*RECORD, *argv], [*STACKS, *argv]))
             row(name, *rows[-1])
@@ -194,7 +194,7 @@ class Bench:
         row("time, peak memory", *self.least(*([*RECORD, *self.workload("lua", scale)] for scale in (0.3, 3))))
 
 
-PARTS = ["stock", "unseen", "relinked", "compilers", "traces", "fixed", "scaling"]
+PARTS = ["stock", "others", "relinked", "compilers", "traces", "fixed", "scaling"]
 
 
 def main() -> None:

@@ -21,6 +21,7 @@ enum class Routine : u8 {
   translate,
   careful_jump,
   swapped_return,
+  swapped_return_keeping_flags,
   enter,
   enter_keeping_flags,
   leave_and_return,

@@ -191,19 +191,10 @@ class Liveness {
     is_stale_.assign(is_stale_.size(), false);
   }
 
-  template <typename Visit>
-  void for_each_target(const Block& block, const Visit& visit) const {
-    for (const u32 target : {block.taken, block.next}) {
-      if (target != kNone) visit(target);
-    }
-    if (block.table == kNone) return;
-    for (const u32 target : program_.tables[block.table].targets) visit(target);
-  }
-
   // Returns whether any function must be solved again.
   bool find_stale_functions() {
     for (const Block& block : blocks_) {
-      for_each_target(block, [&](u32 target) {
+      program_.for_each_target(block, [&](u32 target) {
         if (fate_at(target, block.function) != facts_[target].in) is_stale_[block.function] = true;
       });
     }
@@ -235,8 +226,8 @@ class Liveness {
         Function& callee = program_.functions[blocks_[block.taken].function];
         keep_at_exit(callee, (after_call(block) | (callee.is_plt_stub ? deliberate(index) : Fate())).live_in(own));
       } else if (block.flow != Flow::call && own.live_at_exit != 0) {
-        for_each_target(block,
-                        [&](u32 to) { keep_at_exit(program_.functions[blocks_[to].function], own.live_at_exit); });
+        program_.for_each_target(
+            block, [&](u32 to) { keep_at_exit(program_.functions[blocks_[to].function], own.live_at_exit); });
       }
     }
     for (Function& function : program_.functions) {

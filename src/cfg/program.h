@@ -67,6 +67,7 @@ struct Block {
   bool is_guess : 1 = false;
   bool is_landing_pad : 1 = false;
   bool returns_elsewhere : 1 = false;  // its `ret` may find an original address on the stack
+  bool follows_handling : 1 = false;   // direct branches lead here from a use of the return address
 
   bool is_call() const { return flow == x86::Flow::call || flow == x86::Flow::indirect_call; }
 };
@@ -104,6 +105,15 @@ struct Program {
   }
   x86::Operands operands_of(const x86::Instruction& instruction) const {
     return x86::operands_of(bytes_of(instruction));
+  }
+  // The blocks that it calls, jumps to or runs into, as far as they are known.
+  template <typename Visit>
+  void for_each_target(const Block& block, const Visit& visit) const {
+    for (const u32 target : {block.taken, block.next}) {
+      if (target != kNone) visit(target);
+    }
+    if (block.table == kNone) return;
+    for (const u32 target : tables[block.table].targets) visit(target);
   }
   // For a block that ends in `ret`.
   bool pops_arguments(const Block& block) const {

@@ -79,6 +79,7 @@ class StackTracer {
     }
     // Compilers use the red zone only in functions that call nothing.
     function_.uses_red_zone |= refers_to_stack_ && !has_calls_;
+    if (function_.handles_return) mark_what_follows_handling();
     if (function_.handles_return || function_.switches_stack) convert_returns_of(program_, function_);
   }
 
@@ -114,10 +115,7 @@ class StackTracer {
         after_calls_.emplace_back(block.next, heights);
         continue;
       }
-      reach(block.taken, heights);
-      reach(block.next, heights);
-      if (block.table == kNone) continue;
-      for (const u32 target : program_.tables[block.table].targets) reach(target, heights);
+      program_.for_each_target(block, [this, after = heights](u32 target) { reach(target, after); });
     }
   }
 
@@ -141,6 +139,21 @@ class StackTracer {
     }
     block.returns_elsewhere =
         block.flow == Flow::ret && (heights.rsp.value_or(0) != 0 || (last_stored && last_stored == in_block.rsp));
+  }
+
+  void mark_what_follows_handling() {
+    std::vector<u32> work;
+    for (u32 index = function_.first_block; index < function_.end_block; index++) {
+      const auto handles = [](const Instruction& instruction) { return instruction.has(x86::kHandlesReturn); };
+      if (std::ranges::any_of(program_.instructions_of(program_.blocks[index]), handles)) work.push_back(index);
+    }
+    while (!work.empty()) {
+      const u32 index = work.back();
+      work.pop_back();
+      if (!function_.holds(index) || program_.blocks[index].follows_handling) continue;
+      program_.blocks[index].follows_handling = true;
+      program_.for_each_target(program_.blocks[index], [&](u32 target) { work.push_back(target); });
+    }
   }
 
   // `lock or [rsp], 0`

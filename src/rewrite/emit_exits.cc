@@ -247,7 +247,9 @@ void Emitter::emit_transfer(u32 block, SiteKind kind, const TargetOperand& targe
 }
 
 void Emitter::emit_indirect_jump(u32 block, const Instruction& jump) {
-  if (function_.handles_return && !job_.has(abi::kSwapsReturns)) {
+  // An interpreter in assembly is one function, whose dispatch has nothing to do with its helpers' return addresses.
+  const bool is_dispatch = target_of(jump).memory.index != x86::kNoRegister && !program_.blocks[block].follows_handling;
+  if (function_.handles_return && !is_dispatch && !job_.has(abi::kSwapsReturns)) {
     piece(abi::kInserted, "leads the return address back into the copy",
           [&] { sequences_.convert(block, SiteKind::to_copy, kTopOfStack); });
   }
@@ -291,7 +293,7 @@ void Emitter::emit_return(u32 block, const Instruction& ret) {
   replace(ret, has_stacks ? "closes the frame and returns" : "returns into the copy", [&] {
     if (frame_hooks_.has_plain_return(block)) return frame_hooks_.close_and_return(block);
     if (has_stacks) sequences_.call_routine(abi::Routine::leave);
-    if (swaps && !is_converted) return sequences_.jump_to(abi::Routine::swapped_return);
+    if (swaps && !is_converted) return sequences_.swapped_return(source.live_out);
     if (is_converted) sequences_.convert(block, SiteKind::ret, kTopOfStack);
     copy(ret);
   });

@@ -143,7 +143,7 @@ void FrameHooks::close_and_return(u32 block) { closes_in_line(block) ? close_in_
 void FrameHooks::call_leave() {
   if (!job_.has(abi::kSwapsReturns)) return sequences_.jump_to(abi::Routine::leave_and_return);
   sequences_.call_routine(abi::Routine::leave);
-  sequences_.jump_to(abi::Routine::swapped_return);
+  sequences_.swapped_return(0);
 }
 
 void FrameHooks::close_in_line(u32 block) {
@@ -163,7 +163,7 @@ void FrameHooks::close_in_line(u32 block) {
   steps.load_node_of_frame();
   steps.change_node(step);
   steps.restore_registers();
-  job_.has(abi::kSwapsReturns) ? sequences_.jump_to(abi::Routine::swapped_return) : writer_.assembler().append({0xc3});
+  job_.has(abi::kSwapsReturns) ? sequences_.swapped_return(0) : writer_.assembler().append({0xc3});
 
   writer_.defer(otherwise, [=, this, frame = writer_.frame()]() mutable {
     writer_.span(abi::Span::leaving, block);

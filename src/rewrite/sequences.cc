@@ -80,6 +80,10 @@ void Sequences::swap_return(u32 address) {
   out().pop(rax);
 }
 
+void Sequences::swapped_return(Flags live) {
+  jump_to(live != 0 ? abi::Routine::swapped_return_keeping_flags : abi::Routine::swapped_return);
+}
+
 void Sequences::call_routine(abi::Routine which, std::optional<Reference> argument) {
   const u32 frame = writer_.frame_unknown();
   out().move_rsp(-TALLY_RED_ZONE);

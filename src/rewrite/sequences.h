@@ -33,6 +33,9 @@ class Sequences {
   // Makes the return address on top of the stack the original one.
   void swap_return(u32 address);
 
+  // Stands for `ret` where return addresses are the original ones.
+  void swapped_return(x86::Flags live);
+
   // Calls a routine that steps back over the red zone itself, with `argument` pushed if there is one.
   void call_routine(abi::Routine routine, std::optional<x86::Reference> argument = std::nullopt);
   void jump_to(abi::Routine routine);

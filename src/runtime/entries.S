@@ -8,8 +8,8 @@
 routine tally_header
   .zero 40
   .irp name, request, start, enter_from_outside, after_foreign_call, before_syscall, probe, probe_and_adjust, \
-             probe_keeping_flags, translate, careful_jump, swapped_return, enter, enter_keeping_flags, \
-             leave_and_return, leave, signal_return, signal_return_end
+             probe_keeping_flags, translate, careful_jump, swapped_return, swapped_return_keeping_flags, enter, \
+             enter_keeping_flags, leave_and_return, leave, signal_return, signal_return_end
   .long tally_\name - tally_header
   .endr
 

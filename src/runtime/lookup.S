@@ -16,14 +16,18 @@
   mov rdx, [rsp - 48]
 .endm
 
-.macro save_flags
+.macro save_flags is_needed=1
+  .if \is_needed
   flags_to_rax
   mov [rsp - 56], rax
+  .endif
 .endm
 
-.macro restore_flags
+.macro restore_flags is_needed=1
+  .if \is_needed
   mov rax, [rsp - 56]
   flags_from_rax
+  .endif
 .endm
 
 /* Replaces the target by its destination, and leaves the slot in ecx. */
@@ -92,17 +96,13 @@ routine tally_probe, 6
 .macro adjusting_probe name, keeps_flags
 routine \name, 6
   spill
-  .if \keeps_flags
-  save_flags
-  .endif
+  save_flags \keeps_flags
   find_slot \name
   add_slots_clock
   test dword ptr gs:[rcx + TALLY_SLOT_TARGET], TALLY_TARGET_IS_ELSEWHERE
   jnz 2f
 1:
-  .if \keeps_flags
-  restore_flags
-  .endif
+  restore_flags \keeps_flags
   unspill
   jmp qword ptr [rsp - 8]
 2:
@@ -165,13 +165,14 @@ routine tally_careful_jump
   find_slot_slowly jump
 
 /* Stands for `ret` in a module with swapped returns. The processor foresees the copy's address, which the call pushed. */
-routine tally_swapped_return, 6
+.macro swapped_return name, keeps_flags
+routine \name, 6
   mov [rsp - 32], rax
   mov [rsp - 48], rdx
-  save_flags
+  save_flags \keeps_flags
   unswap [rsp], 2f
 1:
-  restore_flags
+  restore_flags \keeps_flags
   mov rax, [rsp - 32]
   mov rdx, [rsp - 48]
   ret
@@ -184,3 +185,7 @@ routine tally_swapped_return, 6
   pop qword ptr [rsp + TALLY_RED_ZONE]
   lea rsp, [rsp + TALLY_RED_ZONE]
   jmp 1b
+.endm
+
+  swapped_return tally_swapped_return, 0
+  swapped_return tally_swapped_return_keeping_flags, 1

@@ -120,6 +120,17 @@ def test_bad_input() -> None:
     assert Path("out").read_text() == "good"
 
 
+def test_an_interpreter_converts_return_addresses_only_after_using_them() -> None:
+    build_text("""
+        .globl run; .type run, @function
+        run: test %edi, %edi; jz 1f; jmp *(%rsi,%rdi,8)
+        1: pop %rax; push %rax; jmp *(%rsi,%rdx,8)
+        .size run, . - run; .section .note.GNU-stack""", "-shared", suffix=".s")
+    listing = tally("annotate", "--binary", "prog", "--instrumented", "--function", "run").stdout
+    assert listing.count("looks up and counts the jump's target") == 2
+    assert listing.count("leads the return address back") == 1
+
+
 def lookups_beside(code: str) -> list[str]:
     """How an indirect call is made in a library that also has a function with this code."""
     build_text(f"""
