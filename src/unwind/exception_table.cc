@@ -93,6 +93,10 @@ ExceptionTable read_exception_table(const elf::File& file, const Fde& fde) {
 
 void write_exception_table(const ExceptionTable& table, std::span<const CallSite> call_sites, u64 code_start,
                            u64 pad_base, u64 address, ByteWriter& out) {
+  // Compilers hardly ever give the pads a base of their own, and the personality of older Rust misreads one.
+  const bool needs_base = std::ranges::any_of(
+      call_sites, [&](const CallSite& site) { return site.landing_pad != 0 && site.landing_pad <= code_start; });
+  if (!needs_base) pad_base = code_start;
   ByteWriter sites;
   for (const CallSite& site : call_sites) {
     sites.write(static_cast<u32>(site.start - code_start));
@@ -106,8 +110,8 @@ void write_exception_table(const ExceptionTable& table, std::span<const CallSite
   body.append(sites.bytes());
   body.append(table.actions);
 
-  out.byte(encoding::kRelative4);
-  write_relative(out, pad_base, address);
+  out.byte(needs_base ? encoding::kRelative4 : encoding::kOmitted);
+  if (needs_base) write_relative(out, pad_base, address);
   if (table.type_encoding == encoding::kOmitted) {
     out.byte(encoding::kOmitted);
   } else {

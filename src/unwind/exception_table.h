@@ -28,7 +28,7 @@ struct ExceptionTable {
 ExceptionTable read_exception_table(const elf::File& file, const Fde& fde);
 
 // Appends `table` with other call sites, for code at `code_start`. `out` will be loaded at `address`, and every
-// landing pad lies after `pad_base`. The size does not depend on any of these addresses.
+// landing pad lies after `pad_base`.
 void write_exception_table(const ExceptionTable& table, std::span<const CallSite> call_sites, u64 code_start,
                            u64 pad_base, u64 address, ByteWriter& out);
 
