@@ -21,7 +21,7 @@ $sizes[$word] = ($sizes[$word] ?? 0) + strlen($word);
 function f($n) { return $n < 2 ? $n : f($n - 1) + f($n - 2); } arsort($sizes); echo f(34);"""
 LUA = """local function f(n) return n < 2 and n or f(n - 1) + f(n - 2) end
 local t = {} for i = 1, 3e6 do t[i % 1000 + 1] = tostring(i) end print(f(35))"""
-JQ =  "group_by(.level) | map({level: .[0].level, words: (map(.words[]) | unique | length)})"
+JQ = "group_by(.level) | map({level: .[0].level, words: (map(.words[]) | unique | length)})"
 BASH = 'for ((i = 0; i < 150000; i++)); do s="a$i"; n=$((n + ${#s})); [[ $s == *7 ]] && t[i % 99]=$s; done; echo $n'
 
 

@@ -37,10 +37,7 @@ class Region {
     if (!std::exchange(is_swept_, true)) sweep();
   }
 
-  void decode_guesses() {
-    descend(guesses, x86::kGuess);
-    std::ranges::sort(instructions, {}, &Instruction::address);
-  }
+  void decode_guesses() { descend(guesses, x86::kGuess); }
 
   void guess_from_every_offset(u32 begin, u32 end) {
     for (u32 address = begin; address < std::min(end, range_.end); address++) guesses.push_back(address);
@@ -51,6 +48,7 @@ class Region {
   std::vector<u32> guesses;
   std::vector<u32> foreign_seeds;
   std::vector<u32> constants;  // immediates that are addresses of code
+  std::vector<u32> leads;      // the addresses that guesses refer to
   u32 undecoded_bytes = 0;
 
  private:
@@ -69,7 +67,7 @@ class Region {
       const u32 address = work.back();
       work.pop_back();
       if (!range_.holds(address)) {
-        if (traits == 0) foreign_seeds.push_back(address);
+        (traits == 0 ? foreign_seeds : leads).push_back(address);
         continue;
       }
       if (marks_->has(address, kInstruction)) continue;
@@ -85,11 +83,15 @@ class Region {
     Instruction& instruction = instructions.emplace_back(decoded.instruction);
     instruction.traits |= traits;
     marks_->set(instruction.address, kInstruction);
-    if (traits != 0) return instruction;
-    for (u32 at = instruction.address; at < std::min(instruction.end(), range_.end); at++) marks_->set(at, kCovered);
     if (decoded.constant != 0 && !image_->is_relocatable && image_->is_code(decoded.constant - image_->base)) {
-      constants.push_back(static_cast<u32>(decoded.constant - image_->base));
+      (traits == 0 ? constants : leads).push_back(static_cast<u32>(decoded.constant - image_->base));
     }
+    if (traits != 0) {
+      if (instruction.has(x86::kLoadsAddress) && instruction.has(x86::kRipRelative))
+        leads.push_back(instruction.target());
+      return instruction;
+    }
+    for (u32 at = instruction.address; at < std::min(instruction.end(), range_.end); at++) marks_->set(at, kCovered);
     return instruction;
   }
 
@@ -176,7 +178,9 @@ class Discovery {
       for (const Instruction& instruction : region.instructions) note_references(instruction);
     }
     guess_after_inline_data();
-    parallel_for(regions_.size(), [&](size_t i) { regions_[i].decode_guesses(); });
+    decode_guesses();
+    parallel_for(regions_.size(),
+                 [&](size_t i) { std::ranges::sort(regions_[i].instructions, {}, &Instruction::address); });
     gather();
   }
 
@@ -225,9 +229,28 @@ class Discovery {
     }
   }
 
-  // A mere number that happens to point into an instruction is no evidence.
+  // A mere number that happens to point into an instruction is no evidence. But with no FDE that instruction may be the
+  // sweep's reading of data, which GHC puts before every piece of code.
+  void guess_from_number(u32 address) {
+    const bool may_follow_data = address % sizeof(u64) == 0 && image_.frames.find(image_.base + address) == nullptr;
+    if (!marks_.has(address, kCovered) || may_follow_data) guess(address);
+  }
+
+  void decode_guesses() {
+    constexpr int kMaxRounds = 64;
+    const auto has_guesses = [](const Region& region) { return !region.guesses.empty(); };
+    for (int round = 0; round < kMaxRounds && std::ranges::any_of(regions_, has_guesses); round++) {
+      parallel_for(regions_.size(), [&](size_t i) { regions_[i].decode_guesses(); });
+      for (Region& region : regions_) {
+        for (const u32 address : std::exchange(region.leads, {})) guess_from_number(address);
+      }
+    }
+  }
+
   void note_address_taken(u32 address, bool is_surely_an_address) {
-    if (!is_surely_an_address && marks_.has(address, kCovered) && !marks_.has(address, kInstruction)) return;
+    if (!is_surely_an_address && marks_.has(address, kCovered) && !marks_.has(address, kInstruction)) {
+      return guess_from_number(address);
+    }
     marks_.set(address, kAddressTaken);
     guess(address);
   }

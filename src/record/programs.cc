@@ -68,6 +68,7 @@ std::string Programs::prepare(int file, Prepared& program) {
   if (!result.path.empty() || loader.empty()) return result.refusal;
   collector_.add_left_out(program.original, result.refusal);
   program.rewritten = files_.with_interpreter(file, program.original, rewritten_loader);
+  collector_.add_alias(program.rewritten, program.original);
   return {};
 }
 

@@ -80,6 +80,7 @@ Frame ProcessModules::frame(u32 id) const {
 
 ModuleId Collector::module_for(const Instance& instance, std::string_view path) {
   const bool is_counted = instance.kind == Instance::counted;
+  if (const auto alias = aliases_.find(path); alias != aliases_.end()) path = alias->second;
   if (instance.kind == Instance::vdso) path = "[vdso]";
   if (instance.kind == Instance::generated) path = "[jit]";
   const auto known = std::ranges::find_if(modules_, [&](const ModuleReadings& module) {

@@ -50,6 +50,8 @@ class Collector {
   void identify(const abi::Ledger& ledger, ProcessModules& modules);
   // A file that was loaded as it is, and why.
   void add_left_out(const std::string& path, const std::string& reason);
+  // A copy of such a file, which its process knows by another path.
+  void add_alias(const std::string& copy, const std::string& path) { aliases_[copy] = path; }
   void add_gap(GapKind kind, std::string detail, u64 count, ModuleId module = kNoModule, u64 address = 0);
 
   // The result is not yet normalized; its module ids are those of identify(). `frames` are others that it will name.
@@ -70,6 +72,7 @@ class Collector {
   u64 max_nodes_;
   std::vector<ModuleReadings> modules_;  // by ModuleId
   std::map<std::string, std::string> left_out_;
+  std::map<std::string, std::string, std::less<>> aliases_;
   std::map<Gap, u64> gaps_;  // their counts are apart
   std::vector<Thread> threads_;
   std::vector<std::vector<std::string>> commands_;

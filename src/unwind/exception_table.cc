@@ -66,7 +66,10 @@ ExceptionTable read_exception_table(const elf::File& file, const Fde& fde) {
   const u64 sites_size = in.uleb();
 
   // With clang's basic-block sections, the tables of a function's later parts lie among its call sites.
-  for (ByteReader sites(in.take(sites_size), kWhat); !sites.at_end();) {
+  constexpr u64 kLeastSiteSize = 4;  // more than the padding before a table
+  const u64 room = fde.next_lsda - std::min(fde.next_lsda, fde.lsda + in.position());
+  for (ByteReader sites(in.take(sites_size).first(std::min(sites_size, room)), kWhat);
+       sites.remaining() >= kLeastSiteSize;) {
     const u64 offset = read_pointer(sites, site_encoding, 0);
     const u64 previous = table.call_sites.empty() ? fde.start : table.call_sites.back().start;
     if (offset >= fde.size || fde.start + offset < previous) break;

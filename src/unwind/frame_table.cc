@@ -145,6 +145,17 @@ const Fde* FrameTable::find(u64 code_address) const {
   return &after[-1];
 }
 
-FrameTable read_frame_table(const elf::File& file) { return TableReader(file).read(); }
+FrameTable read_frame_table(const elf::File& file) {
+  FrameTable table = TableReader(file).read();
+  std::vector<u64> lsdas;
+  for (const Fde& fde : table.fdes) {
+    if (fde.lsda != 0) lsdas.push_back(fde.lsda);
+  }
+  std::ranges::sort(lsdas);
+  for (Fde& fde : table.fdes) {
+    if (const auto next = std::ranges::upper_bound(lsdas, fde.lsda); next != lsdas.end()) fde.next_lsda = *next;
+  }
+  return table;
+}
 
 }  // namespace tally::unwind

@@ -28,6 +28,7 @@ struct Fde {
   u64 lsda = 0;  // the address of the exception table, or 0
   u32 cie = 0;   // an index into FrameTable::cies
   Bytes instructions;
+  u64 next_lsda = ~u64{0};  // the nearest one above, whichever FDE has it
 };
 
 struct FrameTable {

@@ -10,6 +10,7 @@ from typing import Any
 import pytest
 from chromium import start_chromium
 from harness import failure, report, run, tally
+from selenium.common.exceptions import StaleElementReferenceException
 from selenium.webdriver.common.keys import Keys
 from selenium.webdriver.support.wait import WebDriverWait
 from views import build, line_of, number, own_functions, record
@@ -38,7 +39,7 @@ class Page:
 
     def until(self, condition: Callable[[], Any]) -> Any:
         """Waits for the page to be drawn, and then for the condition."""
-        wait = WebDriverWait(self.driver, 300, poll_frequency=0.05)
+        wait = WebDriverWait(self.driver, 300, poll_frequency=0.05, ignored_exceptions=[StaleElementReferenceException])
         return wait.until(lambda _: self.driver.execute_script("return pendingDraws <= 0") and condition())
 
     def texts(self, selector: str) -> list[str]:
@@ -50,11 +51,15 @@ class Page:
         script = "return [...document.querySelectorAll(arguments[0])].find(e => e.textContent.includes(arguments[1]))"
         return self.until(lambda: self.driver.execute_script(script, selector, text))
 
+    def click(self, selector: str, text: str = "") -> None:
+        """The pointer's own move can make the page draw the element again."""
+        self.until(lambda: self.find(selector, text).click() is None)
+
     def press(self, *keys: str) -> None:
         self.until(lambda: self.driver.switch_to.active_element).send_keys(*keys)
 
     def style(self, selector: str, name: str) -> str:
-        return str(self.find(selector).value_of_css_property(name))
+        return str(self.until(lambda: self.find(selector).value_of_css_property(name)))
 
 
 @pytest.fixture(scope="module")
@@ -82,10 +87,10 @@ def test_summary_search_and_sorting(page: Page) -> None:
     assert cells[:4] == ["often", "prog", "751", f"{often['instructions']:,}"] and len(cells) == 7
 
     page.press(Keys.BACKSPACE * 5)
-    page.find("th button", "Calls").click()
+    page.click("th button", "Calls")
     calls = [number(text) for text in page.texts("td:nth-child(3)")]
     assert calls[:3] == [751, 250, 21] and calls == sorted(calls, reverse=True)
-    page.find("th button", "Calls").click()
+    page.click("th button", "Calls")
     page.visit(page.driver.current_url)
     assert [number(text) for text in page.texts("td:nth-child(3)")] == calls[::-1]
 
@@ -100,21 +105,21 @@ def test_function_code_graph_and_calls(page: Page) -> None:
     assert sum(number(text) for text in page.texts(".row .count") if text) == expected
     assert sum(number(text) for text in page.texts(".code .count")) == expected
 
-    page.find(".code", "// inner").click()
+    page.click(".code", "// inner")
     assert page.texts(".row.selected .count") == ["500"]
     page.visit(page.driver.current_url)
     assert page.texts(".code.selected .address") == [str(line_of("inner"))]
 
-    page.find(".tabs a", "Control flow").click()
+    page.click(".tabs a", "Control flow")
     assert {"900 (90.0%)", "100 (10.0%)"} <= set(page.texts(".edge text"))
-    page.find(".node.header", "×1,000").click()
+    page.click(".node.header", "×1,000")
     assert page.texts(".row.selected .count") == ["1,000"]
 
-    page.find(".target a", "often").click()
+    page.click(".target a", "often")
     page.find("h1", "often")
-    page.find(".tabs a", "Callers").click()
+    page.click(".tabs a", "Callers")
     assert page.texts(".card:first-child td:nth-child(-n+2)") == ["dispatch", "750", "main", "1"]
-    page.find(".tabs a", "Frame").click()
+    page.click(".tabs a", "Frame")
     assert "ra at cfa-8" in page.texts(".facts dd")
 
 
@@ -124,7 +129,7 @@ def test_flame_graph_zoom_search_and_keys(page: Page) -> None:
     page.press("3")
     full_width = page.find(".frame", "all").size["width"]
     assert page.find(".frame", "dispatch").size["width"] < full_width / 2
-    page.find(".frame", "dispatch").click()
+    page.click(".frame", "dispatch")
     page.find(".button", "Reset zoom")
     page.visit(page.driver.current_url)
     inclusive = own_functions()["dispatch"]["inclusive"]
@@ -160,14 +165,14 @@ def test_difference_of_two_builds(page: Page) -> None:
     old, new = (own_functions(file)["descend"]["instructions"] for file in ("old.tally", "new.tally"))
     page.open("old.tally", "new.tally")
     assert page.texts("tbody tr:first-child td")[:5] == ["descend", "prog", f"{old:,}", f"{new:,}", f"+{new - old:,}"]
-    page.find("td a", "descend").click()
+    page.click("td a", "descend")
     page.find(".figure", f"{new:,}instructions")
-    page.find("#sides a", "Old").click()
+    page.click("#sides a", "Old")
     page.find(".figure", f"{old:,}instructions")
-    page.find("#sides a", "New").click()
+    page.click("#sides a", "New")
     page.find(".figure", f"{new:,}instructions")
-    page.find("#views a", "Flame").click()
-    page.find(".frame", "descend").click()
+    page.click("#views a", "Flame")
+    page.click(".frame", "descend")
     page.find(".details", f"+{new - old:,}")
     assert "or two to compare" in failure("html", "a", "b", "c", "-o", "out.html")
 
@@ -182,8 +187,8 @@ def test_symbols_source_and_labels_stay_text(page: Page) -> None:
     page.open()
     assert markup in page.texts(".facts dd") and markup in page.driver.title
     page.press("3")
-    page.find(".frame", "</script>").click()
-    page.find(".details a", "</script>").click()
+    page.click(".frame", "</script>")
+    page.click(".details a", "</script>")
     page.find(".code", markup)
     assert page.texts("h1") == [markup.replace("=", ":")]
     assert page.driver.execute_script("return document.images.length") == 0
@@ -200,7 +205,7 @@ def test_it_says_what_is_missing(page: Page) -> None:
     page.press("3")
     assert "record with --stacks" in page.texts(".hint")[0]
     for name, selector, text in [(hottest, ".pane h2", "build with -g"), (coldest, "pre", "tally annotate")]:
-        page.find("#views a", "Functions").click()
+        page.click("#views a", "Functions")
         page.find("th button", "Calls")
         page.press("/")
         page.press(f"prog {name}", Keys.ENTER)

@@ -249,3 +249,20 @@ def test_trouble_with_output_or_cache_is_found_before_the_run() -> None:
     full = run("unshare", "--map-root-user", "--mount", "sh", "-ec", script, TALLY, status=125)
     assert "No space left" in full.stderr and len(full.stderr.splitlines()) == 1
     assert not Path("ran").exists()
+
+
+def test_a_program_that_is_left_out_has_its_own_name() -> None:
+    record("--exclude", "prog", "--", build_text(WORKER))
+    assert f"{Path('prog').resolve()} ran uncounted" in notes() and "/rewritten/" not in notes()
+
+
+def test_code_behind_a_table_that_reads_as_code_is_counted() -> None:
+    # As GHC lays it out. The table's last bytes begin an instruction that swallows the code.
+    program = build_text("""
+        .globl _start; _start: movq $next, -8(%rsp); jmp *-8(%rsp)
+        .p2align 3; .byte 0x50, 0x50, 0x50, 0x50, 0x50, 0x50, 0x48, 0xb8
+        next: movq $last, -8(%rsp); jmp *-8(%rsp)
+        .p2align 3; .byte 0x50, 0x50, 0x50, 0x50, 0x50, 0x50, 0x48, 0xb8
+        last: mov $60, %eax; xor %edi, %edi; nop; syscall; ret""", "-nostdlib", "-static", "-s", suffix=".s")
+    record("--", program)
+    assert sum(row["instructions"] for row in report("module")) == 8 and notes() == ""

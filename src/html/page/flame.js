@@ -138,7 +138,13 @@ export function flameView(run, state) {
   }));
 
   const nodeOf = event => nodes[event.target.dataset.node] || zoom;
-  const show = event => details.replaceChildren(...describeFrame(run, nodeOf(event).data));
+  let shown = zoom;
+  // Replacing a link while it is being clicked would lose the click.
+  const describe = node => {
+    if (node !== shown) details.replaceChildren(...describeFrame(run, node.data));
+    shown = node;
+  };
+  const show = event => describe(nodeOf(event));
   const onkeydown = event => {
     const node = nodeOf(event);
     if (hasModifier(event)) return;
@@ -152,7 +158,7 @@ export function flameView(run, state) {
   const height = (visible[visible.length - 1].depth + 1) * FRAME_HEIGHT;
   const graph = h(state.q ? '.flame.searching' : '.flame', {
     style: `height:${height}px`, onmouseover: show, onfocusin: show, onkeydown,
-    onmouseleave: () => details.replaceChildren(...describeFrame(run, zoom.data)),
+    onmouseleave: () => describe(zoom),
   }, [...elements.values()]);
 
   const matched = state.q && matchedWeight(nodes[0], isMatch);
