@@ -85,7 +85,8 @@ def wait_until(condition: Callable[[], Any]) -> None:
 @pytest.fixture
 def start(monkeypatch: pytest.MonkeyPatch) -> Iterator[Callable[..., subprocess.Popen[bytes]]]:
     """Starts Python with these arguments, and kills it at the end of the test."""
-    for limit in ("COMM__TIMEOUTS__CONNECT", "COMM__TIMEOUTS__TCP", "SCHEDULER__WORKER_TTL"):
+    # The limit on connecting stays short: a worker may spend all of it on a peer that was killed.
+    for limit in ("COMM__TIMEOUTS__TCP", "SCHEDULER__WORKER_TTL"):
         monkeypatch.setenv(f"DASK_DISTRIBUTED__{limit}", "600s")
     with ExitStack() as stack:
 
