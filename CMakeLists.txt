@@ -23,14 +23,14 @@ include(cmake/dependencies.cmake)
 include(cmake/precompiled.cmake)
 include(cmake/stage.cmake)
 
-# Each folder of src/ is one stage, and names the stages that it depends on.
-file(GLOB stages CONFIGURE_DEPENDS src/*/CMakeLists.txt)
+# Each folder of a group in src/ is one stage, and names the stages that it depends on.
+file(GLOB stages CONFIGURE_DEPENDS src/*/*/CMakeLists.txt)
 foreach(stage IN LISTS stages)
   cmake_path(GET stage PARENT_PATH folder)
   add_subdirectory(${folder})
 endforeach()
 
-add_executable(tally src/main.cc)
+add_executable(tally src/tool/main.cc)
 target_link_libraries(tally PRIVATE tally_commands)
 
 install(TARGETS tally RUNTIME DESTINATION bin)

@@ -1,6 +1,6 @@
-# tally_stage(NAME DEPENDENCY...): the library tally_NAME, from the .cc files of the current folder and below.
+# tally_stage(NAME DEPENDENCY...): the library tally_NAME, from the .cc files of the current folder.
 function(tally_stage name)
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
+  file(GLOB sources CONFIGURE_DEPENDS *.cc)
   add_library(tally_${name} STATIC ${sources})
   target_include_directories(tally_${name} PUBLIC ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(tally_${name} PUBLIC ${ARGN})

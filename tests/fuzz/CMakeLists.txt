@@ -21,8 +21,8 @@ foreach(source IN LISTS sources)
   set_target_properties(${target} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${source})
-  file(STRINGS ${source} used REGEX "^#include \"[a-z0-9_]+/")
-  list(TRANSFORM used REPLACE "^#include \"([a-z0-9_]+)/.*" "tally_\\1")
+  file(STRINGS ${source} used REGEX "^#include \"[a-z]+/[a-z0-9]+/")
+  list(TRANSFORM used REPLACE "^#include \"[a-z]+/([a-z0-9]+)/.*" "tally_\\1")
   target_link_libraries(${target} PRIVATE ${used})
 
   if(TALLY_FUZZ)

@@ -1,11 +1,11 @@
 // Checksums and compression would hide the columns from a fuzzer. So an input that does not start as a profile does is
 // packed into one first: for each section it has a kind, a number of columns, and each column after its length.
-#include "analysis/stacks.h"
-#include "format/binary.h"
-#include "format/container.h"
-#include "format/shape_sum.h"
+#include "base/support/error.h"
+#include "profile/analysis/stacks.h"
+#include "profile/format/binary.h"
+#include "profile/format/container.h"
+#include "profile/format/shape_sum.h"
 #include "profile_checks.h"
-#include "support/error.h"
 
 using namespace tally;
 

@@ -1,14 +1,14 @@
 // A hash and compression would hide a unit's description from a fuzzer. So an input that is no counter file is made
 // into one: it is the length of the description, the description, and the first counters.
-#include "analysis/counts.h"
-#include "format/binary.h"
-#include "ir/counter_file.h"
-#include "ir/layout.h"
-#include "ir/record.h"
+#include "base/support/compress.h"
+#include "base/support/error.h"
+#include "base/support/hash.h"
+#include "compiler/ir/counter_file.h"
+#include "compiler/ir/layout.h"
+#include "compiler/ir/record.h"
+#include "profile/analysis/counts.h"
+#include "profile/format/binary.h"
 #include "profile_checks.h"
-#include "support/compress.h"
-#include "support/error.h"
-#include "support/hash.h"
 
 using namespace tally;
 

@@ -3,8 +3,8 @@
 
 #include <cstdlib>
 
-#include "guest_shared/image.h"
-#include "support/error.h"
+#include "base/support/error.h"
+#include "binary/symbols/firmware_image.h"
 
 using namespace tally;
 

@@ -3,13 +3,13 @@
 #include <cstdlib>
 #include <string>
 
-#include "analysis/counts.h"
-#include "analysis/functions.h"
-#include "analysis/stacks.h"
-#include "format/binary.h"
-#include "format/text.h"
-#include "profile/normalize.h"
-#include "profile/query.h"
+#include "profile/analysis/counts.h"
+#include "profile/analysis/functions.h"
+#include "profile/analysis/stacks.h"
+#include "profile/format/binary.h"
+#include "profile/format/text.h"
+#include "profile/model/normalize.h"
+#include "profile/model/query.h"
 
 namespace tally {
 

@@ -3,7 +3,7 @@
 
 #include <cstdio>
 
-#include "support/file.h"
+#include "base/support/file.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const tally::u8* data, size_t size);
 

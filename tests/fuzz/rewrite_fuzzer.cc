@@ -1,5 +1,5 @@
 // Any bytes as an ELF file, through all of the rewriter: headers, unwind tables, discovery, planning and writing.
-#include "rewrite/rewrite.h"
+#include "native/rewrite/rewrite.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const tally::u8* data, size_t size) {
   using namespace tally;

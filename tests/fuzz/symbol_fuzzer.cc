@@ -1,7 +1,7 @@
-#include "names/abridge.h"
-#include "names/function_filter.h"
-#include "names/names.h"
-#include "support/bytes.h"
+#include "base/support/bytes.h"
+#include "profile/names/abridge.h"
+#include "profile/names/function_filter.h"
+#include "profile/names/names.h"
 
 using namespace tally;
 

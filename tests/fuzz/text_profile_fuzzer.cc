@@ -1,7 +1,7 @@
-#include "analysis/stacks.h"
-#include "format/text.h"
+#include "base/support/error.h"
+#include "profile/analysis/stacks.h"
+#include "profile/format/text.h"
 #include "profile_checks.h"
-#include "support/error.h"
 
 using namespace tally;
 

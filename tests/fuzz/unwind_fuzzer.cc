@@ -1,8 +1,8 @@
 // Any bytes as a frame program. The rules that it gives must survive being written and read again.
 #include <cstdlib>
 
-#include "support/error.h"
-#include "unwind/rules.h"
+#include "base/support/error.h"
+#include "binary/unwind/rules.h"
 
 namespace {
 

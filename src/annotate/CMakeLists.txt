@@ -1,1 +1,0 @@
-tally_stage(annotate tally_analysis tally_disasm tally_guest_shared tally_names tally_ir tally_rewrite tally_symbols tally_unwind)

@@ -1,0 +1,183 @@
+#include <CLI/CLI.hpp>
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <cstdio>
+#include <new>
+
+#include "base/cli/command.h"
+#include "base/cli/help.h"
+#include "base/cli/suggest.h"
+#include "base/support/error.h"
+#include "base/support/process.h"
+
+namespace tally::cli {
+namespace {
+
+// CLI11's own conversions wrap negative and oversized numbers, and read 010 as octal.
+template <typename Number>
+Number parse_number(const Option& option, const std::string& text) {
+  Number value{};
+  const char* end = text.data() + text.size();
+  const auto [stop, error] = std::from_chars(text.data(), end, value);
+  const auto real = static_cast<double>(value);
+  if (error != std::errc() || stop != end || !std::isfinite(real) || real < 0 || (option.positive && real == 0)) {
+    fail("{} takes a {} {}number, not '{}'", spellings(option).back(), option.positive ? "positive" : "non-negative",
+         std::is_integral_v<Number> ? "whole " : "", text);
+  }
+  return value;
+}
+
+std::string parse_choice(const Option& option, const std::string& text) {
+  if (option.choices.empty() || std::ranges::count(option.choices, text) > 0) return text;
+  fail("{} cannot be '{}'; {}", spellings(option).back(), text,
+       suggestion(text, option.choices, "give one of " + joined(option.choices, ", ")));
+}
+
+CLI::Option* bind(CLI::App& app, const Option& option, bool* target) {
+  return app.add_flag(option.names, *target, option.help);
+}
+
+CLI::Option* bind(CLI::App& app, const Option& option, std::string* target) {
+  const auto store = [&option, target](const std::string& text) { *target = parse_choice(option, text); };
+  return app.add_option_function<std::string>(option.names, store, option.help);
+}
+
+CLI::Option* bind(CLI::App& app, const Option& option, std::vector<std::string>* target) {
+  // One value at a time keeps brackets and commas in globs as they are.
+  const auto append = [target](const CLI::results_t& values) {
+    target->insert(target->end(), values.begin(), values.end());
+    return true;
+  };
+  CLI::Option* bound = app.add_option(option.names, append, option.help)->take_all();
+  return is_positional(option) ? bound->expected(0, -1)->allow_extra_args() : bound;
+}
+
+template <typename Number>
+CLI::Option* bind(CLI::App& app, const Option& option, Number* target) {
+  const auto store = [&option, target](const std::string& text) { *target = parse_number<Number>(option, text); };
+  return app.add_option_function<std::string>(option.names, store, option.help);
+}
+
+CLI::Option* bind(CLI::App& app, const Option& option, std::optional<u64>* target) {
+  const auto store = [&option, target](const std::string& text) { *target = parse_number<u64>(option, text); };
+  return app.add_option_function<std::string>(option.names, store, option.help);
+}
+
+void describe(CLI::App& app, const Command& command) {
+  for (const Option& option : command.options) {
+    std::visit([&](auto* target) { bind(app, option, target); }, option.target);
+  }
+  app.allow_extras();
+}
+
+std::string see_help(const Command& command) { return fmt::format("see `tally {} --help`", command.name); }
+
+// CLI11 can check these too, but its messages give no way out.
+void check_parsed(const CLI::App& app, const Command& command) {
+  std::vector<std::string> extras = app.remaining();
+  std::erase(extras, "--");
+  if (const auto flag =
+          std::ranges::find_if(extras, [](const std::string& word) { return word.size() > 1 && word[0] == '-'; });
+      flag != extras.end()) {
+    std::vector<std::string> known;
+    for (const Option& option : command.options) {
+      if (!is_positional(option)) std::ranges::move(spellings(option), std::back_inserter(known));
+    }
+    const std::string name = flag->substr(0, flag->find('='));
+    fail("`tally {}` has no option {}; {}", command.name, name, suggestion(name, known, see_help(command)));
+  }
+  if (!extras.empty()) fail("'{}' is one argument too many; write `{}`", extras[0], synopsis(command));
+  for (const Option& option : command.options) {
+    if (option.required && app.count(spellings(option).front()) == 0) {
+      fail("{} is required; write `{}`", spellings(option).front(), synopsis(command));
+    }
+  }
+}
+
+void check_last_value(const Command& command, const std::string& word) {
+  for (const Option& option : command.options) {
+    if (!is_positional(option) && takes_value(option) && std::ranges::count(spellings(option), word) > 0) {
+      fail("{} needs a value, as in `{}`; {}", word, with_value(word, option), see_help(command));
+    }
+  }
+}
+
+// The index at which the program to run starts, or at which `--` stands before it.
+size_t find_program_start(const CLI::App& app, const std::vector<std::string>& words) {
+  size_t i = 0;
+  for (; i < words.size() && words[i] != "--" && words[i].starts_with('-'); i++) {
+    const CLI::Option* option = app.get_option_no_throw(words[i]);
+    if (option != nullptr && option->get_items_expected_max() > 0) i++;
+  }
+  return std::min(i, words.size());
+}
+
+int parse_and_run(const Command& command, std::vector<std::string> words) {
+  const std::string name = "tally " + command.name;
+  CLI::App app(command.summary, name);
+  describe(app, command);
+  if (command.program != nullptr) {
+    const auto start = words.begin() + static_cast<long>(find_program_start(app, words));
+    command.program->assign(start + (start != words.end() && *start == "--" ? 1 : 0), words.end());
+    words.erase(start, words.end());
+  }
+  try {
+    app.parse(std::vector(words.rbegin(), words.rend()));
+  } catch (const CLI::CallForHelp&) {
+    fmt::print("{}", command_help(command));
+    return 0;
+  } catch (const CLI::ParseError& error) {
+    if (!words.empty()) check_last_value(command, words.back());
+    fail("{}; {}", error.what(), see_help(command));
+  }
+  check_parsed(app, command);
+  if (command.program != nullptr && command.program->empty()) fail("no command to run; write `{} -- CMD...`", name);
+  return command.run();
+}
+
+const Command& find_command(const std::vector<Command>& commands, const std::string& name) {
+  const auto command = std::ranges::find(commands, name, &Command::name);
+  if (command != commands.end()) return *command;
+  if (name.starts_with('-')) fail("'{}' is not a command; options go after one, as in `tally record --stacks`", name);
+  std::vector<std::string> names{"--help", "--version"};
+  for (const Command& known : commands) names.push_back(known.name);
+  const std::string way_out =
+      find_program(name) ? fmt::format("to profile it, write `tally record -- {}`", name) : "see `tally --help`";
+  fail("'{}' is not a command; {}", name, suggestion(name, names, way_out));
+}
+
+}  // namespace
+
+int run_command_line(const std::vector<Command>& commands, int argc, char** argv) {
+  const std::string first = argc > 1 ? argv[1] : "";
+  int failure_status = 2;
+  try {
+    int status = 0;
+    if (first == "--version") {
+      fmt::print("tally {}\n", TALLY_VERSION);
+    } else if (first == "--help" || first == "-h" || first == "help") {
+      fmt::print("{}", argc > 2 ? command_help(find_command(commands, argv[2])) : overview(commands));
+    } else if (first.empty()) {
+      fmt::print(stderr, "{}", overview(commands));
+      return failure_status;
+    } else {
+      const Command& command = find_command(commands, first);
+      failure_status = command.failure_status;
+      status = parse_and_run(command, {argv + 2, argv + argc});
+    }
+    if (std::fflush(stdout) != 0) fail_with_errno("cannot write the output");
+    return status;
+  } catch (const Error& error) {
+    tell_user(error.what());
+    return error.exit_status() != 0 ? error.exit_status() : failure_status;
+  } catch (const std::bad_alloc&) {
+    tell_user("out of memory");
+  } catch (const std::exception& error) {
+    tell_user(error.what());
+  }
+  return failure_status;
+}
+
+}  // namespace tally::cli

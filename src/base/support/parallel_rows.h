@@ -1,0 +1,14 @@
+#pragma once
+
+#include "base/support/parallel.h"
+
+namespace tally {
+
+// parallel_for, for work on `rows` table rows in all. Few rows take less time than starting threads would.
+inline void parallel_for_rows(size_t rows, size_t count, const std::function<void(size_t)>& body) {
+  constexpr size_t kLeastRowsForThreads = 100'000;
+  if (rows >= kLeastRowsForThreads) return parallel_for(count, body);
+  for (size_t i = 0; i < count; i++) body(i);
+}
+
+}  // namespace tally

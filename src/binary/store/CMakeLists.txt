@@ -1,0 +1,1 @@
+tally_stage(store tally_support)

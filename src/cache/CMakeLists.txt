@@ -1,1 +1,0 @@
-tally_stage(cache tally_rewrite)

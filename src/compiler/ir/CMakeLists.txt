@@ -1,0 +1,1 @@
+tally_stage(ir tally_model)

@@ -1,0 +1,190 @@
+#include "compiler/ir/layout.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <numeric>
+#include <tuple>
+
+namespace tally::ir {
+namespace {
+
+constexpr u64 kFirstAddress = 0x1000;
+
+// Copies with the same key have the same counters.
+struct FunctionKey {
+  std::string_view symbol;
+  std::string_view unit;
+  u64 graph_hash = 0;
+  std::vector<u32> shape;
+
+  auto operator<=>(const FunctionKey&) const = default;
+};
+
+struct SummedFunction {
+  const Unit* unit = nullptr;
+  const FunctionShape* shape = nullptr;
+  std::vector<u64> counters;
+  std::vector<u64> addresses;  // of each block, and then of the function's end
+};
+
+FunctionKey key_of(const Unit& unit, const FunctionShape& function) {
+  FunctionKey key{function.symbol, function.is_local ? unit.source : std::string_view(), function.graph_hash};
+  for (const BlockShape& block : function.blocks) {
+    for (const std::vector<u32>* numbers : {&block.predecessors, &block.stretches, &block.indirect_calls}) {
+      key.shape.push_back(numbers->size());
+      key.shape.insert(key.shape.end(), numbers->begin(), numbers->end());
+    }
+  }
+  return key;
+}
+
+std::map<FunctionKey, SummedFunction> sum_copies(const std::vector<CountedUnit*>& units) {
+  std::map<FunctionKey, SummedFunction> functions;
+  for (const CountedUnit* counted : units) {
+    auto counter = counted->counters.begin();
+    for (const FunctionShape& shape : counted->unit->functions) {
+      SummedFunction& sum = functions[key_of(*counted->unit, shape)];
+      if (sum.shape == nullptr) sum = {counted->unit, &shape, std::vector<u64>(counters_of(shape))};
+      for (u64& value : sum.counters) value += *counter++;
+    }
+  }
+  return functions;
+}
+
+std::vector<u64> block_addresses(const FunctionShape& shape, u64 start) {
+  std::vector<u64> addresses{start};
+  for (const BlockShape& block : shape.blocks) {
+    addresses.push_back(std::accumulate(block.stretches.begin(), block.stretches.end(), addresses.back()));
+  }
+  return addresses;
+}
+
+void add_counts(Module& module, ModuleId id, const SummedFunction& function) {
+  const std::vector<u64>& addresses = function.addresses;
+  auto counter = function.counters.begin();
+  const auto add_edge = [&](u64 from, u64 to, EdgeKind kind) {
+    if (*counter > 0)
+      module.edges.push_back({.from = from, .to = to, .count = *counter, .to_module = id, .kind = kind});
+    return *counter++;
+  };
+  for (size_t index = 0; index < function.shape->blocks.size(); ++index) {
+    const BlockShape& block = function.shape->blocks[index];
+    u64 address = addresses[index];
+    u64 count = index == 0 ? *counter++ : 0;
+    for (const u32 from : block.predecessors) count += add_edge(addresses[from + 1] - 1, address, EdgeKind::jump);
+    for (const u32 instructions : block.stretches) {
+      if (address != addresses[index]) count = add_edge(address - 1, address, EdgeKind::fall_through);
+      if (count > 0) module.add_block(address, count, std::vector<u8>(instructions, 1));
+      address += instructions;
+    }
+  }
+}
+
+void add_block_attributes(Module& module, const SummedFunction& function) {
+  const std::vector<u64>& addresses = function.addresses;
+  u32 file = ~u32{0};
+  for (size_t index = 0; index < function.shape->blocks.size(); ++index) {
+    module.attributes.push_back({addresses[index], "block", std::to_string(index)});
+    for (const u32 call : function.shape->blocks[index].indirect_calls)
+      module.attributes.push_back({addresses[index] + call, "call", ""});
+    for (const LineChange& change : function.shape->blocks[index].lines) {
+      const u64 address = addresses[index] + change.instruction;
+      if (change.file != file) module.attributes.push_back({address, "file", function.unit->files[change.file]});
+      file = change.file;
+      module.attributes.push_back({address, "line", std::to_string(change.line)});
+    }
+  }
+}
+
+void note_addresses(CountedUnit& counted, const std::map<FunctionKey, SummedFunction>& functions) {
+  for (const FunctionShape& shape : counted.unit->functions) {
+    const std::vector<u64>& addresses = functions.at(key_of(*counted.unit, shape)).addresses;
+    counted.function_addresses.push_back(addresses[0]);
+    for (size_t index = 0; index < shape.blocks.size(); ++index) {
+      for (const u32 call : shape.blocks[index].indirect_calls)
+        counted.call_addresses.push_back(addresses[index] + call);
+    }
+  }
+}
+
+// The rows of a sorted table whose `field` lies in [start, start + size).
+template <typename Row>
+std::span<const Row> rows_in(const std::vector<Row>& rows, u64 Row::* field, u64 start, u64 size) {
+  const auto first = std::ranges::lower_bound(rows, start, {}, field);
+  return {first, std::partition_point(first, rows.end(), [&](const Row& row) { return row.*field - start < size; })};
+}
+
+std::vector<CountedBlock> uncounted_blocks(const Module& module, const Function& function) {
+  std::vector<CountedBlock> blocks;
+  std::string_view file;
+  for (const Attribute& attribute : rows_in(module.attributes, &Attribute::address, function.address, function.size)) {
+    if (attribute.key == "block") blocks.push_back({.address = attribute.address});
+    if (attribute.key == "call" && !blocks.empty())
+      blocks.back().indirect_calls.push_back({.address = attribute.address});
+    if (attribute.key == "file") file = attribute.value;
+    if (attribute.key != "line" || blocks.empty()) continue;
+    const SourceLine line{file, static_cast<u32>(std::strtoul(attribute.value.c_str(), nullptr, 10))};
+    std::vector<SourceLine>& lines = blocks.back().lines;
+    if (std::ranges::find(lines, line) == lines.end()) lines.push_back(line);
+  }
+  return blocks;
+}
+
+}  // namespace
+
+Module lay_out(const std::vector<CountedUnit*>& units, ModuleId id) {
+  Module module{.architecture = Architecture::llvm_ir};
+  u64 start = kFirstAddress;
+  std::map<FunctionKey, SummedFunction> functions = sum_copies(units);
+  for (auto& [key, function] : functions) {
+    function.addresses = block_addresses(*function.shape, start);
+    module.functions.push_back(
+        {start, function.addresses.back() - start, function.shape->symbol, function.counters[0]});
+    module.attributes.push_back({start, "graph", graph_text(key.graph_hash)});
+    if (!key.unit.empty()) module.attributes.push_back({start, "unit", std::string(key.unit)});
+    add_counts(module, id, function);
+    add_block_attributes(module, function);
+    start = function.addresses.back();
+  }
+  for (CountedUnit* counted : units) note_addresses(*counted, functions);
+  return module;
+}
+
+std::string graph_text(u64 graph_hash) { return fmt::format("{:016x}", graph_hash); }
+
+FunctionIdentity identity_of(const Module& module, const Function& function) {
+  FunctionIdentity identity;
+  for (const Attribute& attribute : rows_in(module.attributes, &Attribute::address, function.address, 1)) {
+    if (attribute.key == "graph") identity.graph = attribute.value;
+    if (attribute.key == "unit") identity.unit = attribute.value;
+  }
+  return identity;
+}
+
+std::vector<CountedBlock> blocks_of(const Module& module, const Function& function) {
+  std::vector<CountedBlock> blocks = uncounted_blocks(module, function);
+  if (blocks.empty() || blocks[0].address != function.address) return {};
+  const auto holding = [&](u64 address) {
+    return std::ranges::upper_bound(blocks, address, {}, &CountedBlock::address) - 1;
+  };
+  for (const Block& stretch : rows_in(module.blocks, &Block::address, function.address, function.size)) {
+    const auto block = holding(stretch.address);
+    if (block->address == stretch.address) block->count += stretch.count;
+    for (IndirectCall& call : block->indirect_calls) {
+      if (call.address - stretch.address < stretch.instructions) call.count += stretch.count;
+    }
+  }
+  for (const Edge& edge : rows_in(module.edges, &Edge::from, function.address, function.size)) {
+    for (IndirectCall& call : holding(edge.from)->indirect_calls) {
+      if (edge.kind == EdgeKind::call && call.address == edge.from)
+        call.targets[{edge.to_module, edge.to}] += edge.count;
+    }
+    if (edge.kind != EdgeKind::jump || edge.to - function.address >= function.size) continue;
+    holding(edge.from)->successors[holding(edge.to) - blocks.begin()] += edge.count;
+  }
+  return blocks;
+}
+
+}  // namespace tally::ir

@@ -1,0 +1,59 @@
+// The layout of a counter file, which a program built with the compiler plugin writes.
+//
+// The file is a sequence of records, one for each translation unit in each process. A process appends its records as
+// it starts and maps their counters into memory, so the file is complete however the process ends. A record is:
+//
+//   RecordHeader, the path of the program or library, the command (each word ends in NUL), the unit's description,
+//   zeros up to a page boundary, the 64-bit counters (see unit.h), zeros up to a page boundary.
+//
+// The runtime includes this header, so it must stay free of library code.
+#pragma once
+
+#include "base/support/integers.h"
+
+namespace tally::ir {
+
+constexpr u64 kRecordMagic = 0x315249594c4c4154;  // "TALLYIR1"
+constexpr u64 kPageSize = 4096;
+
+struct RecordHeader {
+  u64 magic;
+  u64 run;  // the same in a process and its forked children
+  u64 description_hash;
+  u32 description_size;
+  u32 counters;
+  u32 path_size;
+  u32 command_size;
+  u32 is_program;  // 0 for a shared library
+  u32 reserved;
+};
+
+constexpr u64 counters_offset(const RecordHeader& header) {
+  return align_up(sizeof header + u64{header.path_size} + header.command_size + header.description_size, kPageSize);
+}
+
+constexpr u64 counters_size(u64 counters) { return align_up(counters * sizeof(u64), kPageSize); }
+
+// A unit's counters end in a hash table of its indirect calls.
+struct CallSlot {
+  u64 key;  // 0 while the slot is free; then the call's number in the unit above the address of the target
+  u64 count;
+};
+
+constexpr int kAddressBits = 47;
+constexpr u64 kMaxCallSites = u64{1} << (64 - kAddressBits);
+
+// The top bit of a unit's number of lost calls. A child that the runtime has not seen start has shared its counters.
+constexpr u64 kSharedWithChild = u64{1} << 63;
+
+// What the plugin generates for each translation unit, and the unit's initialiser hands to the runtime.
+struct Registration {
+  Registration* next;  // the runtime's list
+  u64* counters;       // whole pages of their own
+  const u8* description;
+  u64 description_hash;
+  u32 description_size;
+  u32 counter_count;
+};
+
+}  // namespace tally::ir

@@ -1,2 +1,0 @@
-tally_stage(disasm tally_elf Zydis::Zydis)
-add_dependencies(tally_disasm tally_disasm_llvm)

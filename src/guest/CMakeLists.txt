@@ -1,2 +1,0 @@
-tally_stage(guest tally_cache tally_format tally_guest_shared tally_names tally_settings tally_trace)
-add_dependencies(tally_guest tally_qemu)

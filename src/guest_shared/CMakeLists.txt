@@ -1,1 +1,0 @@
-tally_stage(guest_shared tally_names tally_symbols)

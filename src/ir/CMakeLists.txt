@@ -1,1 +1,0 @@
-tally_stage(ir tally_profile)

@@ -1,1 +1,0 @@
-tally_stage(merge tally_profile)

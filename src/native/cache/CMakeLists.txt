@@ -1,0 +1,1 @@
+tally_stage(cache tally_rewrite tally_store)

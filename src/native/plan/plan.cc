@@ -1,0 +1,55 @@
+#include "native/plan/plan.h"
+
+#include "base/support/parallel.h"
+#include "native/plan/passes.h"
+
+namespace tally::plan {
+namespace {
+
+// Hot counters come first and together, so that they share cache lines and pages.
+void number_counters(const cfg::Program& program, Plan& plan) {
+  for (const bool is_hot : {true, false}) {
+    for (abi::Unit& unit : plan.units) {
+      unit.first_counter[is_hot ? 1 : 0] = plan.counters;
+      for_each_block(program, plan, unit, [&](u32 index) {
+        const abi::Block& block = plan.blocks[index];
+        if (block.has(abi::kIsHot) != is_hot) return;
+        plan.details[index].first_counter = plan.counters;
+        plan.counters += abi::counters_before(block, abi::kHasEntryEdge);
+        if (block.exit == abi::Exit::table) plan.counters += program.tables[block.taken].targets.size();
+      });
+      unit.counters[is_hot ? 1 : 0] = plan.counters - unit.first_counter[is_hot ? 1 : 0];
+    }
+  }
+}
+
+// A jump table has no code of its own for each target, so the clock must be exact at all of them.
+void pin_potentials(const cfg::Program& program, Plan& plan) {
+  plan.potentials.resize(plan.blocks.size());
+  plan.clock_steps.resize(plan.blocks.size());
+  for (const cfg::Block& block : program.blocks) {
+    if (block.table == cfg::kNone) continue;
+    for (const u32 target : program.tables[block.table].targets) plan.details[target].is_pinned = true;
+  }
+}
+
+}  // namespace
+
+Plan make_plan(const cfg::Program& program, std::span<const u32> doors, const Options& options) {
+  Plan plan;
+  plan.blocks.resize(program.blocks.size());
+  plan.details.resize(program.blocks.size());
+  plan.order.resize(program.blocks.size());
+  for (const u32 door : doors) plan.blocks[door].flags |= abi::kCountsDoor;
+  form_units(program, options, plan);
+  if (options.has_stacks) pin_potentials(program, plan);
+  parallel_for(program.functions.size(), [&](size_t i) {
+    estimate_weights(program, program.functions[i], options, plan);
+    order_blocks(program, program.functions[i], plan);
+  });
+  parallel_for(plan.units.size(), [&](size_t i) { place_counters(program, plan.units[i], options, plan); });
+  number_counters(program, plan);
+  return plan;
+}
+
+}  // namespace tally::plan

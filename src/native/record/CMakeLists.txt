@@ -1,0 +1,1 @@
+tally_stage(record tally_cache tally_solve tally_format tally_recording)

@@ -1,0 +1,53 @@
+// What kind of module a file is, as far as the generated code and the runtime must know.
+#include <algorithm>
+
+#include "native/rewrite/job.h"
+
+namespace tally::rewrite {
+namespace {
+
+// These runtimes find a frame's layout by looking its return address up in tables that tally does not rewrite.
+bool looks_up_return_addresses(const cfg::Image& image) {
+  const bool has_go_note =
+      std::ranges::any_of(image.file.notes(), [](const elf::Note& note) { return note.owner == "Go"; });
+  const bool has_sections = std::ranges::any_of(image.file.sections(), [](const elf::Section& section) {
+    return section.name.ends_with(".gopclntab") || section.name == ".go.buildinfo" || section.name == ".llvm_stackmaps";
+  });
+  const bool has_ocaml_tables = std::ranges::any_of(image.starts, [](const cfg::DeclaredStart& start) {
+    return start.name == "caml_start_program" || (start.name.starts_with("caml") && start.name.ends_with("__entry"));
+  });
+  return has_go_note || has_sections || has_ocaml_tables;
+}
+
+// An exception table whose types need relocation at load time cannot be written again.
+bool has_absolute_exception_types(const cfg::Image& image) {
+  return image.is_relocatable && std::ranges::any_of(image.frames.cies, [](const unwind::Cie& cie) {
+           return cie.personality_encoding != unwind::encoding::kOmitted &&
+                  (cie.personality_encoding & unwind::encoding::kBaseMask) == unwind::encoding::kAbsolute;
+         });
+}
+
+}  // namespace
+
+u32 classify(const cfg::Program& program, const Options& options) {
+  const cfg::Image& image = program.image;
+  const bool has_interpreter = image.file.find_segment(PT_INTERP) != nullptr;
+  const bool is_program = !image.is_relocatable || (image.dynamic.value(DT_FLAGS_1).value_or(0) & DF_1_PIE) != 0;
+  const bool can_start = image.file.header().e_entry != 0 && !has_interpreter && !image.dynamic.value(DT_NEEDED);
+  const bool is_loader = !is_program && can_start && image.has_symbol("_dl_debug_state");
+  const bool is_self_contained = can_start && (is_program || is_loader);
+  const bool swaps_returns = options.style.returns == Returns::automatic
+                                 ? looks_up_return_addresses(image) || has_absolute_exception_types(image)
+                                 : options.style.returns == Returns::original;
+  u32 flags = 0;
+  if (options.style.has_stacks) flags |= abi::kHasStacks;
+  if (swaps_returns) flags |= abi::kSwapsReturns;
+  if (options.stands_alone) flags |= abi::kStandsAlone;
+  if (is_program) flags |= abi::kIsProgram;
+  if (is_loader) flags |= abi::kIsLoader;
+  if (is_loader && image.has_symbol("__libc_start_main")) flags |= abi::kLoaderIsLibc;
+  if ((options.stands_alone || options.style.has_foreign_libc) && !is_self_contained) flags |= abi::kHasForeignLibc;
+  return flags;
+}
+
+}  // namespace tally::rewrite

@@ -1,0 +1,213 @@
+#include <algorithm>
+
+#include "native/rewrite/call_hooks.h"
+#include "native/rewrite/emitter.h"
+
+namespace tally::rewrite {
+
+using x86::Instruction;
+
+Emitter::Emitter(Job& job, u32 function)
+    : job_(job),
+      program_(job.program),
+      plan_(job.plan),
+      function_(job.program.functions[function]),
+      code_(job.code[function]),
+      writer_(job, function_, code_),
+      sequences_(job, writer_, code_),
+      frame_hooks_(job, function, writer_, sequences_),
+      labels_(function_.end_block - function_.first_block),
+      opens_libraries_(job.has(abi::kLoaderIsLibc) && function_.name == "dlopen") {}
+
+void Emitter::run() {
+  for (u32 block = function_.first_block; block < function_.end_block; block++) {
+    const Place place = place_of(block);
+    labels(block) = {writer_.new_label(place), writer_.new_label(place), writer_.new_label(place)};
+  }
+  emit_blocks(Place::main);
+  emit_blocks(Place::side);
+  for (u32 block = function_.first_block; block < function_.end_block; block++) {
+    if (plan_.blocks[block].has(abi::kCountsDoor)) emit_door(block);
+  }
+  writer_.finish();
+  record_addresses();
+}
+
+void Emitter::emit_blocks(Place place) {
+  writer_.move_to(place);
+  u32 previous = cfg::kNone;
+  for (u32 i = function_.first_block; i < function_.end_block; i++) {
+    const u32 block = plan_.order[i];
+    if (place_of(block) != place) continue;
+    const u32 next = i + 1 < function_.end_block ? plan_.order[i + 1] : cfg::kNone;
+    following_ = next != cfg::kNone && place_of(next) == place && !has_entry_code(next) ? next : cfg::kNone;
+    if (place == Place::main && previous != cfg::kNone) align_loop(block, previous);
+    emit_entry(block);
+    emit_body(block);
+    previous = block;
+  }
+  following_ = cfg::kNone;
+  writer_.write_deferred(place);
+}
+
+// Padding pays before a block that runs far more often than the one before it, which makes it the head of a loop.
+void Emitter::align_loop(u32 block, u32 previous) {
+  const float runs = plan_.details[block].weight.runs;
+  const bool is_busy = job_.options.heat.empty() ? runs >= 3 : plan_.runs_often(block);
+  if (is_busy && runs >= 4 * plan_.details[previous].weight.runs) out().align(16, 11);
+}
+
+bool Emitter::has_entry_code(u32 block) const {
+  return plan_.blocks[block].has(abi::kCountsEntry) ||
+         (job_.has(abi::kHasStacks) && plan_.blocks[block].has(abi::kIsEntry));
+}
+
+plan::ClockSteps Emitter::clock_steps(u32 block) const {
+  return plan_.clock_steps.empty() ? plan::ClockSteps() : plan_.clock_steps[block];
+}
+
+void Emitter::emit_entry(u32 block) {
+  const cfg::Block& source = program_.blocks[block];
+  Labels& own = labels(block);
+  writer_.frame_as_at(source.address);
+  writer_.bind(own.called);
+  own.called_position = out().position();
+  if (plan_.blocks[block].has(abi::kCountsEntry)) {
+    writer_.span(abi::Span::calling, block);
+    writer_.note("counts direct calls, since this function closes a cycle of calls");
+    sequences_.count(plan_.counter_of(block, abi::kCountsEntry), 0, source.live_in);
+  }
+  writer_.bind(own.open);
+  own.open_position = out().position();
+  if (job_.has(abi::kHasStacks) && plan_.blocks[block].has(abi::kIsEntry)) {
+    writer_.span(abi::Span::arrived, block);
+    frame_hooks_.open();
+  }
+  writer_.bind(own.body);
+  own.body_position = out().position();
+}
+
+void Emitter::emit_body(u32 block) {
+  const cfg::Block& source = program_.blocks[block];
+  job_.plan.blocks[block].pieces = static_cast<u32>(code_.pieces.size());
+  writer_.span(abi::Span::body, block);
+  if (block == function_.first_block) {
+    if (const abi::CallHook hook = hook_on_entry(job_, function_); hook != abi::CallHook::none) {
+      piece(abi::kInserted, "tells the runtime of this call",
+            [&] { sequences_.request(TALLY_REQUEST_BEFORE_CALL, static_cast<u32>(hook)); });
+    }
+    if (opens_libraries_) {
+      piece(abi::kInserted, "files opened from here on are libraries",
+            [&] { sequences_.set_byte(TALLY_THREAD_LOADING, 1); });
+    }
+  }
+  const u32 last = source.first + source.length - 1;
+  const u32 exit = source.table != cfg::kNone       ? program_.tables[source.table].load
+                   : source.flow == x86::Flow::next ? last + 1
+                                                    : last;
+  for (u32 i = source.first; i <= std::min(exit, last); i++) {
+    const Instruction& instruction = program_.instructions[i];
+    writer_.frame_as_at(instruction.address);
+    if (i - source.first == plan_.details[block].pivot) emit_pivot(block);
+    emit_preparations(block, instruction);
+    if (i != exit) emit_instruction(block, instruction);
+  }
+  emit_exit(block);
+}
+
+void Emitter::emit_pivot(u32 block) {
+  const abi::Block& source = plan_.blocks[block];
+  const i32 step = frame_hooks_.keeps_clock_of(block) ? 0 : clock_steps(block).body;
+  const bool is_clocked_later = frame_hooks_.keeps_clock_of(block) && source.exit == abi::Exit::ret;
+  const auto count = [&](std::optional<u32> counter) {
+    sequences_.count(counter, step, plan_.details[block].pivot_flags);
+  };
+  if (source.has(abi::kCountsBody)) {
+    piece(is_clocked_later ? abi::kCommit : abi::kCounter,
+          "counts this block, whose count does not follow from the others",
+          [&] { count(plan_.counter_of(block, abi::kCountsBody)); });
+  } else if (clock_steps(block).body != 0 && !is_clocked_later) {
+    piece(abi::kClock, "advances the instruction clock", [&] { count(std::nullopt); });
+  }
+}
+
+void Emitter::emit_preparations(u32 block, const Instruction& instruction) {
+  if (instruction.has(x86::kUsesGs)) {
+    piece(abi::kInserted, "stops the program, since GS is tally's", [&] { sequences_.request(TALLY_REQUEST_USES_GS); });
+  }
+  if (instruction.has(x86::kSwitchesStack) && job_.has(abi::kHasStacks)) {
+    piece(abi::kInserted, "notes a switch of stacks", [&] { sequences_.note_stack_switch(); });
+  }
+  if (instruction.has(x86::kHandlesReturn) && !job_.has(abi::kSwapsReturns)) {
+    const bool is_popped = instruction.stack == x86::StackEffect::pop;
+    const x86::Memory slot{.base = is_popped || instruction.has(x86::kRspSlot) ? x86::rsp : x86::rbp,
+                           .displacement = is_popped ? 0 : instruction.value};
+    piece(abi::kInserted, "makes the return address the original one", [&] {
+      sequences_.convert(block, abi::SiteKind::to_original, {.kind = TargetOperand::in_memory, .memory = slot});
+    });
+  }
+}
+
+void Emitter::emit_instruction(u32 block, const Instruction& instruction) {
+  if (instruction.is_call_to_next()) {
+    return replace(instruction, "pushes the original address", [&] { sequences_.push_original(instruction.end()); });
+  }
+  if (instruction.has(x86::kLoadsReturn) && !job_.has(abi::kSwapsReturns)) {
+    return replace(instruction, "loads the original return address", [&] {
+      copy(instruction);
+      const x86::Register loaded = program_.operands_of(instruction).at[0].reg;
+      sequences_.convert(block, abi::SiteKind::to_original, {.kind = TargetOperand::in_register, .reg = loaded});
+    });
+  }
+  writer_.note(nullptr, instruction.address);
+  copy(instruction);
+  code_.pieces.push_back(instruction.length);
+}
+
+void Emitter::copy(const Instruction& instruction) {
+  const u32 start = out().position();
+  out().append(program_.bytes_of(instruction));
+  if (!instruction.has(x86::kRipRelative)) return;
+  // The loader takes its own extent from `_end`, and would not find the copy.
+  const bool is_loaders_end = job_.has(abi::kIsLoader) && instruction.has(x86::kLoadsAddress) &&
+                              instruction.target() - program_.image.size < sizeof(u64);
+  out().relative_at(start + instruction.field, instruction.length - instruction.field - 4,
+                    {is_loaders_end ? kImageEnd : kOriginal, instruction.target()});
+}
+
+void Emitter::emit_door(u32 block) {
+  const cfg::Block& source = program_.blocks[block];
+  const cfg::Image& image = program_.image;
+  code_.doors.push_back({block, out().position()});
+  writer_.span(abi::Span::outside, block);
+  writer_.frame_as_at(source.address);
+  if (std::ranges::binary_search(job_.trampolines, block, {}, &Trampoline::block)) {
+    writer_.note("the way in for code that is not rewritten: makes sure that the thread has counters");
+    const bool starts_process = image.base + source.address == image.file.header().e_entry;
+    sequences_.call_routine(starts_process ? abi::Routine::start : abi::Routine::enter_from_outside);
+  }
+  if (job_.has(abi::kHasStacks) && !plan_.blocks[block].has(abi::kIsEntry)) {
+    writer_.note("closes the frames that were unwound");
+    sequences_.request(TALLY_REQUEST_LAND);
+  }
+  writer_.note(source.is_landing_pad ? "counts entries from the unwinder" : "counts entries from outside");
+  sequences_.count(plan_.counter_of(block, abi::kCountsDoor), 0, source.live_in);
+  writer_.span(abi::Span::arrived, block);
+  writer_.jump(x86::kAlways, labels(block).open);
+}
+
+// As offsets into the fragments, until those have their addresses.
+void Emitter::record_addresses() {
+  for (u32 block = function_.first_block; block < function_.end_block; block++) {
+    const Labels& own = labels(block);
+    job_.plan.blocks[block].copy = writer_.offset_of(place_of(block), own.body_position);
+    job_.plan.blocks[block].hook_length = static_cast<u8>(own.body_position - own.open_position);
+    job_.entry_lengths[block] = static_cast<u8>(own.body_position - own.called_position);
+  }
+  for (Door& door : code_.doors) door.offset = writer_.offset_of(Place::side, door.offset);
+  code_.pieces.shrink_to_fit();
+}
+
+void emit_function(Job& job, u32 function) { Emitter(job, function).run(); }
+
+}  // namespace tally::rewrite

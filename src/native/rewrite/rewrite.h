@@ -1,0 +1,75 @@
+// Turns an x86-64 ELF file into one that counts. The original stays whole, and so do all pointers to code; a copy of
+// the code with counters is added, and control is kept in the copy. docs/internals.md explains the method.
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/support/error.h"
+#include "base/support/file.h"
+#include "binary/elf/file.h"
+#include "native/abi/module.h"
+
+namespace tally::rewrite {
+
+enum class Returns : u8 {
+  automatic,
+  copied,    // calls push the copy's addresses, which new unwind tables describe
+  original,  // calls push the original addresses, for runtimes that look them up in tables of their own
+};
+
+// How the code is generated. Every choice gives the same counts.
+struct Style {
+  bool has_stacks = false;
+  bool is_plain = false;  // a counter on every edge, and no fast paths
+  bool has_foreign_libc = false;
+  Returns returns = Returns::automatic;
+};
+
+struct Options {
+  Style style;
+  bool stands_alone = false;
+  std::string interpreter;  // for the kernel to run in place of the file's own
+  std::span<const abi::BlockHeat> heat;
+  // Where in a thread's window a library's area of this size should go.
+  std::function<u32(u32 size)> place_area;
+  std::string path;  // of the original, for the profiles of a stand-alone copy
+};
+
+struct Summary {
+  u64 functions = 0;
+  u64 blocks = 0;
+  u64 instructions = 0;
+  u64 block_counters = 0;
+  u64 edge_counters = 0;
+  u64 entry_counters = 0;
+  u64 flag_saving_counters = 0;  // among the three kinds above
+  u64 indirect_sites = 0;
+  u64 jump_tables = 0;
+  u64 trampolines = 0;
+  u64 unpatched_functions = 0;  // other code can find them, but they have no room for a trampoline
+  u64 undecoded_bytes = 0;
+  u64 left_out_bytes = 0;
+  u64 gs_instructions = 0;
+  u64 code_size = 0;
+  u64 copy_size = 0;
+  bool swaps_returns = false;
+};
+
+// Why a file cannot be rewritten, as a clause that starts with "it" or "its".
+class Refusal : public Error {
+  using Error::Error;
+};
+
+// Throws a Refusal, or an Error if `out` cannot be written. The caller commits `out`.
+Summary rewrite(Bytes file, const Options& options, OutputFile& out);
+
+// Writes the program unchanged, but for the interpreter that the kernel runs.
+void replace_interpreter(const elf::File& file, const std::string& interpreter, OutputFile& out);
+
+// Null unless these are the bytes of a rewritten file.
+const abi::Descriptor* find_descriptor(Bytes file);
+
+}  // namespace tally::rewrite

@@ -1,0 +1,1 @@
+tally_stage(solve tally_model)

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "native/solve/readings.h"
+
+namespace tally::solve {
+
+struct Solution {
+  u64 half_made_counts = 0;  // threads that were taken away within a counting sequence, and never came back
+  u64 contradictions = 0;    // counts that came out negative, and are shown as zero
+  std::vector<abi::BlockHeat> heat;
+};
+
+// Fills the functions, blocks and edges of `module`, whose id is `self`. The readings are settled and have a graph.
+Solution solve_module(const ModuleReadings& readings, ModuleId self, Module& module);
+
+// The row for a function, with no calls.
+Function function_row(const abi::Graph& graph, u32 function);
+
+}  // namespace tally::solve

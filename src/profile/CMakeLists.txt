@@ -1,1 +1,0 @@
-tally_stage(profile tally_support)

@@ -1,0 +1,2 @@
+tally_stage(format tally_model)
+target_link_libraries(tally_format PRIVATE zstd::libzstd_shared)

@@ -1,0 +1,20 @@
+// The text form of a profile, which `tally dump` writes. docs/file-format.md describes it.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+
+#include "profile/model/profile.h"
+
+namespace tally {
+
+constexpr std::string_view kTextMagic = "tally-profile";
+
+// The profile must be normalized. `write` gets a line at a time.
+void dump_profile(const Profile& profile, const std::function<void(std::string_view)>& write);
+
+// The result is normalized. `name` is for errors, which also give the line.
+Profile parse_profile(std::string_view text, const std::string& name);
+
+}  // namespace tally

@@ -1,0 +1,1 @@
+tally_stage(model tally_support)

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <vector>
+
+#include "base/support/id_table.h"
+#include "profile/model/profile.h"
+
+namespace tally {
+
+// Grows a calling-context tree with one node for each call path. A node keeps its index until release().
+class StackBuilder {
+ public:
+  // The node of `frame` under `parent` (kNoNode for a root), which is made if it is new.
+  u32 child(u32 parent, Frame frame) {
+    const auto next = static_cast<u32>(nodes_.size());
+    const u32 node = index_.find_or_add(hash(parent, frame), next, Matches{nodes_, parent, frame});
+    if (node == next) nodes_.push_back({frame, parent});
+    return node;
+  }
+
+  // The same, but kNoNode where child() would make a node.
+  u32 find(u32 parent, Frame frame) const { return index_.find(hash(parent, frame), Matches{nodes_, parent, frame}); }
+
+  StackNode& operator[](u32 node) { return nodes_[node]; }
+  const std::vector<StackNode>& nodes() const { return nodes_; }
+
+  // The nodes, for Thread::stacks. The builder is empty afterwards.
+  std::vector<StackNode> release() {
+    index_ = {};
+    return std::move(nodes_);
+  }
+
+ private:
+  struct Matches {
+    const std::vector<StackNode>& nodes;
+    u32 parent;
+    Frame frame;
+
+    bool operator()(u32 node) const { return nodes[node].parent == parent && nodes[node].frame == frame; }
+  };
+
+  static u64 hash(u32 parent, Frame frame) { return hash_pair(u64{frame.module} << 32 | parent, frame.address); }
+
+  std::vector<StackNode> nodes_;
+  IdTable index_;
+};
+
+}  // namespace tally

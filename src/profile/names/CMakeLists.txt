@@ -1,0 +1,2 @@
+tally_stage(names tally_model)
+tally_link_llvm(tally_names demangle)

@@ -1,0 +1,1 @@
+tally_stage(recording tally_cli tally_model)

@@ -1,0 +1,1 @@
+tally_stage(protocol tally_names tally_symbols)

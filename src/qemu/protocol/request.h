@@ -1,0 +1,33 @@
+// What tally asks of the plugin. It is a file in the folder that the plugin puts its ledgers in.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/support/integers.h"
+
+namespace tally::guest {
+
+struct GuestFile {
+  std::string path;
+  std::optional<u64> load_address;  // of its lowest byte
+};
+
+struct Request {
+  struct Numbers {
+    u64 max_nodes;
+    u64 max_contexts;
+    u64 instruction_limit;  // 0 for none
+    i32 recorder;           // tally's process id
+    bool trace;
+  };
+
+  Numbers numbers{};
+  std::vector<GuestFile> files;
+};
+
+void write_request(const Request& request, const std::string& folder);
+Request read_request(const std::string& folder);
+
+}  // namespace tally::guest

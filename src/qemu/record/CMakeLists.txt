@@ -1,0 +1,2 @@
+tally_stage(guest tally_store tally_format tally_protocol tally_names tally_recording)
+add_dependencies(tally_guest tally_qemu)

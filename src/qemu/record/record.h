@@ -1,0 +1,27 @@
+// Records a guest: runs QEMU with tally's plugin, and makes profiles from what the plugin counts.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/cli/command.h"
+#include "profile/recording/settings.h"
+
+namespace tally::guest {
+
+struct Settings {
+  std::vector<std::string> files;  // FILE or FILE@ADDRESS; none means that the command is no guest
+  double time_limit = 0;           // in seconds; 0 for none
+  u64 instruction_limit = 0;
+  u64 instruction_rate = 0;  // per second
+};
+
+std::vector<cli::Option> options(Settings& settings);
+
+// Fails if an option that needs --guest is given without it.
+void check_settings(const Settings& settings);
+
+// Returns QEMU's wait status, or 0 if a limit has ended the run.
+int record(const RecordingSettings& recording, const Settings& settings);
+
+}  // namespace tally::guest

@@ -1,1 +1,0 @@
-tally_stage(record tally_cache tally_solve tally_format tally_settings tally_trace)

@@ -1,1 +1,0 @@
-tally_stage(report tally_analysis tally_symbols tally_table)

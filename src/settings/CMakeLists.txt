@@ -1,1 +1,0 @@
-tally_stage(settings tally_cli tally_profile)

@@ -1,1 +1,0 @@
-tally_stage(solve tally_profile)

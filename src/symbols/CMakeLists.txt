@@ -1,3 +1,0 @@
-tally_stage(symbols tally_elf tally_profile)
-tally_link_llvm(tally_symbols DebugInfoDWARF Object)
-target_link_libraries(tally_symbols PRIVATE ZLIB::ZLIB)

@@ -1,1 +1,0 @@
-tally_stage(table tally_names)

@@ -1,0 +1,70 @@
+#include <memory>
+
+#include "base/support/error.h"
+#include "binary/symbols/binary.h"
+#include "tool/commands/commands.h"
+#include "tool/commands/view_options.h"
+#include "tool/load/load.h"
+#include "views/html/page.h"
+
+namespace tally {
+namespace {
+
+struct Arguments {
+  std::vector<std::string> files;
+  std::string output;
+  std::string syntax = "intel";
+  html::Options options;
+};
+
+int run(Arguments& arguments) {
+  if (arguments.files.size() > 2) fail("html takes one profile, or two to compare; sum more with `tally merge`");
+  if (arguments.files.empty()) arguments.files.emplace_back();
+  arguments.options.syntax = disasm::syntax_named(arguments.syntax);
+  OutputFile output(checked_output(arguments.output));
+  std::vector<diff::NamedProfile> runs;
+  for (const std::string& file : arguments.files) {
+    runs.push_back({file.empty() ? kDefaultProfile : file, load_profile(file)});
+    symbols::name_functions(runs.back().profile, arguments.options.search);
+  }
+  const std::vector<std::string> advice = html::write_page(std::move(runs), arguments.options, output);
+  output.commit();
+  for (const std::string& line : advice) tell_user(line);
+  return 0;
+}
+
+}  // namespace
+
+cli::Command html_command() {
+  const auto arguments = std::make_shared<Arguments>();
+  cli::Command command{
+      .name = "html",
+      .summary = "Write a profile as one self-contained web page",
+      .description =
+          "The page has a summary, a function table, a flame graph, callers and callees, source beside\n"
+          "assembly, and control-flow graphs. It holds the source lines that it shows.",
+      .options = {{.names = "FILE",
+                   .target = &arguments->files,
+                   .help = "The profile (default: ./profile.tally), or an old and a new one"},
+                  {.names = "-o,--output",
+                   .target = &arguments->output,
+                   .help = "The page to write",
+                   .value_name = "OUT.html",
+                   .required = true},
+                  {.names = "--top",
+                   .target = &arguments->options.top,
+                   .help = "Hold the code of the N hottest functions, or 0 for all (default: 6 MiB of it)",
+                   .value_name = "N"},
+                  {.names = "--function",
+                   .target = &arguments->options.functions,
+                   .help = "Also hold the code of these functions (repeatable)",
+                   .value_name = "GLOB"},
+                  syntax_option(arguments->syntax)},
+      .examples = {{"tally html -o profile.html", "The last recording; with --stacks it has a full flame graph."},
+                   {"tally html old.tally new.tally -o change.html", "What changed between two runs or builds."}},
+      .run = [arguments] { return run(*arguments); }};
+  add_search_options(command.options, arguments->options.search);
+  return command;
+}
+
+}  // namespace tally

@@ -1,0 +1,23 @@
+// The options that the commands which rewrite code have in common.
+#pragma once
+
+#include "base/cli/command.h"
+#include "native/record/record.h"
+
+namespace tally {
+
+class StyleOptions {
+ public:
+  void add_to(std::vector<cli::Option>& options);
+  void add_stacks_to(std::vector<cli::Option>& options);
+  rewrite::Style style() const;
+
+ private:
+  rewrite::Style style_;
+  std::string returns_ = "auto";
+};
+
+// For `record` and `stat`.
+void add_native_options(record::Options& recording, std::vector<cli::Option>& options);
+
+}  // namespace tally

@@ -1,1 +1,0 @@
-tally_stage(trace tally_profile)

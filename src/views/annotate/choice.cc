@@ -1,0 +1,119 @@
+#include "views/annotate/choice.h"
+
+#include <algorithm>
+#include <map>
+
+#include "base/support/error.h"
+#include "base/support/greatest_first.h"
+#include "base/support/hash.h"
+#include "binary/symbols/module_choice.h"
+#include "profile/analysis/counts.h"
+#include "profile/model/query.h"
+#include "profile/names/function_filter.h"
+
+namespace tally::annotate {
+namespace {
+
+// Symbols come first; the unwind tables add the functions of a stripped file.
+std::vector<Function> functions_in(const symbols::Binary& binary) {
+  std::vector<Function> functions;
+  for (const auto& [address, size, symbol] : binary.symbols().functions())
+    functions.push_back({address, size, std::string(symbol)});
+  for (const auto& [address, end] : binary.unwind_info().extents()) {
+    if (binary.symbols().function_at(address) == nullptr) functions.push_back({address, end - address});
+  }
+  std::ranges::sort(functions, {}, &Function::address);
+  return functions;
+}
+
+std::vector<Chosen> listed_functions(const Profile& profile, const std::vector<bool>& is_chosen) {
+  std::vector<Chosen> listed;
+  for (ModuleId id = 0; id < profile.modules.size(); id++) {
+    const Module& module = profile.modules[id];
+    if (!is_chosen[id] || module.path.starts_with('[')) continue;
+    const std::vector<u64> instructions = function_instructions(module);
+    for (size_t i = 0; i < module.functions.size(); i++) listed.push_back({id, module.functions[i], instructions[i]});
+  }
+  return listed;
+}
+
+// Also finds a function that ran by another of its names.
+void add_from_binary(const Profile& profile, ModuleId id, const symbols::Binary& binary, const std::string& pattern,
+                     std::map<Frame, Chosen>& found) {
+  const Module whole{.functions = functions_in(binary)};
+  const FunctionFilter filter({&whole, 1}, {pattern});
+  for (const Function& function : whole.functions) {
+    if (!filter.matches(function.symbol, function.address)) continue;
+    const Function* ran = function_starting_at(profile.modules[id], function.address);
+    found.try_emplace({id, function.address}, Chosen{id, ran != nullptr ? *ran : function});
+  }
+}
+
+std::vector<Chosen> matching_functions(const Profile& profile, symbols::Binaries& binaries, const Choice& choice,
+                                       const std::vector<bool>& is_chosen) {
+  const std::vector<Chosen> listed = listed_functions(profile, is_chosen);
+  std::map<Frame, Chosen> all;
+  for (const std::string& pattern : choice.functions) {
+    const FunctionFilter filter(profile.modules, {pattern});
+    std::map<Frame, Chosen> found;
+    for (const Chosen& chosen : listed) {
+      if (filter.matches(chosen.function.symbol, chosen.function.address))
+        found.try_emplace({chosen.module, chosen.function.address}, chosen);
+    }
+    for (ModuleId id = 0; id < profile.modules.size() && found.empty(); id++) {
+      const Module& module = profile.modules[id];
+      if (!is_chosen[id] || !symbols::has_file(module) || (choice.module.empty() && !module.is_program)) continue;
+      add_from_binary(profile, id, binaries.require(id), pattern, found);
+    }
+    if (found.empty())
+      fail("no function matches '{}'; it may be inlined, and `tally report --top 0` lists those that ran", pattern);
+    all.merge(found);
+  }
+  std::vector<Chosen> result;
+  result.reserve(all.size());
+  for (auto& [frame, chosen] : all) result.push_back(std::move(chosen));
+  return result;
+}
+
+}  // namespace
+
+Selection choose_functions(const Profile& profile, symbols::Binaries& binaries, const Choice& choice) {
+  const std::vector<bool> is_chosen = symbols::choose_modules(profile, choice.module);
+  std::vector<Chosen> functions = choice.functions.empty() ? listed_functions(profile, is_chosen)
+                                                           : matching_functions(profile, binaries, choice, is_chosen);
+  if (choice.functions.empty() && profile.runs > 0) {
+    std::erase_if(functions, [](const Chosen& chosen) { return chosen.instructions == 0; });
+  }
+  if (functions.empty()) fail("there is no function to annotate; `tally report --by module` shows what was counted");
+  sort_greatest_first(functions, &Chosen::instructions);
+  const size_t left_out = choice.top == 0 ? 0 : functions.size() - std::min<size_t>(functions.size(), choice.top);
+  functions.resize(functions.size() - left_out);
+  return {std::move(functions), left_out};
+}
+
+Profile profile_of_binary(const std::string& path, const symbols::SearchOptions& search) {
+  const symbols::Binary binary(path, search);
+  const u16 type = binary.elf().header().e_type;
+  if (type != ET_EXEC && type != ET_DYN) fail("{} is not a program or a shared library; link it first", path);
+  if (!symbols::has_code(binary.elf())) fail("{} holds debug info and no code; name the binary itself", path);
+  Module module{.path = binary.path(), .is_program = true, .functions = functions_in(binary)};
+  if (module.functions.empty())
+    fail("{} has neither symbols nor unwind info to find functions by; record it first", path);
+  return {.runs = 0, .modules = {std::move(module)}};
+}
+
+const Module& bind_binary(Profile& profile, const std::string& path) {
+  const symbols::OpenElf file(path);
+  const std::string build_id = file.elf.build_id();
+  const std::string hash = content_hash(file.elf.bytes());
+  const auto module = std::ranges::find_if(profile.modules, [&](const Module& candidate) {
+    return candidate.build_id.empty() ? candidate.content_hash == hash : candidate.build_id == build_id;
+  });
+  if (module == profile.modules.end()) {
+    fail("{} does not match any module of the profile; record it again, or name no profile", path);
+  }
+  module->path = real_path(path);
+  return *module;
+}
+
+}  // namespace tally::annotate

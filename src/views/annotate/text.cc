@@ -1,0 +1,92 @@
+#include "views/annotate/text.h"
+
+#include "base/support/error.h"
+#include "base/support/phrases.h"
+#include "base/support/text.h"
+#include "profile/model/query.h"
+#include "profile/names/names.h"
+#include "views/annotate/assembly_table.h"
+#include "views/annotate/facts.h"
+#include "views/annotate/ir_listing.h"
+#include "views/annotate/source_view.h"
+
+namespace tally::annotate {
+namespace {
+
+std::string fact_table(const std::vector<Fact>& facts) {
+  std::string text;
+  for (const auto& [name, value] : facts) text += fmt::format("  {:14}{}\n", name, printable(value));
+  return text;
+}
+
+std::string source_row(const LineView& line, u64 instructions, size_t width) {
+  const std::string own = line.has_code ? with_separators(line.own) : "";
+  const std::string inclusive = line.inclusive > line.own ? with_separators(line.inclusive) : "";
+  const std::string share = line.inclusive > 0 ? share_text(line.inclusive, instructions) : "";
+  std::string row =
+      fmt::format("{:>{}} {:>{}} {:>6} {:>6}  {}", own, width, inclusive, width, share, line.number, line.text);
+  row.erase(row.find_last_not_of(' ') + 1);
+  return row + '\n';
+}
+
+}  // namespace
+
+TextAnnotator::TextAnnotator(const Profile& profile, symbols::Binaries& binaries, const std::vector<Chosen>& functions,
+                             const TextOptions& options)
+    : profile_(profile),
+      binaries_(binaries),
+      options_(options),
+      total_(instruction_total(profile)),
+      lister_(profile, binaries, options.syntax) {
+  if (options.instrumented) instrumented_.emplace(profile, binaries, functions);
+}
+
+std::string TextAnnotator::annotate(const Chosen& chosen) {
+  const Module& module = profile_.modules[chosen.module];
+  if (module.architecture == Architecture::llvm_ir)
+    return list_ir(module, chosen.function, binaries_.search(), sources_);
+  const Listing listing = lister_.list(chosen.module, chosen.function);
+  std::string text =
+      printable(function_name(chosen.function)) + '\n' + fact_table(header_facts(listing, profile_, total_));
+  if (options_.source_only) {
+    text += source_table(listing);
+  } else if (instrumented_) {
+    text += '\n' + instrumented_->table(listing);
+  } else {
+    text += '\n' + assembly_table(listing, sources_, {.has_counts = total_ > 0, .unwind = options_.unwind});
+  }
+  if (options_.unwind) text += '\n' + exception_tables_.describe(listing);
+  return text + '\n' + fact_table(statistics(listing));
+}
+
+std::string TextAnnotator::source_table(const Listing& listing) {
+  const std::vector<FileView> files = view_source(listing, sources_);
+  if (files.empty()) return "\n  The function has no source lines.\n";
+  const size_t width = std::max<size_t>(with_separators(listing.instructions).size() + 2, 14);
+  std::string text;
+  for (const FileView& file : files) {
+    text += fmt::format("\n{:>{}} {:>{}} {:>6} {:>6}  {}\n", "instructions", width, "with inlined", width, "share",
+                        "line", printable(file.path));
+    for (const LineView& line : file.lines) {
+      if (&line != file.lines.data() && (&line)[-1].number + 1 != line.number)
+        text += fmt::format("{:>{}}\n", "...", 2 * width + 15);
+      text += source_row(line, listing.instructions, width);
+    }
+  }
+  return text;
+}
+
+std::vector<std::string> TextAnnotator::advice() const {
+  std::vector<std::string> lines = binaries_.advice();
+  for (std::string& line : sources_.advice()) lines.push_back(std::move(line));
+  return lines;
+}
+
+std::string list_ir(const Module& module, const Function& function, const symbols::SearchOptions& search,
+                    symbols::SourceFiles& sources) {
+  return list_ir_function(module, function, [&](std::string_view file, u32 line) {
+    return symbols::displayed_line(sources.read_local(symbols::map_source_path(std::string(file), search)).line(line));
+  });
+}
+
+}  // namespace tally::annotate

@@ -1,0 +1,183 @@
+// The callgrind format: for each function, the count and line of each instruction, its jumps, and its calls.
+//
+// callgrind_annotate lists a function once for each file that it has code from, and merges functions that share a
+// file and a name. So that it prints tally's totals, code inlined from another file counts on the line of its call,
+// and a repeated name is told apart by its place.
+#include <algorithm>
+#include <set>
+#include <unordered_map>
+
+#include "base/support/error.h"
+#include "base/support/phrases.h"
+#include "base/support/saturate.h"
+#include "base/support/text.h"
+#include "profile/analysis/counts.h"
+#include "profile/model/query.h"
+#include "profile/names/names.h"
+#include "views/exports/call_sites.h"
+#include "views/exports/writers.h"
+#include "views/report/notes.h"
+
+namespace tally::exports {
+namespace {
+
+constexpr std::string_view kUnknownFile = "???";
+
+// "(7) name" the first time, and "(7)" from then on.
+class NameTable {
+ public:
+  std::string operator()(std::string_view name) {
+    const auto [entry, is_new] = ids_.try_emplace(std::string(name), ids_.size() + 1);
+    return is_new ? fmt::format("({}) {}", entry->second, printable(name)) : fmt::format("({})", entry->second);
+  }
+
+ private:
+  std::unordered_map<std::string, size_t> ids_;
+};
+
+struct Place {
+  std::string_view object;
+  std::string_view file;
+  std::string name;
+  u32 line = 0;
+};
+
+class Writer {
+ public:
+  explicit Writer(const Request& request)
+      : request_(request), profile_(request.profile), calls_(call_sites(profile_)) {}
+
+  void write() {
+    write_header();
+    for (ModuleId id = 0; id < profile_.modules.size(); id++) {
+      if (request_.is_chosen[id]) write_module(id);
+    }
+    if (calls_.contains(Frame{})) write_function(Frame{}, {});
+  }
+
+ private:
+  template <typename... Args>
+  void line(fmt::format_string<Args...> format, Args&&... args) {
+    request_.file->write(fmt::format(format, std::forward<Args>(args)...) + '\n');
+  }
+
+  void write_header() {
+    line("# callgrind format\nversion: 1\ncreator: tally {}", TALLY_VERSION);
+    if (!profile_.commands.empty()) line("cmd: {}", printable(command_text(profile_.commands[0])));
+    line("desc: Calls: {}",
+         has_stacks(profile_)
+             ? "where a function calls another from several sites, the exact total is split by their counts"
+             : "their inclusive costs are missing, as no stacks were recorded");
+    for (const std::string& note : report::gap_notes(profile_)) line("desc: Note: {}", printable(note));
+    u64 total = 0;
+    for (ModuleId id = 0; id < profile_.modules.size(); id++) {
+      if (request_.is_chosen[id]) add_to(total, instruction_total(profile_.modules[id]));
+    }
+    line("positions: instr line\nevents: Ir\nsummary: {}", total);
+  }
+
+  const Place& place_of(Frame frame) {
+    const auto [entry, is_new] = places_.try_emplace(frame, Place{kUnknownFile, kUnknownFile});
+    Place& place = entry->second;
+    if (!is_new) return place;
+    place.name = frame_name(profile_, frame);
+    if (frame.module == kNoModule) return place;
+    place.object = profile_.modules[frame.module].path;
+    const auto frames = request_.is_chosen[frame.module]
+                            ? request_.binaries.debug_info(frame.module).frames_at(frame.address)
+                            : std::vector<symbols::SourceFrame>();
+    if (!frames.empty() && !frames.back().at.file.empty()) {
+      place.file = frames.back().at.file;
+      place.line = frames.back().at.line;
+    }
+    if (!names_in_use_.emplace(place.file, place.name).second) {
+      place.name += fmt::format(" ({:#x} in {})", frame.address, base_name(place.object));
+    }
+    return place;
+  }
+
+  // Switches the file only for text that the function takes from elsewhere without a call, as by #include.
+  u32 line_of(Frame function, u64 address) {
+    if (function.module == kNoModule) return 0;
+    const std::string_view own_file = place_of(function).file;
+    const auto frames = request_.binaries.debug_info(function.module).frames_at(address);
+    const auto own = std::ranges::find(frames, own_file, [](const auto& frame) { return frame.at.file; });
+    symbols::SourceLine at{own_file};
+    if (own != frames.end()) {
+      at = own->at;
+    } else if (!frames.empty() && frames.back().at.line != 0) {
+      at = frames.back().at;
+    }
+    if (std::exchange(current_file_, at.file) != at.file) line("fi={}", files_(at.file));
+    return at.line;
+  }
+
+  void write_module(ModuleId id) {
+    const Module& module = profile_.modules[id];
+    const std::vector<InstructionCount> counts = instruction_counts(module);
+    auto first = counts.begin();
+    for (size_t i = 0; i < module.functions.size(); i++) {
+      const u64 limit = i + 1 < module.functions.size() ? module.functions[i + 1].address : ~u64{0};
+      const auto last = std::ranges::lower_bound(first, counts.end(), limit, {}, &InstructionCount::address);
+      const Frame function{id, module.functions[i].address};
+      if (first != last || calls_.contains(function)) write_function(function, {first, last});
+      first = last;
+    }
+  }
+
+  void write_function(Frame function, std::span<const InstructionCount> instructions) {
+    const Place& place = place_of(function);
+    current_file_ = place.file;
+    line("\nob={}\nfl={}\nfn={}", objects_(place.object), files_(place.file), functions_(place.name));
+    for (const InstructionCount& instruction : instructions) {
+      const u32 number = line_of(function, instruction.address);
+      line("{:#x} {} {}", instruction.address, number, instruction.count);
+      write_jumps(function, instruction, number);
+    }
+    for (const CallSite& call : calls_[function]) {
+      const u32 number = line_of(function, call.address);
+      const Place& callee = place_of(call.callee);
+      if (callee.object != place.object) line("cob={}", objects_(callee.object));
+      if (callee.file != current_file_) line("cfi={}", files_(callee.file));
+      line("cfn={}", functions_(callee.name));
+      line("calls={} {:#x} {}\n{:#x} {} {}", call.calls, call.callee.address, callee.line, call.address, number,
+           call.inclusive);
+    }
+  }
+
+  void write_jumps(Frame function, const InstructionCount& from, u32 from_line) {
+    const Module& module = profile_.modules[function.module];
+    for (const Edge& edge : std::ranges::equal_range(module.edges, from.address, {}, &Edge::from)) {
+      if (edge.kind != EdgeKind::jump || edge.to_module != function.module) continue;
+      if (function_at(module, edge.to) != function_at(module, edge.from)) continue;
+      const std::string_view file = current_file_;
+      const auto frames = request_.binaries.debug_info(function.module).frames_at(edge.to);
+      const auto own = std::ranges::find(frames, file, [](const auto& frame) { return frame.at.file; });
+      const std::string counts = edge.count < from.count && !edge.indirect
+                                     ? fmt::format("jcnd={}/{}", edge.count, from.count)
+                                     : fmt::format("jump={}", edge.count);
+      line("{} {:#x} {}\n{:#x} {}", counts, edge.to, own != frames.end() ? own->at.line : from_line, from.address,
+           from_line);
+    }
+  }
+
+  const Request& request_;
+  const Profile& profile_;
+  std::map<Frame, std::vector<CallSite>> calls_;
+  std::map<Frame, Place> places_;
+  std::set<std::pair<std::string_view, std::string>> names_in_use_;
+  std::string_view current_file_;
+  NameTable objects_;
+  NameTable files_;
+  NameTable functions_;
+};
+
+}  // namespace
+
+void write_callgrind(const Request& request) {
+  Writer(request).write();
+  if (!has_stacks(request.profile))
+    tell_user("the profile has no stacks, so calls have no inclusive costs; record with --stacks for those");
+}
+
+}  // namespace tally::exports

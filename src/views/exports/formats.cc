@@ -1,0 +1,73 @@
+#include "views/exports/formats.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/support/error.h"
+#include "binary/symbols/module_choice.h"
+#include "profile/names/names.h"
+#include "views/exports/parquet.h"
+#include "views/exports/perfetto.h"
+#include "views/exports/writers.h"
+#include "views/pgo/exports.h"
+#include "views/report/collapsed.h"
+#include "views/report/notes.h"
+
+namespace tally::exports {
+namespace {
+
+template <auto write>
+void for_optimiser(const Request& request) {
+  const Options& options = request.options;
+  write(request.profile, {.module = options.module, .search = options.search, .call_graph = options.call_graph},
+        *request.file);
+}
+
+void collapsed(const Request& request) {
+  report::write_collapsed(request.profile, [&](ModuleId id) { return request.is_chosen[id]; }, *request.file);
+}
+
+void parquet(const Request& request) {
+  fleet::write_parquet(request.profile, [&](ModuleId id) { return request.is_chosen[id]; }, request.path);
+}
+
+void perfetto(const Request& request) {
+  write_perfetto(request.profile, [&](Frame frame) { return frame_name(request.profile, frame); }, *request.file);
+}
+
+constexpr std::array kFormats{
+    Format{"callgrind", "KCachegrind, callgrind_annotate", Modules::all, write_callgrind},
+    Format{"pprof", "pprof", Modules::all, write_pprof},
+    Format{"collapsed", "flamegraph.pl, speedscope", Modules::all, collapsed},
+    Format{"perfetto", "the Perfetto timeline viewer", Modules::always_all, perfetto},
+    Format{"lcov", "genhtml and other coverage tools", Modules::all, write_lcov},
+    Format{"parquet", "DuckDB and other query engines; OUT is a folder", Modules::all, parquet, true},
+    Format{"bolt", "llvm-bolt -data", Modules::own_program, for_optimiser<pgo::export_bolt>},
+    Format{"llvm", "clang -fprofile-sample-use", Modules::own_program, for_optimiser<pgo::export_llvm>},
+    Format{"gcc", "gcc -fauto-profile", Modules::own_program, for_optimiser<pgo::export_gcc>},
+    Format{"order", "lld --symbol-ordering-file", Modules::own_program, for_optimiser<pgo::export_order>},
+};
+
+}  // namespace
+
+std::span<const Format> formats() { return kFormats; }
+
+void export_profile(const Profile& profile, std::string_view name, const Options& options, const std::string& path) {
+  const auto* format = std::ranges::find(kFormats, name, &Format::name);
+  if (format == kFormats.end()) fail("'{}' is not a format; see `tally export --help`", name);
+  if (options.call_graph && name != "order") fail("--call-graph belongs to --format order; leave it out");
+  if (format->modules == Modules::always_all && !options.module.empty()) {
+    fail("a {} export always holds all modules; leave out --module", name);
+  }
+  symbols::Binaries binaries(profile, options.search);
+  std::optional<OutputFile> file;
+  if (!format->is_folder) file.emplace(path);
+  format->write(
+      {profile, options, symbols::choose_modules(profile, options.module), binaries, path, file ? &*file : nullptr});
+  if (file) file->commit();
+  for (const std::string& advice : binaries.advice()) tell_user(advice);
+  if (format->modules == Modules::own_program) return;
+  for (const std::string& note : report::gap_notes(profile)) tell_user(note);
+}
+
+}  // namespace tally::exports

@@ -1,0 +1,123 @@
+#include "views/html/call_data.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "base/support/greatest_first.h"
+#include "base/support/saturate.h"
+#include "base/support/text.h"
+#include "profile/analysis/stacks.h"
+#include "profile/model/query.h"
+#include "views/html/limits.h"
+
+namespace tally::html {
+namespace {
+
+// Gives equal ids to stacks of two profiles whose functions have equal names.
+class StackPairing {
+ public:
+  std::vector<u32> ids_of(const Profile& profile, const std::vector<StackNode>& nodes) {
+    FrameIndex frames;
+    std::vector<u32> frame_names;
+    std::vector<u32> ids(nodes.size());
+    for (size_t i = 0; i < nodes.size(); i++) {
+      const u32 frame = frames.intern(nodes[i].frame);
+      if (frame == frame_names.size()) {
+        frame_names.push_back(names_.try_emplace(pairing_name(profile, nodes[i].frame), names_.size()).first->second);
+      }
+      const u64 parent = nodes[i].parent == kNoNode ? kNoNode : ids[nodes[i].parent];
+      ids[i] = stacks_.try_emplace(parent << 32 | frame_names[frame], stacks_.size()).first->second;
+    }
+    return ids;
+  }
+
+  size_t size() const { return stacks_.size(); }
+
+ private:
+  std::unordered_map<std::string, u32> names_;
+  std::unordered_map<u64, u32> stacks_;
+};
+
+struct PairedWeights {
+  u64 own = 0;  // clones of a function share one name, so this may be more than one node's weight
+  u64 other = 0;
+};
+
+std::vector<PairedWeights> paired_weights(const Profile& profile, const std::vector<StackNode>& nodes,
+                                          const std::vector<u64>& weights, const Profile& other) {
+  StackPairing pairing;
+  const std::vector<StackNode> other_nodes = merged_stacks(other);
+  const std::vector<u64> other_weights = inclusive_weights(other_nodes);
+  const std::vector<u32> other_ids = pairing.ids_of(other, other_nodes);
+  const std::vector<u32> ids = pairing.ids_of(profile, nodes);
+  std::vector<PairedWeights> by_id(pairing.size());
+  for (size_t i = 0; i < other_ids.size(); i++) add_to(by_id[other_ids[i]].other, other_weights[i]);
+  for (size_t i = 0; i < ids.size(); i++) add_to(by_id[ids[i]].own, weights[i]);
+  std::vector<PairedWeights> result(nodes.size());
+  for (size_t i = 0; i < ids.size(); i++) result[i] = by_id[ids[i]];
+  return result;
+}
+
+// The greatest weight that must be left out to keep at most `limit`.
+u64 cut_off(std::vector<u64> weights, size_t limit) {
+  if (weights.size() <= limit) return 0;
+  std::ranges::nth_element(weights, weights.begin() + static_cast<i64>(limit), std::greater());
+  return weights[limit];
+}
+
+}  // namespace
+
+Json flame_data(const Profile& profile, const FunctionList& functions, const Profile* other,
+                std::vector<std::string>& left_out) {
+  const std::vector<StackNode> nodes = merged_stacks(profile);
+  const std::vector<u64> weights = inclusive_weights(nodes);
+  const bool is_paired = other != nullptr && has_stacks(*other);
+  const auto paired = is_paired ? paired_weights(profile, nodes, weights, *other) : std::vector<PairedWeights>();
+  const u64 too_light = cut_off(weights, kMaxFlameNodes);
+  std::vector<u32> depths(nodes.size(), kNoNode);
+  std::vector<Json> rows;
+  size_t dropped = 0;
+  for (size_t i = 0; i < nodes.size(); i++) {
+    const StackNode& node = nodes[i];
+    const bool is_known = node.frame.module == kNoModule || functions.index_of(node.frame) != FunctionList::kAbsent;
+    if (weights[i] <= too_light || !is_known || (node.parent != kNoNode && depths[node.parent] == kNoNode)) {
+      dropped += weights[i] > 0 ? 1 : 0;
+      continue;
+    }
+    depths[i] = node.parent == kNoNode ? 0 : depths[node.parent] + 1;
+    std::vector<Json> row{functions.link_to(node.frame), depths[i], weights[i], node.self, node.calls};
+    if (is_paired) row.insert(row.end(), {paired[i].own, paired[i].other});
+    rows.push_back(Json::array(row));
+  }
+  if (dropped > 0) {
+    left_out.push_back(
+        fmt::format("The flame graph leaves out {} of {} stacks, of at most {} instructions each. Their callers' "
+                    "widths include them.",
+                    with_separators(dropped), with_separators(nodes.size()), with_separators(too_light)));
+  }
+  return Json::array(rows);
+}
+
+Json arc_data(const Profile& profile, const FunctionList& functions, std::vector<std::string>& left_out) {
+  std::vector<CallArc> arcs = has_stacks(profile) ? call_arcs(profile) : edge_arcs(profile);
+  const size_t all = arcs.size();
+  std::erase_if(arcs, [&](const CallArc& arc) {
+    return functions.index_of(arc.caller) == FunctionList::kAbsent ||
+           functions.index_of(arc.callee) == FunctionList::kAbsent;
+  });
+  sort_greatest_first(arcs, [](const CallArc& arc) { return std::pair(arc.inclusive, arc.calls); });
+  arcs.resize(std::min(arcs.size(), kMaxArcs));
+  if (arcs.size() < all) {
+    left_out.push_back(
+        fmt::format("Callers and callees leave out {} of {} pairs: the lightest, and those of folded frames.",
+                    with_separators(all - arcs.size()), with_separators(all)));
+  }
+  return Json::array_of(arcs, [&](const CallArc& arc) {
+    return Json::array({functions.link_to(arc.caller), functions.link_to(arc.callee), arc.calls,
+                        has_stacks(profile) ? Json(arc.inclusive) : Json()});
+  });
+}
+
+}  // namespace tally::html

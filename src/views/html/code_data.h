@@ -1,0 +1,13 @@
+#pragma once
+
+#include "binary/symbols/source_files.h"
+#include "views/annotate/listing.h"
+#include "views/html/function_list.h"
+
+namespace tally::html {
+
+// One function's facts, source lines, instructions and blocks. page/code.js reads it.
+Json code_data(const annotate::Listing& listing, const Profile& profile, u64 total, const FunctionList& functions,
+               symbols::SourceFiles& sources);
+
+}  // namespace tally::html

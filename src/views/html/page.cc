@@ -1,0 +1,82 @@
+#include "views/html/page.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "profile/names/function_filter.h"
+#include "views/html/limits.h"
+#include "views/html/run_data.h"
+
+extern "C" const char tally_html_page[];
+
+namespace tally::html {
+namespace {
+
+constexpr std::string_view kDataMark = "<!-- data -->";
+
+using Links = std::unordered_map<std::string, u32>;
+
+// Of the clones and parts that share a name, the hottest.
+Links links_by_name(const Profile& profile, const FunctionList& functions) {
+  Links links;
+  for (u32 index = 0; index < functions.rows().size(); index++) {
+    links.try_emplace(pairing_name(profile, functions.rows()[index].frame), index);
+  }
+  return links;
+}
+
+Json change_data(diff::Comparison comparison, const std::vector<Links>& links) {
+  const size_t count = comparison.functions.size();
+  comparison.functions.resize(std::min(count, kMaxFunctions));
+  const auto costs = [](const diff::Costs& side) {
+    return Json::array({side.instructions, side.calls, side.taken_branches});
+  };
+  const Json rows = Json::array_of(comparison.functions, [&](const diff::FunctionChange& change) {
+    const Json indexes = Json::array_of(
+        links, [&](const Links& side) { return side.contains(change.name) ? Json(side.at(change.name)) : Json(); });
+    return Json::array({shortened(change.name), change.module, costs(change.before), costs(change.after), indexes});
+  });
+  return Json::object({{"before", costs(comparison.before.total)},
+                       {"after", costs(comparison.after.total)},
+                       {"notes", Json::strings(comparison.notes)},
+                       {"count", count},
+                       {"rows", rows}});
+}
+
+void write_data(OutputFile& output, const std::string& id, const Json& data) {
+  output.write(fmt::format("<script type=\"application/json\" id=\"{}\">", id));
+  output.write(data.text());
+  output.write("</script>\n");
+}
+
+}  // namespace
+
+std::vector<std::string> write_page(std::vector<diff::NamedProfile> runs, const Options& options, OutputFile& output) {
+  for (const std::string& glob : options.functions) {
+    const FunctionFilter in_first(runs.front().profile.modules, {glob});
+    if (in_first.unmatched() != nullptr) FunctionFilter(runs.back().profile.modules, {glob}).require_matches();
+  }
+  const std::string_view page = tally_html_page;
+  output.write(page.substr(0, page.find(kDataMark)));
+  const bool compares = runs.size() == 2;
+  std::vector<std::string> advice;
+  std::vector<Links> links;
+  for (size_t side = 0; side < runs.size(); side++) {
+    const FunctionList functions(runs[side].profile);
+    const RunData data = run_data(runs[side], functions, compares ? &runs[1 - side].profile : nullptr, options);
+    write_data(output, fmt::format("run-{}", side), data.overview);
+    for (const auto& [index, code] : data.code) write_data(output, fmt::format("code-{}-{}", side, index), code);
+    for (const std::string& line : data.advice) {
+      if (std::ranges::count(advice, line) == 0) advice.push_back(line);
+    }
+    if (compares) links.push_back(links_by_name(runs[side].profile, functions));
+  }
+  if (compares)
+    write_data(output, "changes", change_data(diff::compare(std::move(runs[0]), std::move(runs[1]), {}), links));
+  output.write(page.substr(page.find(kDataMark) + kDataMark.size()));
+  return advice;
+}
+
+}  // namespace tally::html

@@ -1,0 +1,22 @@
+// All that the page shows of one profile. page/state.js reads it.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "views/html/function_list.h"
+#include "views/html/page.h"
+
+namespace tally::html {
+
+struct RunData {
+  Json overview;
+  std::vector<std::pair<size_t, Json>> code;  // by function; the page parses each only when it is opened
+  std::vector<std::string> advice;
+};
+
+// `other` is the profile to compare with, or null.
+RunData run_data(const diff::NamedProfile& run, const FunctionList& functions, const Profile* other,
+                 const Options& options);
+
+}  // namespace tally::html

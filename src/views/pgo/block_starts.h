@@ -1,0 +1,14 @@
+// Where BOLT starts a basic block. A recorder cuts blocks in more places, such as after each call, and BOLT throws
+// away the whole profile of a function in which one edge leads into the middle of a block.
+#pragma once
+
+#include <unordered_set>
+
+#include "views/pgo/subject.h"
+
+namespace tally::pgo {
+
+// The targets of jumps, whether or not they were taken, and the instructions after conditional ones.
+std::unordered_set<u64> bolt_block_starts(const Subject& subject);
+
+}  // namespace tally::pgo

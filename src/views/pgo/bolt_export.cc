@@ -1,0 +1,168 @@
+// BOLT's branch profile. A line is one edge: `1 FUNCTION OFFSET 1 FUNCTION OFFSET MISPREDICTS COUNT`, where an end
+// outside the file is `0 [unknown] 0`. BOLT drops, in silence, what it cannot find under its own names.
+#include "views/pgo/bolt_export.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "base/support/error.h"
+#include "base/support/phrases.h"
+#include "profile/model/query.h"
+#include "views/pgo/block_starts.h"
+#include "views/pgo/bolt.h"
+
+namespace tally::pgo {
+namespace {
+
+constexpr const char* kOutside = "0 [unknown] 0";
+
+std::string escaped(std::string_view name) {
+  std::string text;
+  for (const char c : name) {
+    if (c == ' ' || c == '\\') text += '\\';
+    text += c;
+  }
+  return text;
+}
+
+// A symbol with no size, such as `_init`, reaches to the next one or to the end of its section.
+u64 extent_of(const elf::Symbol& symbol, const elf::File& file) {
+  if (symbol.size != 0 || symbol.section >= file.sections().size()) return symbol.size;
+  const Elf64_Shdr& section = file.sections()[symbol.section].header;
+  return section.sh_addr + section.sh_size - symbol.address;
+}
+
+// The functions of a file, as BOLT finds and names them.
+class BoltFunctions {
+ public:
+  explicit BoltFunctions(const Subject& subject) {
+    const elf::File& file = subject.binary->elf();
+    add_symbols(is_stripped(file) ? subject.binary->debug_elf() : file);
+    if (functions_.empty()) check_symbols_for_bolt(file, subject.module->path);
+    for (const Function& function : subject.module->functions) {
+      if (!is_stub(function.symbol) || !is_one_word(function.symbol)) continue;
+      const std::string name = escaped(function.symbol.substr(0, function.symbol.rfind('@'))) + "@PLT";
+      functions_.try_emplace(function.address, Entry{name, function.size, true});
+    }
+  }
+
+  // Whether BOLT reads the code at `address`. It only calls a PLT stub.
+  bool is_code(u64 address) const {
+    const auto* function = holding(address);
+    return function != nullptr && !function->second.is_stub;
+  }
+
+  std::string location(u64 address) const {
+    const auto* function = holding(address);
+    return function == nullptr ? kOutside : fmt::format("1 {} {:x}", function->second.name, address - function->first);
+  }
+
+ private:
+  struct Entry {
+    std::string name;
+    u64 size = 0;
+    bool is_stub = false;
+  };
+
+  // Local symbols of one name, variables too, are NAME/1, NAME/2 and so on by address.
+  void add_symbols(const elf::File& file) {
+    std::vector<elf::Symbol> symbols = file.symbols(SHT_SYMTAB);
+    std::ranges::sort(symbols, {},
+                      [](const elf::Symbol& symbol) { return std::tuple(symbol.address, ~symbol.size, symbol.name); });
+    std::unordered_map<std::string_view, u32> locals;
+    u64 end = 0;
+    for (const elf::Symbol& symbol : symbols) {
+      if (symbol.section == SHN_UNDEF || symbol.type == STT_FILE || symbol.type == STT_TLS) continue;
+      const u32 number = symbol.binding == STB_LOCAL ? ++locals[symbol.name] : 0;
+      const bool is_function = symbol.type == STT_FUNC || symbol.type == STT_GNU_IFUNC;
+      // A symbol within a function is an alias or a second entry, not a function of its own.
+      if (!is_function || symbol.address < end || symbol.name.empty() ||
+          symbol.name.find('\n') != std::string_view::npos)
+        continue;
+      functions_[symbol.address] = {escaped(symbol.name) + (number > 0 ? "/" + std::to_string(number) : ""),
+                                    extent_of(symbol, file)};
+      end = symbol.address + symbol.size;
+    }
+  }
+
+  const std::pair<const u64, Entry>* holding(u64 address) const {
+    const auto after = functions_.upper_bound(address);
+    if (after == functions_.begin()) return nullptr;
+    const auto& function = *std::prev(after);
+    return address - function.first < function.second.size ? &function : nullptr;
+  }
+
+  std::map<u64, Entry> functions_;
+};
+
+using Branches = std::map<std::pair<std::string, std::string>, u64>;
+
+Branches collect_branches(const Subject& subject, const BoltFunctions& functions) {
+  Branches branches;
+  std::unordered_map<u64, u64> known_entries;
+  const std::unordered_set<u64> starts = bolt_block_starts(subject);
+  for (const Edge& edge : subject.module->edges) {
+    if (!functions.is_code(edge.from) || (edge.kind == EdgeKind::fall_through && !starts.contains(edge.to))) continue;
+    const bool stays = edge.to_module == subject.id;
+    branches[{functions.location(edge.from), stays ? functions.location(edge.to) : kOutside}] += edge.count;
+    if (stays && (edge.kind == EdgeKind::call ||
+                  function_at(*subject.module, edge.from) != function_at(*subject.module, edge.to))) {
+      known_entries[edge.to] += edge.count;
+    }
+  }
+  // A recorder need not cut a block where only a jump that was never taken leads.
+  for (const Block& block : subject.module->blocks) {
+    u64 address = block.address;
+    for (const u8 length : subject.module->lengths_of(block).first(block.instructions - 1)) {
+      if (starts.contains(address + length) && functions.is_code(address)) {
+        branches[{functions.location(address), functions.location(address + length)}] += block.count;
+      }
+      address += length;
+    }
+  }
+  // The other calls came from libraries, PLT stubs and the kernel.
+  for (const Function& function : subject.module->functions) {
+    const u64 known = known_entries[function.address];
+    if (function.calls > known && functions.is_code(function.address)) {
+      branches[{kOutside, functions.location(function.address)}] += function.calls - known;
+    }
+  }
+  return branches;
+}
+
+}  // namespace
+
+void write_fdata(const Subjects& subjects, OutputFile& output) {
+  const Subject& subject = subjects.only();
+  const elf::File& file = subject.binary->elf();
+  check_code_for_bolt(file, subject.module->path);
+  const BoltFunctions functions(subject);
+  for (const auto& [ends, count] : collect_branches(subject, functions)) {
+    output.write(fmt::format("{} {} 0 {}\n", ends.first, ends.second, count));
+  }
+
+  if (is_stripped(file)) {
+    warn("{} is stripped, and BOLT needs its symbol table; give BOLT the file as it was before", subject.module->path);
+  } else if (!has_relocations(file)) {
+    warn("{} was linked without -Wl,--emit-relocs (-Wl,-q), so BOLT can reorder its blocks but not its functions",
+         subject.module->path);
+  }
+  u64 attributed = 0;
+  for (const Block& block : subject.module->blocks) {
+    if (functions.is_code(block.address)) attributed += block.count * block.instructions;
+  }
+  subjects.tell_share(attributed, "functions that BOLT knows");
+}
+
+void export_bolt(const Profile& profile, const ExportOptions& options, OutputFile& output) {
+  const Subjects subjects(profile, options);
+  write_fdata(subjects, output);
+  const Subject& subject = subjects.only();
+  const std::string& path = subject.module->path;
+  const std::string bolt(base_name(newest_bolt().value_or("llvm-bolt")));
+  tell_user(fmt::format("next: {} -data {} {}",
+                        command_text({bolt, path, "-o", std::string(base_name(path)) + ".bolt"}), output_word(output),
+                        command_text(bolt_options(subject.binary->elf()))));
+}
+
+}  // namespace tally::pgo

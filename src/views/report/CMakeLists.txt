@@ -1,0 +1,1 @@
+tally_stage(report tally_analysis tally_symbols)
