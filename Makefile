@@ -9,12 +9,12 @@ PYTHON = /usr/bin/python3
 .NOTPARALLEL:
 
 all:
-	@scripts/install-packages packages/build*.txt
+	@scripts/install-packages packages/build.txt
 	@test -f $(BUILD)/build.ninja || cmake -S . -B $(BUILD) -G Ninja
 	@cmake --build $(BUILD)
 
 test:
-	@scripts/install-packages packages/build*.txt packages/test*.txt
+	@scripts/install-packages packages/build.txt packages/test.txt
 	@cmake -S . -B $(BUILD) -G Ninja -DTALLY_TESTS=ON
 	@cmake --build $(BUILD)
 	ctest --test-dir $(BUILD) --output-on-failure --parallel $$(nproc)
@@ -22,19 +22,18 @@ test:
 
 # Debian 12 has neither DuckDB nor a recent QEMU, nor an installer for conda-forge.
 test-conda: all
-	@scripts/install-packages packages/test*.txt
+	@scripts/install-packages packages/test.txt
 	TALLY=$(TALLY) $(PYTHON) -m pytest -q -n $$(nproc) -m conda tests/e2e
 
 lint:
-	@scripts/install-packages packages/build*.txt packages/test.txt packages/lint.txt
+	@scripts/install-packages packages/build.txt packages/test.txt packages/lint.txt
 	@scripts/lint $(BUILD)/lint
 
 demo: all
-	@scripts/install-packages packages/demo.txt
 	@demo/run $(BUILD)/tally
 
 bench: all
-	@scripts/install-packages packages/bench*.txt
+	@scripts/install-packages packages/test.txt packages/bench.txt
 	TALLY=$(TALLY) $(PYTHON) bench/record.py
 
 # A manifest left by `sudo make install` could not be written again by the folder's owner.
@@ -43,7 +42,6 @@ install: all
 	DESTDIR="$(DESTDIR)" cmake --install $(BUILD) --prefix "$(PREFIX)" --strip
 
 package: all
-	@scripts/install-packages packages/package.txt
 	@scripts/package $(BUILD)
 
 clean:

@@ -1,6 +1,6 @@
 #!/usr/bin/env python3
 """Profile files beside their peers: merging against merge-fdata, size against callgrind, report against
-callgrind_annotate. Needs packages/bench-files.txt.
+callgrind_annotate. Needs packages/bench.txt.
 
     bench/files.py [merge] [size] [report]
 """

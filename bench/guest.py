@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""The CPU time of `tally record --guest` over that of plain QEMU. Needs the packages in packages/test-guest.txt."""
+"""The CPU time of `tally record --guest` over that of plain QEMU. Needs the packages in packages/test.txt."""
 
 from __future__ import annotations
 

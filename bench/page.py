@@ -1,7 +1,7 @@
 #!/usr/bin/python3
 """How long the HTML page of a cc1plus profile takes to write, to open and to respond.
 
-Needs packages/bench-views.txt.
+Needs packages/bench.txt.
 """
 
 from __future__ import annotations

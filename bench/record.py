@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Recording beside its peers: callgrind, BOLT, uftrace and the compilers' own counters. Needs packages/bench*.txt.
+"""Recording beside its peers: callgrind, BOLT, uftrace and the compilers' own counters. Needs packages/bench.txt.
 
     bench/record.py [--runs N] [stock] [others] [relinked] [compilers] [traces] [fixed] [scaling]
 

@@ -6,7 +6,7 @@ set(TALLY_PACKAGE_DOCS /usr/share/doc CACHE PATH "The folder that holds the copy
 
 function(append_file variable path)
   if(NOT EXISTS ${path})
-    message(FATAL_ERROR "${path} is missing; install the packages in packages/build-html.txt")
+    message(FATAL_ERROR "${path} is missing; install the packages in packages/build.txt")
   endif()
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
   file(READ ${path} text)
