@@ -4,9 +4,10 @@
 #include "base/support/error.h"
 #include "base/support/hash.h"
 #include "compiler/ir/counter_file.h"
-#include "compiler/ir/layout.h"
 #include "compiler/ir/record.h"
+#include "compiler/ir/unit.h"
 #include "profile/analysis/counts.h"
+#include "profile/analysis/ir_blocks.h"
 #include "profile/format/binary.h"
 #include "profile_checks.h"
 

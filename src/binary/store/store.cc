@@ -15,7 +15,6 @@
 #include "base/support/hash.h"
 #include "base/support/text.h"
 #include "binary/store/cache_folder.h"
-#include "native/abi/layout.h"
 
 namespace tally::cache {
 namespace {
@@ -143,12 +142,12 @@ u64 Store::add_to_sum(const std::string& key, u64 amount) const {
   return sum;
 }
 
-u32 Store::place_area(u32 size) const {
+u32 Store::take_range(u32 size, u32 begin, u32 end) const {
   const Descriptor file = lock(0);
   u32 next = 0;
-  const bool is_usable = pread(file.get(), &next, sizeof next, 0) == sizeof next && next >= TALLY_LIBRARIES &&
-                         next % 4096 == 0 && u64{next} + size <= TALLY_HEAP;
-  const u32 place = is_usable ? next : TALLY_LIBRARIES;
+  const bool is_usable = pread(file.get(), &next, sizeof next, 0) == sizeof next && next >= begin && next % 4096 == 0 &&
+                         u64{next} + size <= end;
+  const u32 place = is_usable ? next : begin;
   next = place + size;
   std::ignore = pwrite(file.get(), &next, sizeof next, 0);
   return place;

@@ -40,8 +40,8 @@ class Store {
   // A number that is kept from one recording to the next. Of two that add at the same moment, one may be lost.
   u64 add_to_sum(const std::string& key, u64 amount) const;
 
-  // A place in the threads' windows that no other library got lately, so that they seldom have to move at load time.
-  u32 place_area(u32 size) const;
+  // Hands out the numbers from `begin` to `end` in turn, to all recordings, and starts again when they run out.
+  u32 take_range(u32 size, u32 begin, u32 end) const;
 
  private:
   Descriptor lock(u64 byte) const;

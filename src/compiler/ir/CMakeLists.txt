@@ -1,1 +1,1 @@
-tally_stage(ir tally_model)
+tally_stage(ir tally_analysis)

@@ -1,20 +1,6 @@
-// How IR stands in a profile (Architecture::llvm_ir), and how to get it out again.
-//
-// IR has no addresses, so functions are laid out in the order of their names, and each instruction takes one byte.
-// Functions that never ran are listed too, since a compiler must tell them from functions that it has no counts for.
-// The module's attributes hold the rest:
-//
-//   graph   at a function: the hash of its control-flow graph, in hex
-//   unit    at a local function: the source file of its translation unit
-//   block   at each basic block: its id
-//   call    at each indirect call: nothing; its targets are the only call edges
-//   file    the source file of the instructions from here to the function's end, or to the next `file`
-//   line    likewise their line
+// Turns the counters of translation units into a module of a profile. profile/analysis/ir_blocks.h has the layout.
 #pragma once
 
-#include <map>
-#include <span>
-#include <string>
 #include <vector>
 
 #include "compiler/ir/unit.h"
@@ -33,38 +19,5 @@ struct CountedUnit {
 
 // The module with index `id`. The copies that several units have of an inline function become one function.
 Module lay_out(const std::vector<CountedUnit*>& units, ModuleId id);
-
-struct SourceLine {
-  std::string_view file;
-  u32 line = 0;
-
-  bool operator==(const SourceLine&) const = default;
-};
-
-struct IndirectCall {
-  u64 address = 0;
-  u64 count = 0;
-  std::map<Frame, u64> targets;  // those that were built with the plugin
-};
-
-struct CountedBlock {
-  u64 address = 0;
-  u64 count = 0;
-  std::map<u32, u64> successors;  // how often control went to each block, by id
-  std::vector<IndirectCall> indirect_calls;
-  std::vector<SourceLine> lines;  // each once, in order of appearance
-};
-
-// The views point into the module.
-struct FunctionIdentity {
-  std::string_view graph;
-  std::string_view unit;  // empty unless the function is local
-};
-
-std::string graph_text(u64 graph_hash);
-FunctionIdentity identity_of(const Module& module, const Function& function);
-
-// By id.
-std::vector<CountedBlock> blocks_of(const Module& module, const Function& function);
 
 }  // namespace tally::ir

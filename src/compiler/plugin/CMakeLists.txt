@@ -12,6 +12,6 @@ set_source_files_properties(count.cc PROPERTIES OBJECT_DEPENDS ${runtime}
 add_library(tally-llvm MODULE count.cc plugin.cc profile_index.cc use.cc)
 set_target_properties(tally-llvm PROPERTIES PREFIX "")
 target_include_directories(tally-llvm SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
-target_link_libraries(tally-llvm PRIVATE tally_ir tally_load tally_names)
+target_link_libraries(tally-llvm PRIVATE tally_format tally_ir tally_names)
 target_link_options(tally-llvm PRIVATE -Wl,--exclude-libs,ALL)
 install(TARGETS tally-llvm LIBRARY DESTINATION lib/tally)

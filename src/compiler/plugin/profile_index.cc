@@ -4,11 +4,20 @@
 
 #include "base/support/error.h"
 #include "base/support/file.h"
+#include "compiler/ir/counter_file.h"
+#include "profile/format/binary.h"
+#include "profile/format/text.h"
 #include "profile/model/query.h"
-#include "tool/load/load.h"
 
 namespace tally::llvm_plugin {
 namespace {
+
+Profile load_profile(const std::string& path) {
+  const MappedFile file(path);
+  if (ir::is_counter_file(file.bytes())) return ir::read_counter_file(file.bytes(), path);
+  return is_binary_profile(file.bytes()) ? decode_profile(file.bytes(), path)
+                                         : parse_profile(to_text(file.bytes()), path);
+}
 
 // The two builds may run in different folders, so paths are compared from their ends. 0 means another file.
 size_t likeness(std::string_view left, std::string_view right) {

@@ -5,7 +5,8 @@
 #include <unordered_map>
 #include <vector>
 
-#include "compiler/ir/layout.h"
+#include "compiler/ir/unit.h"
+#include "profile/analysis/ir_blocks.h"
 
 namespace tally::llvm_plugin {
 

@@ -70,7 +70,7 @@ Descriptor RewrittenFiles::write(const Held& entry, Bytes original, std::span<co
     const Progress progress(heat.empty() ? "rewriting" : "tuning for the next run:", entry.name, original.size());
     store_.keep_original(entry.content_hash, original);
     const rewrite::Options options{style_, false, entry.interpreter, heat,
-                                   [this](u32 size) { return store_.place_area(size); }};
+                                   [this](u32 size) { return store_.take_range(size, TALLY_LIBRARIES, TALLY_HEAP); }};
     rewrite::rewrite(original, options, out);
   });
 }

@@ -4,6 +4,7 @@
 
 #include "base/support/error.h"
 #include "base/support/folders.h"
+#include "native/rewrite/explain.h"
 #include "profile/names/names.h"
 #include "tool/commands/commands.h"
 #include "tool/commands/view_options.h"
@@ -24,6 +25,7 @@ struct Arguments {
   std::string output_folder;
   std::string syntax = "intel";
   std::optional<u64> top;
+  bool is_instrumented = false;
   annotate::Choice choice;
   annotate::TextOptions text;
   symbols::SearchOptions search;
@@ -67,9 +69,10 @@ void write_folder(annotate::TextAnnotator& annotator, const annotate::Selection&
 
 int run(Arguments& arguments) {
   if (!arguments.output.empty() && !arguments.output_folder.empty()) fail("give -o or --output-dir, not both");
-  if (arguments.text.source_only && (arguments.text.unwind || arguments.text.instrumented)) {
+  if (arguments.text.source_only && (arguments.text.unwind || arguments.is_instrumented)) {
     fail("--source shows no instructions; leave out either it, or --unwind and --instrumented");
   }
+  if (arguments.is_instrumented) arguments.text.explain = rewrite::explain;
   arguments.text.syntax = disasm::syntax_named(arguments.syntax);
   const Profile profile = load_subject(arguments);
   arguments.choice.top =
@@ -135,7 +138,7 @@ cli::Command annotate_command() {
                    .target = &arguments->text.unwind,
                    .help = "Add the unwind rule at each call, and the exception table"},
                   {.names = "--instrumented",
-                   .target = &arguments->text.instrumented,
+                   .target = &arguments->is_instrumented,
                    .help = "Show the code that tally generates, and why each part is there"}},
       .examples = {{"tally annotate", "The five hottest functions."},
                    {"tally annotate --function 'parse*' --source", "Counts for each source line."},

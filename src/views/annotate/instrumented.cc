@@ -11,11 +11,11 @@
 namespace tally::annotate {
 namespace {
 
-const Row* original_row(const Listing& listing, const rewrite::ExplainedCode& piece) {
+const Row* original_row(const Listing& listing, const ExplainedCode& piece) {
   return piece.original ? listing.row_at(*piece.original) : nullptr;
 }
 
-std::string piece_lines(const Listing& listing, const rewrite::ExplainedCode& piece, size_t count_width) {
+std::string piece_lines(const Listing& listing, const ExplainedCode& piece, size_t count_width) {
   const Row* row = original_row(listing, piece);
   std::string count = row != nullptr && listing.instructions > 0 ? with_separators(row->count) : "";
   std::string original = piece.original ? fmt::format("{:x}", *piece.original) : "";
@@ -36,7 +36,7 @@ std::string piece_lines(const Listing& listing, const rewrite::ExplainedCode& pi
 }  // namespace
 
 InstrumentedCode::InstrumentedCode(const Profile& profile, symbols::Binaries& binaries,
-                                   const std::vector<Chosen>& functions) {
+                                   const std::vector<Chosen>& functions, const Explain& explain) {
   std::map<ModuleId, std::vector<u64>> addresses;
   for (const Chosen& chosen : functions) addresses[chosen.module].push_back(chosen.function.address);
   for (const auto& [module, starts] : addresses) {
@@ -44,18 +44,18 @@ InstrumentedCode::InstrumentedCode(const Profile& profile, symbols::Binaries& bi
     if (binary.elf().header().e_machine != EM_X86_64) {
       fail("tally rewrites only x86-64 code, and {} is for another CPU; leave out --instrumented", binary.path());
     }
-    auto explained = rewrite::explain(binary.elf(), starts, has_stacks(profile));
+    auto explained = explain(binary.elf(), starts, has_stacks(profile));
     for (size_t i = 0; i < starts.size(); i++) pieces_[{module, starts[i]}] = std::move(explained[i]);
   }
 }
 
 std::string InstrumentedCode::table(const Listing& listing) const {
-  const std::vector<rewrite::ExplainedCode>& pieces = pieces_.at({listing.module, listing.function.address});
+  const std::vector<ExplainedCode>& pieces = pieces_.at({listing.module, listing.function.address});
   if (pieces.empty()) return "  tally generates no function that starts here.\n";
   const size_t count_width = std::max<size_t>(with_separators(listing.instructions).size() + 2, 7);
   std::string text = fmt::format("{:>{}} {:>9} {:>9}   (+ marks what tally adds or changes)\n", "count", count_width,
                                  "original", "copy");
-  for (const rewrite::ExplainedCode& piece : pieces) {
+  for (const ExplainedCode& piece : pieces) {
     const Row* row = original_row(listing, piece);
     if (row != nullptr && row->block != kNoBlock && row == &listing.rows[listing.blocks[row->block].first]) {
       text += fmt::format("{:{}}B{}:\n", "", count_width + 21, row->block);

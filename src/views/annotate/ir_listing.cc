@@ -6,7 +6,7 @@
 
 #include "base/support/file.h"
 #include "base/support/text.h"
-#include "compiler/ir/layout.h"
+#include "profile/analysis/ir_blocks.h"
 #include "profile/names/names.h"
 
 namespace tally::annotate {

@@ -38,7 +38,7 @@ TextAnnotator::TextAnnotator(const Profile& profile, symbols::Binaries& binaries
       options_(options),
       total_(instruction_total(profile)),
       lister_(profile, binaries, options.syntax) {
-  if (options.instrumented) instrumented_.emplace(profile, binaries, functions);
+  if (options.explain) instrumented_.emplace(profile, binaries, functions, options.explain);
 }
 
 std::string TextAnnotator::annotate(const Chosen& chosen) {

@@ -15,7 +15,7 @@ struct TextOptions {
   disasm::Syntax syntax = disasm::Syntax::intel;
   bool source_only = false;
   bool unwind = false;
-  bool instrumented = false;
+  Explain explain;  // if set, tally's generated code is shown in place of the original
 };
 
 class TextAnnotator {

@@ -1,1 +1,1 @@
-tally_stage(pgo tally_analysis tally_cfg tally_ir tally_names tally_symbols)
+tally_stage(pgo tally_analysis tally_cfg tally_names tally_symbols)
