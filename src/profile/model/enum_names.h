@@ -22,7 +22,8 @@ constexpr auto words_of(ThreadKind) { return word_list("thread", "fiber", "task"
 constexpr auto words_of(EventKind) { return word_list("enter", "leave", "suspend", "resume"); }
 constexpr auto words_of(GapKind) {
   return word_list("uncounted_code", "missing_entries", "cut_off", "saturated", "unexplained", "uncounted_process",
-                   "still_running", "stacks_folded", "trace_cut");
+                   "still_running", "stacks_folded", "trace_cut", "stacks_lost", "old_stacks", "missing_input",
+                   "own_fault");
 }
 
 template <typename Enum>

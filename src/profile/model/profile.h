@@ -67,6 +67,40 @@ struct Attribute {
   auto operator<=>(const Attribute&) const = default;
 };
 
+enum class MetricKind : u8 {
+  exact,
+  sampled,   // estimated from `Metric::samples` readings
+  modelled,  // exact for a model of the machine
+};
+
+// Something that was measured beside instructions and calls, which every profile has.
+struct Metric {
+  std::string name;  // as the command line has it: "cpu_ns", "allocations"
+  std::string unit;  // "nanoseconds", "bytes" or "count"
+  MetricKind kind = MetricKind::exact;
+  bool is_peak = false;          // a sum takes the values of the input with the largest total, rather than adding
+  bool is_per_function = false;  // a module's values lie at the starts of functions, not at single instructions
+  u64 samples = 0;
+
+  bool operator==(const Metric&) const = default;
+};
+
+// Values of one metric. A metric may have several series, and its value at a place is their sum.
+struct Series {
+  struct Row {
+    u64 place = 0;  // in a module, an address; in a thread, a node of its stacks, without what that node called
+    u64 value = 0;
+
+    bool operator==(const Row&) const = default;
+  };
+
+  std::string metric;
+  std::string system_call;  // the one that these values are of, such as "write"; else empty
+  std::vector<Row> rows;    // by place; none is zero
+
+  bool operator==(const Series&) const = default;
+};
+
 // Identified by its build id, else by its content hash, and by its path only if it has neither ("[vdso]", "[jit]").
 struct Module {
   std::string path;          // the real path of the original file
@@ -75,11 +109,13 @@ struct Module {
   Architecture architecture = Architecture::unknown;
   bool is_program = false;  // the recorded command's own program
 
-  std::vector<Function> functions;      // by address
-  std::vector<Block> blocks;            // by address, then by number of instructions
-  std::vector<u8> instruction_lengths;  // in bytes, block after block
-  std::vector<Edge> edges;              // by from, to_module, to, kind, indirect
-  std::vector<Attribute> attributes;    // sorted
+  std::vector<Function> functions;       // by address
+  std::vector<Block> blocks;             // by address, then by number of instructions
+  std::vector<u8> instruction_lengths;   // in bytes, block after block
+  std::vector<Edge> edges;               // by from, to_module, to, kind, indirect
+  std::vector<Attribute> attributes;     // sorted
+  std::vector<Series> series;            // by metric and system call; uncounted code can have some too
+  std::vector<std::string> other_paths;  // a sorted set: the links that it was run or loaded by
 
   std::span<const u8> lengths_of(const Block& block) const {
     return std::span(instruction_lengths).subspan(block.first_length, block.instructions);
@@ -103,13 +139,14 @@ struct Frame {
 
 constexpr u32 kNoNode = ~u32{0};
 
-// A node of a calling-context tree. A tail call replaces its caller's frame, `f.cold` is the frame `f`, and a signal
-// or interrupt handler is a root.
+// A node of a calling-context tree. A tail call keeps its caller's frame, `f.cold` is the frame `f`, and a signal or
+// interrupt handler is a root. Siblings differ in their frame or in their call site.
 struct StackNode {
   Frame frame;
   u32 parent = kNoNode;  // an earlier node of the same thread, or kNoNode for a root
   u64 calls = 0;
   u64 self = 0;  // instructions run in this frame itself
+  u64 site = 0;  // the instruction in the parent's module that called or jumped here; 0 if that is not known
 
   bool operator==(const StackNode&) const = default;
 };
@@ -125,7 +162,27 @@ struct Activations {
   bool operator==(const Activations&) const = default;
 };
 
-// Anything with stacks of its own. Identified by process, id, kind and name.
+// What folding took out of a thread's tree. Added to what the tree still shows, it gives the true totals.
+struct FoldedTotal {
+  Frame caller;  // with kNoModule, the row is the total of `callee` under all its callers
+  Frame callee;
+  u64 calls = 0;
+  u64 inclusive = 0;  // instructions
+
+  bool operator==(const FoldedTotal&) const = default;
+};
+
+// A number that only some kinds of thread have, such as a task's "switches" or "stack_bytes".
+struct Figure {
+  std::string name;
+  u64 value = 0;
+  bool is_greatest = false;  // a sum keeps the greatest value, with its place, rather than adding
+  Frame place;               // an instruction that goes with the value, if any
+
+  bool operator==(const Figure&) const = default;
+};
+
+// Anything with stacks of its own. Identified by process, id, kind, name and program.
 struct Thread {
   u64 process = 0;
   u64 id = 0;
@@ -134,6 +191,10 @@ struct Thread {
   std::vector<StackNode> stacks;  // over all threads, `self` sums to the profile's instruction total
   u32 open_node = kNoNode;        // the innermost frame that was open at the end
   Activations activations;
+  std::string program;              // the name of the program that its process was running
+  std::vector<Series> series;       // by metric and system call
+  std::vector<FoldedTotal> folded;  // by caller and callee
+  std::vector<Figure> figures;      // by name
 
   bool operator==(const Thread&) const = default;
 };
@@ -171,6 +232,11 @@ enum class GapKind : u8 {
   still_running,      // processes had not ended when the profile was written
   stacks_folded,      // stacks passed a limit; the totals hold
   trace_cut,          // the timeline passed its size limit, or leaves out short slices
+
+  stacks_lost,    // frames are missing or misplaced, so inclusive counts are not exact; flat counts are
+  old_stacks,     // recorded by a release in which a tail call replaced its caller's frame
+  missing_input,  // a sum was made without the input in `detail`
+  own_fault,      // tally failed on `module`, which therefore ran uncounted
 };
 
 struct Gap {
@@ -190,6 +256,40 @@ struct Label {
   auto operator<=>(const Label&) const = default;
 };
 
+// One program that one process ran. A process that calls exec has a row for each of its programs.
+struct Process {
+  u64 id = 0;
+  u64 parent = 0;  // 0 for the recorded command
+  u64 order = 0;   // counts up as the programs of a recording start
+  std::string name;
+  std::vector<std::string> command;  // empty unless arguments were kept
+  std::string exit;  // a status such as "0", or a signal such as "SIGKILL"; empty after an exec, or if not known
+  u64 instructions = 0;
+
+  auto operator<=>(const Process&) const = default;
+};
+
+// Which recording a profile holds, and how much of it. A snapshot holds all that came before it, so two different
+// snapshots of one recording must not be summed; subtracting the earlier gives the time between them.
+struct Run {
+  std::string id;    // random, in hex
+  u64 snapshot = 0;  // counts up as the recording writes profiles
+  u64 since = 0;     // the snapshot at which counting last began from zero; 0 for the start
+  std::string exit;  // how the command ended, as in Process; empty if it had not, or if that is not known
+
+  auto operator<=>(const Run&) const = default;
+};
+
+// A named stretch of a thread's run. Its cost includes that of the regions inside it.
+struct Region {
+  std::string name;
+  Activations activations;  // least and greatest are 0 if they are not known
+
+  bool operator==(const Region&) const = default;
+};
+
+struct RegionPart;
+
 struct Profile {
   std::vector<std::vector<std::string>> commands;  // a sorted set; more than one after a merge
   std::vector<Label> labels;                       // a sorted set; a merge can give a key several values
@@ -197,9 +297,24 @@ struct Profile {
   std::vector<Module> modules;                     // by identity
   std::vector<Thread> threads;                     // empty unless stacks were recorded
   Timeline timeline;
-  std::vector<Gap> gaps;  // the completeness record
+  std::vector<Gap> gaps;        // the completeness record
+  std::vector<Metric> metrics;  // by name
+  std::vector<Process> processes;
+  std::vector<Run> recordings;           // sorted; version 1 files have none
+  std::vector<Region> regions;           // by name
+  std::vector<RegionPart> region_parts;  // by their names
 
-  bool operator==(const Profile&) const = default;
+  bool operator==(const Profile&) const;
 };
+
+// What ran while exactly these regions were open. It is in the whole profile's counts too.
+struct RegionPart {
+  std::vector<std::string> regions;  // a sorted set
+  Profile counts;                    // only its modules, threads and metrics are used
+
+  bool operator==(const RegionPart&) const = default;
+};
+
+inline bool Profile::operator==(const Profile&) const = default;
 
 }  // namespace tally

@@ -31,6 +31,10 @@ std::string headline(const Gap& gap, const std::string& place) {
     case GapKind::still_running: return "processes were still running when the profile was written";
     case GapKind::stacks_folded: return "some stacks are folded, though their totals hold";
     case GapKind::trace_cut: return "the timeline is not complete";
+    case GapKind::stacks_lost: return "some stacks lack frames, so inclusive counts are not exact";
+    case GapKind::old_stacks: return "the stacks are from tally 1.0, where a tail call replaced its caller's frame";
+    case GapKind::missing_input: return "the sum lacks an input";
+    case GapKind::own_fault: return "a fault in tally left " + (place.empty() ? "some code" : place) + " uncounted";
   }
   return "";
 }
