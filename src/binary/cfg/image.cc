@@ -1,11 +1,11 @@
 #include "binary/cfg/image.h"
 
 #include <algorithm>
-#include <tuple>
 #include <utility>
 
 #include "base/support/error.h"
 #include "base/support/text.h"
+#include "binary/elf/aliases.h"
 #include "binary/unwind/exception_table.h"
 #include "binary/unwind/rules.h"
 #include "profile/names/names.h"
@@ -27,12 +27,6 @@ void refuse_self_describing_code(const elf::File& file, const elf::Dynamic& dyna
     fail("it has text relocations; build it with -fPIC");
   }
   if (file.find_section("__rseq_cs") != nullptr) fail("it has restartable sequences, which must run where they are");
-}
-
-// Lower is better: the name that a programmer would have called.
-auto name_rank(const elf::Symbol& symbol) {
-  return std::tuple(symbol.type == STT_NOTYPE, symbol.name.find_first_not_of('_'), symbol.binding == STB_LOCAL,
-                    symbol.name.size(), symbol.name);
 }
 
 void sort_unique(std::vector<u32>& addresses) {
@@ -154,10 +148,11 @@ void Image::find_starts() {
   for (const elf::Symbol& symbol : symbols_) {
     const bool is_function = symbol.type == STT_FUNC || symbol.type == STT_GNU_IFUNC;
     const bool is_label = symbol.type == STT_NOTYPE && !symbol.name.empty() && !symbol.name.starts_with('.');
-    if ((is_function || is_label) && symbol.section != SHN_UNDEF && symbol.section != SHN_ABS) named.push_back(&symbol);
+    if ((is_function || is_label) && symbol.section != SHN_UNDEF && symbol.section != elf::kNoSection)
+      named.push_back(&symbol);
   }
   std::ranges::sort(named, [](const elf::Symbol* a, const elf::Symbol* b) {
-    return a->address != b->address ? a->address < b->address : name_rank(*a) < name_rank(*b);
+    return a->address != b->address ? a->address < b->address : elf::alias_rank(*a) < elf::alias_rank(*b);
   });
   for (const elf::Symbol* symbol : named) {
     claim(symbol->address, symbol->size,

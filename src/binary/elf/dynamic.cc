@@ -46,7 +46,7 @@ Symbol Dynamic::symbol(u32 index) const {
           raw.st_size,
           static_cast<u8>(ELF64_ST_TYPE(raw.st_info)),
           static_cast<u8>(ELF64_ST_BIND(raw.st_info)),
-          raw.st_shndx};
+          section_index(raw.st_shndx)};
 }
 
 u32 Dynamic::symbol_count() const {

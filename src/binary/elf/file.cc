@@ -16,14 +16,22 @@ std::string_view string_at(Bytes table, u64 offset, std::string_view what) {
   return reader.c_string();
 }
 
+// `large_indexes` has a word for each symbol, for the section numbers that do not fit a symbol's own 16 bits.
 template <typename RawSymbol>
-void read_symbols(Bytes table, Bytes names, std::string_view what, std::vector<Symbol>& symbols) {
+std::vector<Symbol> read_symbols(Bytes table, Bytes names, Bytes large_indexes, std::string_view what) {
+  std::vector<Symbol> symbols;
+  symbols.reserve(table.size() / sizeof(RawSymbol));
   for (ByteReader reader(table, what); reader.remaining() >= sizeof(RawSymbol);) {
     const auto raw = reader.read<RawSymbol>();
+    u32 section = section_index(raw.st_shndx);
+    if (raw.st_shndx == SHN_XINDEX) {
+      section = ByteReader(slice(large_indexes, symbols.size() * sizeof(u32), sizeof(u32), what), what).read<u32>();
+    }
     symbols.push_back({string_at(names, raw.st_name, what), raw.st_value, raw.st_size,
                        static_cast<u8>(ELF64_ST_TYPE(raw.st_info)), static_cast<u8>(ELF64_ST_BIND(raw.st_info)),
-                       raw.st_shndx});
+                       section});
   }
+  return symbols;
 }
 
 // Stops at the first malformed note, as the loader does.
@@ -63,18 +71,33 @@ void File::read_headers() {
   header_ = {{},        h.e_type,   h.e_machine,   h.e_version, h.e_entry,     h.e_phoff, h.e_shoff,
              h.e_flags, h.e_ehsize, h.e_phentsize, h.e_phnum,   h.e_shentsize, h.e_shnum, h.e_shstrndx};
   std::ranges::copy(h.e_ident, header_.e_ident);
+  read_sections<SectionHeader>();
+  read_segments<Segment>();
+}
 
+template <typename Segment>
+void File::read_segments() {
+  const Elf64_Ehdr& h = header_;
+  ByteReader reader(bytes_, name_);
+  // In the debug files that eu-strip writes, the segments still state the offsets and sizes of the binary.
+  const bool has_content = has_code();
   if (h.e_phnum > kMaxSegments) fail("{} has {} segments; the limit is {}", name_, h.e_phnum, kMaxSegments);
   if (h.e_phnum > 0 && h.e_phentsize != sizeof(Segment)) fail_damaged(name_);
   for (u64 i = 0; i < h.e_phnum; i++) {
     reader.seek(h.e_phoff + i * sizeof(Segment));
     const auto p = reader.read<Segment>();
-    segments_.push_back({p.p_type, p.p_flags, p.p_offset, p.p_vaddr, p.p_paddr, p.p_filesz, p.p_memsz, p.p_align});
+    segments_.push_back(
+        {p.p_type, p.p_flags, p.p_offset, p.p_vaddr, p.p_paddr, has_content ? p.p_filesz : 0, p.p_memsz, p.p_align});
     if (p.p_type != PT_LOAD) continue;
     content(segments_.back());
     if (p.p_filesz > p.p_memsz || u64{p.p_vaddr} + p.p_memsz < p.p_vaddr) fail_damaged(name_);
   }
+}
 
+template <typename SectionHeader>
+void File::read_sections() {
+  const Elf64_Ehdr& h = header_;
+  ByteReader reader(bytes_, name_);
   if (h.e_shoff == 0) return;
   if (h.e_shentsize != sizeof(SectionHeader)) fail_damaged(name_);
   // With more sections than the header's fields hold, section 0 has the real values.
@@ -93,6 +116,16 @@ void File::read_headers() {
   if (names_index >= count) fail_damaged(name_);
   const Bytes names = content(sections_[names_index]);
   for (Section& section : sections_) section.name = string_at(names, section.header.sh_name, name_);
+}
+
+bool File::has_code() const {
+  bool has_emptied_code = false;
+  for (const Section& section : sections_) {
+    if ((section.header.sh_flags & SHF_EXECINSTR) == 0) continue;
+    if (section.header.sh_type != SHT_NOBITS) return true;
+    has_emptied_code = true;
+  }
+  return !has_emptied_code;
 }
 
 const Elf64_Phdr* File::find_segment(u32 type) const {
@@ -133,13 +166,15 @@ Bytes File::loaded_from(u64 address) const {
 }
 
 std::vector<Symbol> File::symbols(u32 section_type) const {
-  std::vector<Symbol> symbols;
   const auto table = std::ranges::find(sections_, section_type, [](const Section& s) { return s.header.sh_type; });
-  if (table == sections_.end()) return symbols;
+  if (table == sections_.end()) return {};
   if (table->header.sh_link >= sections_.size()) fail_damaged(name_);
   const Bytes names = content(sections_[table->header.sh_link]);
-  (is_64_bit() ? read_symbols<Elf64_Sym> : read_symbols<Elf32_Sym>)(content(*table), names, name_, symbols);
-  return symbols;
+  const auto indexes = std::ranges::find_if(sections_, [&](const Section& section) {
+    return section.header.sh_type == SHT_SYMTAB_SHNDX && section.header.sh_link == table - sections_.begin();
+  });
+  const auto read = is_64_bit() ? read_symbols<Elf64_Sym> : read_symbols<Elf32_Sym>;
+  return read(content(*table), names, indexes != sections_.end() ? content(*indexes) : Bytes(), name_);
 }
 
 std::vector<Note> File::notes() const {

@@ -17,13 +17,18 @@ struct Section {
   Elf64_Shdr header;
 };
 
+// The section of an absolute or common symbol. ELF's own numbers for those are real sections in a very large file.
+constexpr u32 kNoSection = ~u32{0};
+
+inline u32 section_index(u16 stated) { return stated >= SHN_LORESERVE ? kNoSection : stated; }
+
 struct Symbol {
   std::string_view name;
   u64 address;
   u64 size;
-  u8 type;     // STT_*
-  u8 binding;  // STB_*
-  u16 section;
+  u8 type;      // STT_*
+  u8 binding;   // STB_*
+  u32 section;  // an index, SHN_UNDEF or kNoSection
 };
 
 struct Note {
@@ -46,6 +51,9 @@ class File {
   const std::vector<Elf64_Phdr>& segments() const { return segments_; }
   const std::vector<Section>& sections() const { return sections_; }
 
+  // False for a separate debug file, which has its binary's headers and build id but none of its instructions.
+  bool has_code() const;
+
   const Elf64_Phdr* find_segment(u32 type) const;
   const Section* find_section(std::string_view name) const;
   Bytes content(const Section& section) const;
@@ -65,6 +73,10 @@ class File {
  private:
   template <typename Header, typename Segment, typename SectionHeader>
   void read_headers();
+  template <typename SectionHeader>
+  void read_sections();
+  template <typename Segment>
+  void read_segments();
   const Elf64_Phdr* segment_loading(u64 address) const;
 
   Bytes bytes_;

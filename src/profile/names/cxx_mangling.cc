@@ -11,7 +11,7 @@ namespace {
 
 using namespace llvm::itanium_demangle;
 
-class Arena {
+class NodeAllocator {
  public:
   template <typename T, typename... Args>
   T* makeNode(Args&&... args) {
@@ -21,6 +21,21 @@ class Arena {
 
  private:
   std::pmr::monotonic_buffer_resource memory_{4096};
+};
+
+// In the expression `X<T>::value`, the ABI allows only a few kinds of type for X, but GCC writes any type there:
+// `std::swap` has `srSt6__and_I...E5value`. That form is ambiguous with the standard one, so it gets its own parser.
+class GccParser : public AbstractManglingParser<GccParser, NodeAllocator> {
+ public:
+  using AbstractManglingParser::AbstractManglingParser;
+
+  // The base class calls this in place of its own.
+  Node* parseUnresolvedName(bool is_global) {
+    if (!consumeIf("sr")) return AbstractManglingParser::parseUnresolvedName(is_global);
+    Node* scope = parseType();
+    Node* member = scope != nullptr ? parseBaseUnresolvedName() : nullptr;
+    return member != nullptr ? make<QualifiedName>(scope, member) : nullptr;
+  }
 };
 
 // Walks a name as printing it would, and stops once it is too large.
@@ -85,10 +100,9 @@ class Measure {
   size_t longest_pack_ = 1;
 };
 
-}  // namespace
-
-std::optional<std::string> demangle_cxx(std::string_view symbol, bool with_signature) {
-  ManglingParser<Arena> parser(symbol.data(), symbol.data() + symbol.size());
+template <typename Parser>
+std::optional<std::string> demangle_with(std::string_view symbol, bool with_signature) {
+  Parser parser(symbol.data(), symbol.data() + symbol.size());
   const Node* name = parser.parse();
   if (name == nullptr || !Measure().fits(name)) return std::nullopt;
   if (!with_signature && name->getKind() == Node::KFunctionEncoding) {
@@ -98,6 +112,13 @@ std::optional<std::string> demangle_cxx(std::string_view symbol, bool with_signa
   name->print(buffer);
   const MallocText text(buffer.getBuffer(), &std::free);
   return std::string(std::string_view(buffer));
+}
+
+}  // namespace
+
+std::optional<std::string> demangle_cxx(std::string_view symbol, bool with_signature) {
+  std::optional<std::string> name = demangle_with<ManglingParser<NodeAllocator>>(symbol, with_signature);
+  return name ? name : demangle_with<GccParser>(symbol, with_signature);
 }
 
 }  // namespace tally::mangling

@@ -21,13 +21,14 @@ std::string frame_name(const Profile& profile, Frame frame);
 // `f` for the split-off parts `f.cold`, `f.cold.N` and `f.__part.N`; any other symbol as it is.
 std::string_view whole_function_symbol(std::string_view symbol);
 
-// Also without the marks of a compiler's clones, such as `.isra.0`, `.constprop.1`, `.part.2` and `.llvm.123`.
+// The symbol without any suffix of a compiler's clones, such as `.cold`, `.isra.0`, `.part.2` and `.llvm.123`.
 std::string_view source_symbol(std::string_view symbol);
 
 // Whether this is `f.part.N`: the body of `f`, which GCC split off so as to inline its head.
-inline bool is_outlined_part(std::string_view symbol) { return symbol.find(".part.") != std::string_view::npos; }
+bool is_outlined_part(std::string_view symbol);
 
-// The name by which two builds know one function: source_symbol(), demangled, with no symbol version.
+// A name that stays the same from one build to the next: source_symbol(), demangled, with no symbol version and none
+// of OCaml's serial numbers.
 std::string comparable_name(std::string_view symbol);
 
 }  // namespace tally
