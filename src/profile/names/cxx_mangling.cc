@@ -23,18 +23,41 @@ class NodeAllocator {
   std::pmr::monotonic_buffer_resource memory_{4096};
 };
 
-// In the expression `X<T>::value`, the ABI allows only a few kinds of type for X, but GCC writes any type there:
-// `std::swap` has `srSt6__and_I...E5value`. That form is ambiguous with the standard one, so it gets its own parser.
+// Reads the forms that GCC writes and LLVM's parser refuses. The base class calls these methods in place of its own.
+// The first form is ambiguous with the standard one, so this parser is only the second try.
 class GccParser : public AbstractManglingParser<GccParser, NodeAllocator> {
  public:
   using AbstractManglingParser::AbstractManglingParser;
 
-  // The base class calls this in place of its own.
+  // In `X<T>::value` the ABI allows only a few kinds of type for X, but GCC writes any: `std::swap` has
+  // `srSt6__and_I...E5value`.
   Node* parseUnresolvedName(bool is_global) {
     if (!consumeIf("sr")) return AbstractManglingParser::parseUnresolvedName(is_global);
     Node* scope = parseType();
     Node* member = scope != nullptr ? parseBaseUnresolvedName() : nullptr;
     return member != nullptr ? make<QualifiedName>(scope, member) : nullptr;
+  }
+
+  // Before version 6 of GCC's ABI, a parameter pack started with I, not J.
+  Node* parseTemplateArg() {
+    if (!consumeIf('I')) return AbstractManglingParser::parseTemplateArg();
+    const size_t first = Names.size();
+    while (!consumeIf('E')) {
+      Node* argument = parseTemplateArg();
+      if (argument == nullptr) return nullptr;
+      Names.push_back(argument);
+    }
+    return make<TemplateArgumentPack>(popTrailingNodeArray(first));
+  }
+
+  Node* parseOperatorName(NameState* state) {
+    return consumeIf("pm") ? make<NameType>("operator->*") : AbstractManglingParser::parseOperatorName(state);
+  }
+
+  Node* parseSpecialName() {
+    if (!consumeIf("GTt")) return AbstractManglingParser::parseSpecialName();
+    Node* function = parseEncoding();
+    return function != nullptr ? make<SpecialName>("transaction clone for ", function) : nullptr;
   }
 };
 
