@@ -8,6 +8,8 @@ from harness import ROOT
 
 GOLDEN = ROOT / "tests/golden/version1.tally"
 GOLDEN_TEXT = ROOT / "tests/golden/version1.txt"
+GOLDEN_2 = ROOT / "tests/golden/version2.tally"
+GOLDEN_2_TEXT = ROOT / "tests/golden/version2.txt"
 
 
 def quoted(text: str) -> str:
@@ -17,7 +19,7 @@ def quoted(text: str) -> str:
 def write_text_profile(name: str, *lines: str) -> Path:
     path = Path(name)
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text("\n".join(["tally-profile 1", *lines, "end\n"]))
+    path.write_text("\n".join(["tally-profile 2", *lines, "end\n"]))
     return path
 
 

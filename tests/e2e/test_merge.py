@@ -10,7 +10,7 @@ from typing import Any, Callable
 
 import pytest
 from harness import ROOT, failure, report, tally
-from profiles import GOLDEN, GOLDEN_TEXT, write_flat_profile, write_text_profile
+from profiles import GOLDEN, GOLDEN_2, GOLDEN_2_TEXT, GOLDEN_TEXT, write_flat_profile, write_text_profile
 
 MAX_COUNT = 2**64 - 1
 
@@ -30,7 +30,14 @@ def counts(*profiles: object) -> dict[str, int]:
 
 
 def test_the_text_form_loses_nothing() -> None:
-    assert tally("dump", GOLDEN).stdout == GOLDEN_TEXT.read_text()
+    assert tally("dump", GOLDEN_2).stdout == GOLDEN_2_TEXT.read_text()
+    assert merged(GOLDEN_2_TEXT) == merged(GOLDEN_2)
+
+
+def test_version_1_opens_whole_and_its_stacks_are_marked() -> None:
+    lines = tally("dump", GOLDEN).stdout.splitlines()
+    lines.remove('gap old_stacks * 2 ""')
+    assert lines[1:] == GOLDEN_TEXT.read_text().splitlines()[1:]
     assert merged("-", input=GOLDEN_TEXT.read_text()) == merged(GOLDEN)
 
 

@@ -206,7 +206,7 @@ class Session {
     profile.labels = options_.settings.labels();
     for (Module& module : profile.modules) module.is_program = module.path == program_.original;
     if (trace_) trace_->fill(profile);
-    fold_to_depth(profile, options_.settings.max_depth);
+    fold_stacks(profile, {.max_depth = options_.settings.max_depth});
     normalize(profile);
     return profile;
   }

@@ -7,6 +7,7 @@
 #include "native/solve/graph_check.h"
 #include "profile/model/fold.h"
 #include "profile/model/normalize.h"
+#include "profile/model/recordings.h"
 
 namespace tally::solve {
 namespace {
@@ -37,7 +38,8 @@ Profile read_raw_profile(Bytes bytes, const std::string& name) {
   Collector collector([&](const abi::Instance& instance) { return unpack_graph(region, instance); }, abi::kMaxNodes);
   collector.add_process(region, ledgers[0], false);
   Profile profile = std::move(collector).finish();
-  fold_to_depth(profile, kMaxDepth);
+  fold_stacks(profile, {.max_depth = kMaxDepth});
+  mark_old_stacks(profile);
   normalize(profile);
   return profile;
 }

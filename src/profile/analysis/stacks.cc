@@ -43,7 +43,7 @@ void focus_thread(Thread& thread, FrameMatcher& matches) {
     thread.stacks[kept++] = node;
   }
   thread.stacks.resize(kept);
-  if (thread.open_node != kNoNode) thread.open_node = new_index[thread.open_node];
+  follow_moved_nodes(thread, new_index);
   thread = normalize_threads({&thread, 1});
 }
 
@@ -63,7 +63,10 @@ void require_stacks(const Profile& profile, std::string_view purpose) {
 
 std::vector<StackNode> merged_stacks(const Profile& profile) {
   std::vector<Thread> threads = profile.threads;
-  return threads.empty() ? std::vector<StackNode>() : normalize_threads(threads).stacks;
+  if (threads.empty()) return {};
+  Thread sum = normalize_threads(threads);
+  drop_sites(sum);
+  return std::move(sum.stacks);
 }
 
 std::vector<u64> inclusive_weights(std::span<const StackNode> nodes) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "profile/model/profile.h"
+#include "profile/model/tree_walk.h"
 #include "profile/names/function_filter.h"
 
 namespace tally {
@@ -13,22 +14,11 @@ namespace tally {
 // Fails, with the way out, if the profile has no stacks. `purpose` is what needs them, such as "--focus".
 void require_stacks(const Profile& profile, std::string_view purpose);
 
-// The trees of all threads as one, in preorder.
+// The trees of all threads as one, in preorder and without call sites.
 std::vector<StackNode> merged_stacks(const Profile& profile);
 
 // For each node, the instructions run in it and below it.
 std::vector<u64> inclusive_weights(std::span<const StackNode> nodes);
-
-// Calls enter(node) for each node of a tree in preorder, and leave(node) after all below it.
-template <typename Enter, typename Leave>
-void walk_tree(std::span<const StackNode> nodes, Enter enter, Leave leave) {
-  u32 open = kNoNode;
-  for (u32 node = 0; node < nodes.size(); open = node++) {
-    for (; open != nodes[node].parent; open = nodes[open].parent) leave(open);
-    enter(node);
-  }
-  for (; open != kNoNode; open = nodes[open].parent) leave(open);
-}
 
 // All that one function's frames did directly under another's. After a tail call, the caller is the frame that stayed.
 struct CallArc {

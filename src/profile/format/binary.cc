@@ -7,11 +7,29 @@
 #include "profile/format/named_sections.h"
 #include "profile/format/stack_sections.h"
 #include "profile/model/query.h"
+#include "profile/model/recordings.h"
 #include "profile/model/rows.h"
 
 namespace tally {
 
 using namespace format;
+
+namespace {
+
+// All but the counts of region parts. The result is not normalized.
+Profile read_sections(const Container& file) {
+  Profile profile;
+  read_named_sections(file, profile);
+  read_code(file, profile);
+  const StackParts parts(profile);
+  const std::vector<Container::Section> stacks = file.all(SectionKind::stacks);
+  if (stacks.size() != parts.size()) fail_damaged(file.name());
+  parallel_for(parts.size(), [&](size_t part) { parts.read(file, stacks[part], part, profile); });
+  for (Thread& thread : profile.threads) link_parents(thread, file.name());
+  return profile;
+}
+
+}  // namespace
 
 std::vector<u8> encode_profile(const Profile& profile) {
   const StackParts parts(profile);
@@ -28,6 +46,9 @@ std::vector<u8> encode_profile(const Profile& profile) {
   std::ranges::sort(sections, {}, &PackedSection::kind);
   const auto place = std::ranges::lower_bound(sections, SectionKind::stacks, {}, &PackedSection::kind);
   sections.insert(place, std::make_move_iterator(stacks.begin()), std::make_move_iterator(stacks.end()));
+  for (const RegionPart& part : profile.region_parts) {
+    sections.push_back({.kind = SectionKind::region_part, .bytes = encode_profile(part.counts)});
+  }
   return encode_container(sections, strings.copied_text());
 }
 
@@ -39,14 +60,11 @@ bool is_binary_profile(Bytes bytes) {
 
 Profile decode_profile(Bytes bytes, const std::string& name) {
   const Container file(bytes, name);
-  Profile profile;
-  read_named_sections(file, profile);
-  read_code(file, profile);
-  const StackParts parts(profile);
-  const std::vector<Container::Section> stacks = file.all(SectionKind::stacks);
-  if (stacks.size() != parts.size()) fail_damaged(name);
-  parallel_for(parts.size(), [&](size_t part) { parts.read(file, stacks[part], part, profile); });
-  for (Thread& thread : profile.threads) link_parents(thread, name);
+  Profile profile = read_sections(file);
+  const std::vector<Container::Section> parts = file.all(SectionKind::region_part);
+  if (parts.size() != profile.region_parts.size()) fail_damaged(name);
+  for (size_t i = 0; i < parts.size(); i++) profile.region_parts[i].counts = read_sections({parts[i].stored, name});
+  if (file.version() == 1) mark_old_stacks(profile);
   normalize_read_profile(profile, name);
   return profile;
 }

@@ -145,6 +145,7 @@ ByteReader Columns::next() {
 
 Container::Container(Bytes bytes, std::string_view name) : name_(name), allowance_(bytes.size() * kMaxExpansion) {
   const Header header = read_header(bytes, name);
+  version_ = header.version;
   ByteReader in(bytes.subspan(sizeof header), name);
   ByteReader table(in.take(header.section_count * sizeof(TableEntry)), name);
   in.take(sizeof(u64));
@@ -152,7 +153,7 @@ Container::Container(Bytes bytes, std::string_view name) : name_(name), allowanc
     const auto entry = table.read<TableEntry>();
     const Section section{static_cast<SectionKind>(entry.kind), entry.unpacked_size, in.take(entry.stored_size)};
     if (hash64(section.stored) != entry.checksum) fail_as_damaged(name, "a section has a wrong checksum");
-    if (section.kind < SectionKind::strings || section.kind > SectionKind::gaps) {
+    if (section.kind < SectionKind::strings || section.kind > SectionKind::region_part) {
       if ((entry.flags & kRequired) != 0) fail_as_newer(name, "section kind", entry.kind);
       continue;
     }

@@ -13,7 +13,7 @@
 namespace tally::format {
 
 constexpr std::string_view kMagic = "\x89TALLY\r\n";
-constexpr u32 kVersion = 1;
+constexpr u32 kVersion = 2;
 
 enum class SectionKind : u32 {
   strings = 1,
@@ -26,6 +26,13 @@ enum class SectionKind : u32 {
   stacks,
   timeline,
   gaps,
+  metrics,
+  series,
+  folded,
+  processes,
+  recordings,
+  regions,
+  region_part,
 };
 
 struct PackedSection {
@@ -81,6 +88,7 @@ class Container {
   Container(Bytes bytes, std::string_view name);
 
   std::string_view name() const { return name_; }
+  u32 version() const { return version_; }
   std::vector<Section> all(SectionKind kind) const;
 
   // For a kind that appears once at most. An absent section has any number of empty columns.
@@ -92,6 +100,7 @@ class Container {
 
  private:
   std::string_view name_;
+  u32 version_ = 0;
   std::vector<Section> sections_;
   u64 allowance_ = 0;
 };

@@ -1,4 +1,4 @@
-// The small sections, which refer to strings: run, modules, attributes, threads, timeline and gaps.
+// The sections that refer to strings: all but those of code, stack nodes and region parts.
 #pragma once
 
 #include <vector>

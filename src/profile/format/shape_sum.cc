@@ -136,7 +136,9 @@ class ShapeSum::Input {
 
 std::optional<Profile> ShapeSum::add(Bytes bytes, const std::string& name, u64 weight) {
   const Container file(bytes, name);
-  if (!file.all(SectionKind::stacks).empty() || !file.all(SectionKind::timeline).empty()) return std::nullopt;
+  for (const auto kind : {SectionKind::stacks, SectionKind::timeline, SectionKind::series, SectionKind::regions}) {
+    if (!file.all(kind).empty()) return std::nullopt;
+  }
   Profile rest;
   read_named_sections(file, rest);
   Input input(file, bytes.size(), rest.modules);

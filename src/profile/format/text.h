@@ -10,6 +10,8 @@
 namespace tally {
 
 constexpr std::string_view kTextMagic = "tally-profile";
+constexpr std::string_view kFoldedCallsWord = "*calls";
+constexpr std::string_view kFoldedMiddleWord = "*middle";
 
 // The profile must be normalized. `write` gets a line at a time.
 void dump_profile(const Profile& profile, const std::function<void(std::string_view)>& write);

@@ -8,8 +8,10 @@
 #include "profile/format/text.h"
 #include "profile/format/words.h"
 #include "profile/model/enum_names.h"
+#include "profile/model/metrics.h"
 #include "profile/model/normalize.h"
 #include "profile/model/query.h"
+#include "profile/model/recordings.h"
 
 namespace tally {
 namespace {
@@ -38,6 +40,18 @@ Enum read_enum(WordReader& in, std::string_view what) {
 
 u64 read_address(WordReader& in) { return parse_address(in.bare("an address")); }
 
+std::string optional_text(WordReader& in) { return in.at_end() ? "" : in.text("a word"); }
+
+std::vector<std::string> read_words(WordReader& in) {
+  std::vector<std::string> words;
+  while (!in.at_end()) words.push_back(in.text("a word"));
+  return words;
+}
+
+Activations read_costs(WordReader& in) {
+  return {in.number("a count"), in.number("the least cost"), in.number("the greatest cost")};
+}
+
 template <typename ThreadOrTrack>
 ThreadOrTrack read_identity(WordReader& in) {
   return {in.number("a process id"), in.number("a thread id"), read_enum<ThreadKind>(in, "a kind"), in.text("a name")};
@@ -57,11 +71,8 @@ class TextReader {
       in.expect_end();
     }
     if (!has_ended_) fail("the text is cut short: its last line must be 'end'");
-    for (const Mention& mention : mentions_) {
-      line_number_ = mention.first_line;
-      if (!mention.is_declared) fail("no 'module' line declares {}", excerpt(mention.name));
-    }
-    close_chunk();
+    close_counts();
+    if (version_ == 1) mark_old_stacks(profile_);
     normalize(profile_);
     return std::move(profile_);
   }
@@ -77,14 +88,32 @@ class TextReader {
   void read_line(WordReader& in) {
     using Reader = void (TextReader::*)(WordReader&);
     static constexpr std::pair<std::string_view, Reader> kReaders[] = {
-        {"block", &TextReader::read_block},       {"frame", &TextReader::read_frame},
-        {"function", &TextReader::read_function}, {"attribute", &TextReader::read_attribute},
-        {"module", &TextReader::read_module},     {"thread", &TextReader::read_thread},
-        {"runs", &TextReader::read_runs},         {"activations", &TextReader::read_activations},
-        {"command", &TextReader::read_command},   {"label", &TextReader::read_label},
-        {"gap", &TextReader::read_gap},           {"timeline", &TextReader::read_timeline},
-        {"slice", &TextReader::read_slice},       {"track", &TextReader::read_track},
-        {"chunk", &TextReader::read_chunk},       {"end", &TextReader::read_end},
+        {"block", &TextReader::read_block},
+        {"frame", &TextReader::read_frame},
+        {"function", &TextReader::read_function},
+        {"attribute", &TextReader::read_attribute},
+        {"module", &TextReader::read_module},
+        {"thread", &TextReader::read_thread},
+        {"runs", &TextReader::read_runs},
+        {"activations", &TextReader::read_activations},
+        {"command", &TextReader::read_command},
+        {"label", &TextReader::read_label},
+        {"gap", &TextReader::read_gap},
+        {"timeline", &TextReader::read_timeline},
+        {"slice", &TextReader::read_slice},
+        {"track", &TextReader::read_track},
+        {"chunk", &TextReader::read_chunk},
+        {"end", &TextReader::read_end},
+        {"at", &TextReader::read_at},
+        {"value", &TextReader::read_value},
+        {"folded", &TextReader::read_folded},
+        {"metric", &TextReader::read_metric},
+        {"path", &TextReader::read_path},
+        {"figure", &TextReader::read_figure},
+        {"process", &TextReader::read_process},
+        {"recording", &TextReader::read_recording},
+        {"region", &TextReader::read_region},
+        {"part", &TextReader::read_part},
     };
     if (!has_header_) return read_header(in);
     if (has_ended_) fail("there is more after the 'end' line; to sum profiles, keep them in files of their own");
@@ -100,25 +129,96 @@ class TextReader {
   void read_header(WordReader& in) {
     if (!in.accept(kTextMagic)) fail("no header");
     has_header_ = true;
-    const u64 version = in.number("the format version");
-    if (version > format::kVersion) format::fail_as_newer("this text", "format version", version);
-    if (version == 0) fail("there is no format version 0");
+    version_ = in.number("the format version");
+    if (version_ > format::kVersion) format::fail_as_newer("this text", "format version", version_);
+    if (version_ == 0) fail("there is no format version 0");
   }
 
   void read_end(WordReader&) { has_ended_ = true; }
   void read_runs(WordReader& in) { profile_.runs = in.number("the number of runs"); }
   void read_label(WordReader& in) { profile_.labels.push_back({in.text("a key"), in.text("a value")}); }
 
-  void read_command(WordReader& in) {
-    std::vector<std::string>& command = profile_.commands.emplace_back();
-    while (!in.at_end()) command.push_back(in.text("a word"));
+  void read_command(WordReader& in) { profile_.commands.push_back(read_words(in)); }
+
+  void read_recording(WordReader& in) {
+    profile_.recordings.push_back({in.text("an id"), in.number("the number of a snapshot"),
+                                   in.number("the number of an earlier snapshot"), optional_text(in)});
+  }
+
+  void read_process(WordReader& in) {
+    Process process{in.number("a process id"), in.number("its parent's id"), in.number("its order"), in.text("a name")};
+    process.instructions = in.number("its instructions");
+    process.exit = optional_text(in);
+    process.command = read_words(in);
+    profile_.processes.push_back(std::move(process));
+  }
+
+  void read_region(WordReader& in) { profile_.regions.push_back({in.text("a name"), read_costs(in)}); }
+
+  // The whole profile, until the first 'part' line.
+  Profile& counts() { return profile_.region_parts.empty() ? profile_ : profile_.region_parts.back().counts; }
+
+  void require_whole() const {
+    if (!profile_.region_parts.empty()) fail("this line must come before the first 'part' line");
+  }
+
+  void close_counts() {
+    for (const Mention& mention : mentions_) {
+      if (mention.is_declared) continue;
+      line_number_ = mention.first_line;
+      fail("no 'module' line declares {}", excerpt(mention.name));
+    }
+    close_chunk();
+    mentions_.clear();
+    module_ids_.clear();
+    module_id_ = kNoModule;
+  }
+
+  void read_part(WordReader& in) {
+    close_counts();
+    profile_.region_parts.push_back({read_words(in)});
+  }
+
+  void read_metric(WordReader& in) {
+    Metric& metric = counts().metrics.emplace_back(
+        Metric{in.text("a name"), in.text("a unit"), read_enum<MetricKind>(in, "a kind of metric")});
+    for (;;) {
+      if (in.accept("samples")) {
+        metric.samples = in.number("the number of samples");
+      } else if (in.accept("runs_without")) {
+        metric.runs_without = in.number("a number of runs");
+      } else if (in.accept("peak")) {
+        metric.is_peak = true;
+      } else if (in.accept("per_function")) {
+        metric.is_per_function = true;
+      } else {
+        return;
+      }
+    }
+  }
+
+  void add_value(WordReader& in, std::vector<Series>& list, u64 place) {
+    const std::string metric = in.text("a metric");
+    if (std::ranges::find(profile_.metrics, metric, &Metric::name) == profile_.metrics.end()) {
+      fail("no 'metric' line above declares {}", excerpt(metric));
+    }
+    const u64 value = in.number("a value");
+    series_of(list, metric, optional_text(in)).rows.push_back({place, value});
+  }
+
+  void read_at(WordReader& in) { add_value(in, module().series, read_address(in)); }
+
+  void read_value(WordReader& in) {
+    if (thread().stacks.empty()) fail("this line needs a 'frame' line before it");
+    add_value(in, thread().series, thread().stacks.size() - 1);
   }
 
   void read_gap(WordReader& in) {
+    require_whole();
     const auto kind = read_enum<GapKind>(in, "a kind of gap");
     const Frame place = read_place(in);
     const u64 count = in.number("a count");
-    profile_.gaps.push_back({kind, place.module, place.address, in.at_end() ? "" : in.text("a cause"), count});
+    profile_.gaps.push_back({kind, place.module, place.address, optional_text(in), count});
   }
 
   ModuleId module_named(std::string_view name) {
@@ -128,12 +228,14 @@ class TextReader {
     const auto [entry, is_new] = module_ids_.try_emplace(name, mentions_.size());
     if (is_new) {
       mentions_.push_back({name, line_number_});
-      profile_.modules.emplace_back();
+      counts().modules.emplace_back();
     }
     return entry->second;
   }
 
   Frame parse_place(std::string_view word) {
+    if (word == kFoldedCallsWord) return kFoldedCalls;
+    if (word == kFoldedMiddleWord) return kFoldedMiddle;
     const size_t colon = word.find(':');
     const std::string_view name = word.substr(0, colon);
     return {name == "*" ? kNoModule : module_named(name),
@@ -154,6 +256,8 @@ class TextReader {
         module().build_id = in.text("a build id");
       } else if (in.accept("hash")) {
         module().content_hash = in.text("a content hash");
+      } else if (in.accept("code")) {
+        module().code_hash = in.text("a code hash");
       } else if (in.accept("program")) {
         module().is_program = true;
       } else {
@@ -164,8 +268,10 @@ class TextReader {
 
   Module& module() {
     if (module_id_ == kNoModule) fail("this line needs a 'module' line before it");
-    return profile_.modules[module_id_];
+    return counts().modules[module_id_];
   }
+
+  void read_path(WordReader& in) { module().other_paths.push_back(in.text("a path")); }
 
   void read_function(WordReader& in) {
     Function function{.address = read_address(in), .size = in.number("a size")};
@@ -202,17 +308,28 @@ class TextReader {
   }
 
   void read_thread(WordReader& in) {
-    profile_.threads.push_back(read_identity<Thread>(in));
+    counts().threads.push_back(read_identity<Thread>(in));
+    thread().program = optional_text(in);
     path_.clear();
   }
 
   Thread& thread() {
-    if (profile_.threads.empty()) fail("this line needs a 'thread' line before it");
-    return profile_.threads.back();
+    if (counts().threads.empty()) fail("this line needs a 'thread' line before it");
+    return counts().threads.back();
   }
 
-  void read_activations(WordReader& in) {
-    thread().activations = {in.number("a count"), in.number("the least cost"), in.number("the greatest cost")};
+  void read_activations(WordReader& in) { thread().activations = read_costs(in); }
+
+  void read_figure(WordReader& in) {
+    thread().figures.push_back(
+        {in.text("a name"), in.number("a value"), in.accept("greatest"), in.accept("at") ? read_place(in) : Frame{}});
+  }
+
+  void read_folded(WordReader& in) {
+    FoldedTotal total{read_place(in), read_place(in), in.number("the number of calls")};
+    total.self = in.number("its own instructions");
+    total.inclusive = in.number("its inclusive instructions");
+    thread().folded.push_back(total);
   }
 
   void read_frame(WordReader& in) {
@@ -223,6 +340,7 @@ class TextReader {
     const u32 parent = path_.empty() ? kNoNode : path_.back();
     thread().stacks.push_back({read_place(in), parent, in.number("the number of calls"), in.number("a weight")});
     path_.push_back(index);
+    if (in.accept("site")) thread().stacks.back().site = read_address(in);
     if (in.accept("open") && std::exchange(thread().open_node, index) != kNoNode) {
       fail("only the innermost open frame of a thread is marked 'open'");
     }
@@ -231,6 +349,7 @@ class TextReader {
   void read_timeline(WordReader& in) { profile_.timeline.instructions_per_second = in.number("an instruction rate"); }
 
   void read_slice(WordReader& in) {
+    require_whole();
     std::vector<Frame>& frames = profile_.timeline.frames;
     if (in.number("an index") != frames.size()) fail("expected slice {} here: they count up from 0", frames.size());
     frames.push_back(read_place(in));
@@ -265,6 +384,7 @@ class TextReader {
 
   Profile profile_;
   u64 line_number_ = 0;
+  u64 version_ = 0;
   bool has_header_ = false;
   bool has_ended_ = false;
   std::vector<Mention> mentions_;

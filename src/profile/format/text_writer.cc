@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cctype>
+#include <tuple>
 #include <unordered_map>
 
 #include "base/support/error.h"
@@ -40,19 +41,13 @@ class TextWriter {
 
   void write_all() {
     line("{} {}", kTextMagic, format::kVersion);
-    line("runs {}", profile_.runs);
-    for (const std::vector<std::string>& command : profile_.commands) {
-      add("command");
-      for (const std::string& word : command) add(" {}", to_word(word));
-      line("");
-    }
-    for (const Label& label : profile_.labels) line("label {} {}", to_word(label.key), to_word(label.value));
-    for (const Gap& gap : profile_.gaps) {
-      line("gap {} {} {} {}", word_for(gap.kind), place({gap.module, gap.address}), gap.count, to_word(gap.detail));
-    }
-    for (ModuleId id = 0; id < profile_.modules.size(); id++) write_module(id);
-    for (const Thread& thread : profile_.threads) write_thread(thread);
+    write_summary();
+    write_counts();
     if (profile_.timeline != Timeline{}) write_timeline(profile_.timeline);
+    for (const RegionPart& part : profile_.region_parts) {
+      line("\npart{}", words(part.regions));
+      TextWriter(part.counts, write_).write_counts();
+    }
     line("\nend");
   }
 
@@ -69,7 +64,48 @@ class TextWriter {
     line_.clear();
   }
 
+  // Each after a space.
+  static std::string words(const std::vector<std::string>& list) {
+    std::string text;
+    for (const std::string& word : list) text += " " + to_word(word);
+    return text;
+  }
+
+  static std::string word_if_any(const std::string& text) { return text.empty() ? "" : " " + to_word(text); }
+
+  void write_summary() {
+    line("runs {}", profile_.runs);
+    for (const Run& run : profile_.recordings) {
+      line("recording {} {} {}{}", to_word(run.id), run.snapshot, run.since, word_if_any(run.exit));
+    }
+    for (const std::vector<std::string>& command : profile_.commands) line("command{}", words(command));
+    for (const Label& label : profile_.labels) line("label {} {}", to_word(label.key), to_word(label.value));
+    for (const Gap& gap : profile_.gaps) {
+      line("gap {} {} {} {}", word_for(gap.kind), place({gap.module, gap.address}), gap.count, to_word(gap.detail));
+    }
+    for (const Process& process : profile_.processes) {
+      line("process {} {} {} {} {} {}{}", process.id, process.parent, process.order, to_word(process.name),
+           process.instructions, to_word(process.exit), words(process.command));
+    }
+    for (const auto& [name, runs] : profile_.regions) {
+      line("region {} {} {} {}", to_word(name), runs.count, runs.least, runs.greatest);
+    }
+  }
+
+  void write_counts() {
+    for (const Metric& metric : profile_.metrics) {
+      add("metric {} {} {}", metric.name, to_word(metric.unit), word_for(metric.kind));
+      if (metric.samples > 0) add(" samples {}", metric.samples);
+      if (metric.runs_without > 0) add(" runs_without {}", metric.runs_without);
+      line("{}{}", metric.is_peak ? " peak" : "", metric.is_per_function ? " per_function" : "");
+    }
+    for (ModuleId id = 0; id < profile_.modules.size(); id++) write_module(id);
+    for (const Thread& thread : profile_.threads) write_thread(thread);
+  }
+
   std::string place(Frame frame) const {
+    if (frame == kFoldedCalls) return std::string(kFoldedCallsWord);
+    if (frame == kFoldedMiddle) return std::string(kFoldedMiddleWord);
     const std::string name = frame.module == kNoModule ? "*" : names_[frame.module];
     return frame.address == 0 ? name : fmt::format("{}:{:#x}", name, frame.address);
   }
@@ -85,10 +121,17 @@ class TextWriter {
     add("\nmodule {} {} architecture {}", names_[id], to_word(module.path), word_for(module.architecture));
     if (!module.build_id.empty()) add(" build_id {}", to_word(module.build_id));
     if (!module.content_hash.empty()) add(" hash {}", to_word(module.content_hash));
+    if (!module.code_hash.empty()) add(" code {}", to_word(module.code_hash));
     line("{}", module.is_program ? " program" : "");
+    for (const std::string& path : module.other_paths) line("  path {}", to_word(path));
     write_code(id);
     for (const Attribute& attribute : module.attributes) {
       line("  attribute {:#x} {} {}", attribute.address, to_word(attribute.key), to_word(attribute.value));
+    }
+    for (const Series& series : module.series) {
+      for (const Series::Row& row : series.rows) {
+        line("  at {:#x} {} {}{}", row.place, series.metric, row.value, word_if_any(series.system_call));
+      }
     }
   }
 
@@ -113,7 +156,7 @@ class TextWriter {
     for (const Function& function : module.functions) {
       write_rows_before(&function);
       add("  function {:#x} {} {}", function.address, function.size, function.calls);
-      line("{}", function.symbol.empty() ? "" : " " + to_word(function.symbol));
+      line("{}", word_if_any(function.symbol));
     }
     write_rows_before(nullptr);
   }
@@ -131,17 +174,41 @@ class TextWriter {
   }
 
   void write_thread(const Thread& thread) {
-    line("\nthread {} {} {} {}", thread.process, thread.id, word_for(thread.kind), to_word(thread.name));
+    line("\nthread {} {} {} {}{}", thread.process, thread.id, word_for(thread.kind), to_word(thread.name),
+         word_if_any(thread.program));
     const Activations& activations = thread.activations;
     if (activations.count > 0) {
       line("  activations {} {} {}", activations.count, activations.least, activations.greatest);
     }
+    for (const Figure& figure : thread.figures) {
+      line("  figure {} {}{}{}", figure.name, figure.value, figure.is_greatest ? " greatest" : "",
+           figure.place == Frame{} ? "" : " at " + place(figure.place));
+    }
+    write_tree(thread);
+    for (const FoldedTotal& total : thread.folded) {
+      line("  folded {} {} {} {} {}{}", place(total.caller), place(total.callee), total.calls, total.self,
+           total.inclusive, symbol_comment(total.callee));
+    }
+  }
+
+  void write_tree(const Thread& thread) {
+    std::vector<std::tuple<u64, const Series*, u64>> values;
+    for (const Series& series : thread.series) {
+      for (const Series::Row& row : series.rows) values.emplace_back(row.place, &series, row.value);
+    }
+    std::ranges::sort(values);
+    auto next_value = values.begin();
     std::vector<u32> depths(thread.stacks.size());
     for (u32 i = 0; i < thread.stacks.size(); i++) {
       const StackNode& node = thread.stacks[i];
       depths[i] = node.parent == kNoNode ? 0 : depths[node.parent] + 1;
-      line("  frame {} {} {} {}{}{}", depths[i], place(node.frame), node.calls, node.self,
-           i == thread.open_node ? " open" : "", symbol_comment(node.frame));
+      add("  frame {} {} {} {}", depths[i], place(node.frame), node.calls, node.self);
+      if (node.site != 0) add(" site {:#x}", node.site);
+      line("{}{}", i == thread.open_node ? " open" : "", symbol_comment(node.frame));
+      for (; next_value != values.end() && std::get<0>(*next_value) == i; ++next_value) {
+        const auto [index, series, value] = *next_value;
+        line("    value {} {}{}", series->metric, value, word_if_any(series->system_call));
+      }
     }
   }
 

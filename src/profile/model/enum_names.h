@@ -23,8 +23,9 @@ constexpr auto words_of(EventKind) { return word_list("enter", "leave", "suspend
 constexpr auto words_of(GapKind) {
   return word_list("uncounted_code", "missing_entries", "cut_off", "saturated", "unexplained", "uncounted_process",
                    "still_running", "stacks_folded", "trace_cut", "stacks_lost", "old_stacks", "missing_input",
-                   "own_fault");
+                   "own_fault", "functions_only");
 }
+constexpr auto words_of(MetricKind) { return word_list("exact", "sampled", "modelled"); }
 
 template <typename Enum>
 constexpr std::string_view word_for(Enum value) {

@@ -4,17 +4,18 @@
 
 #include "base/support/error.h"
 #include "base/support/saturate.h"
+#include "profile/model/metrics.h"
 #include "profile/model/rows.h"
 
 namespace tally {
 namespace {
 
 // Counts of IR blocks never mix with those of the machine code made from them.
-std::tuple<bool, int, const std::string&> identity(const Module& module) {
+std::tuple<bool, int, std::string_view, std::string_view> identity(const Module& module) {
   const bool is_ir = module.architecture == Architecture::llvm_ir;
-  if (!module.build_id.empty()) return {is_ir, 0, module.build_id};
-  if (!module.content_hash.empty()) return {is_ir, 1, module.content_hash};
-  return {is_ir, 2, module.path};
+  if (!module.build_id.empty()) return {is_ir, 0, module.build_id, module.code_hash};
+  if (!module.content_hash.empty()) return {is_ir, 1, module.content_hash, ""};
+  return {is_ir, 2, module.path, ""};
 }
 
 // Any text wins over none, so that an unstripped copy names the functions of a stripped one.
@@ -29,11 +30,13 @@ void normalize_functions(Module& module) {
     keep_least(kept.symbol, other.symbol);
     add_to(kept.calls, other.calls);
   });
-  if (module.blocks.empty()) return;
-  const u64 first_address = module.blocks.front().address;
-  if (module.functions.empty() || module.functions.front().address > first_address) {
-    module.functions.insert(module.functions.begin(), {.address = first_address});
-  }
+  const auto cover = [&](u64 address) {
+    if (!module.functions.empty() && module.functions.front().address <= address) return;
+    module.functions.insert(module.functions.begin(), {.address = address});
+  };
+  if (!module.blocks.empty()) cover(module.blocks.front().address);
+  const auto first_place = [](const Series& series) { return series.rows.front().place; };
+  if (!module.series.empty()) cover(first_place(*std::ranges::min_element(module.series, {}, first_place)));
 }
 
 // Leaves the lengths in the order of the blocks, with none to spare.
@@ -82,12 +85,14 @@ void normalize_edges(Module& module) {
 bool has_lesser_identity(const Module& a, const Module& b) { return identity(a) < identity(b); }
 
 std::string identity_of(const Module& module) {
-  const auto& [is_ir, kind, text] = identity(module);
-  return fmt::format("{:d}{}{}", is_ir, kind, text);
+  const auto& [is_ir, kind, text, code_hash] = identity(module);
+  return fmt::format("{:d}{}{} {}{}", is_ir, kind, text.size(), text, code_hash);
 }
 
 void absorb_module(Module& kept, Module& other) {
+  if (!other.path.empty() && other.path != kept.path) kept.other_paths.push_back(std::max(kept.path, other.path));
   keep_least(kept.path, other.path);
+  keep_least(kept.code_hash, other.code_hash);
   keep_least(kept.content_hash, other.content_hash);
   kept.architecture = std::max(kept.architecture, other.architecture);
   kept.is_program |= other.is_program;
@@ -99,6 +104,8 @@ void absorb_module(Module& kept, Module& other) {
   move_rows(kept.instruction_lengths, other.instruction_lengths);
   move_rows(kept.edges, other.edges);
   move_rows(kept.attributes, other.attributes);
+  move_rows(kept.series, other.series);
+  move_rows(kept.other_paths, other.other_paths);
 }
 
 void normalize_blocks_and_edges(Module& module) {
@@ -108,7 +115,10 @@ void normalize_blocks_and_edges(Module& module) {
 
 void normalize_module(Module& module) {
   normalize_blocks_and_edges(module);
+  normalize_series(module.series);
   normalize_functions(module);
+  std::erase_if(module.other_paths, [&](const std::string& path) { return path.empty() || path == module.path; });
+  sort_as_set(module.other_paths);
   sort_as_set(module.attributes);
 }
 

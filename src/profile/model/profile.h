@@ -81,6 +81,7 @@ struct Metric {
   bool is_peak = false;          // a sum takes the values of the input with the largest total, rather than adding
   bool is_per_function = false;  // a module's values lie at the starts of functions, not at single instructions
   u64 samples = 0;
+  u64 runs_without = 0;  // how many of the runs in a sum did not record it
 
   bool operator==(const Metric&) const = default;
 };
@@ -101,7 +102,8 @@ struct Series {
   bool operator==(const Series&) const = default;
 };
 
-// Identified by its build id, else by its content hash, and by its path only if it has neither ("[vdso]", "[jit]").
+// A module with a build id is identified by that and its code hash, since some build systems give different code one
+// id. Any other is identified by its content hash, and by its path only if it has none ("[vdso]", "[jit]").
 struct Module {
   std::string path;          // the real path of the original file
   std::string build_id;      // hex
@@ -116,6 +118,7 @@ struct Module {
   std::vector<Attribute> attributes;     // sorted
   std::vector<Series> series;            // by metric and system call; uncounted code can have some too
   std::vector<std::string> other_paths;  // a sorted set: the links that it was run or loaded by
+  std::string code_hash;                 // elf::code_hash(), which stripping does not change; version 1 files have none
 
   std::span<const u8> lengths_of(const Block& block) const {
     return std::span(instruction_lengths).subspan(block.first_length, block.instructions);
@@ -129,13 +132,19 @@ struct Module {
   bool operator==(const Module&) const = default;
 };
 
-// A function on a stack. With kNoModule, it stands for frames that were folded away at a limit.
+// A function on a stack. With kNoModule, it is one of the three placeholders below.
 struct Frame {
   ModuleId module = kNoModule;
   u64 address = 0;  // of a listed function
 
   auto operator<=>(const Frame&) const = default;
 };
+
+// Frames that the recorder could not keep. Any function may be among them, so no inclusive count is exact.
+constexpr Frame kLostFrames{kNoModule, 0};
+// What fold_stacks() leaves in place of light subtrees, and in the middle of a deep stack. See Thread::folded.
+constexpr Frame kFoldedCalls{kNoModule, 1};
+constexpr Frame kFoldedMiddle{kNoModule, 2};
 
 constexpr u32 kNoNode = ~u32{0};
 
@@ -153,7 +162,8 @@ struct StackNode {
 
 enum class ThreadKind : u8 { thread, fiber, task, interrupt };
 
-// What the runs of an interrupt handler cost, in instructions. Their sum is the weight of the thread's stacks.
+// How often an interrupt handler or a region ran, and the instructions of its cheapest and dearest run. Those two are 0
+// if they are not known, as in the difference of two snapshots.
 struct Activations {
   u64 count = 0;
   u64 least = 0;
@@ -168,6 +178,7 @@ struct FoldedTotal {
   Frame callee;
   u64 calls = 0;
   u64 inclusive = 0;  // instructions
+  u64 self = 0;
 
   bool operator==(const FoldedTotal&) const = default;
 };
@@ -199,7 +210,7 @@ struct Thread {
   bool operator==(const Thread&) const = default;
 };
 
-// A track of a timeline. profile/timeline.h reads and writes its events.
+// A track of a timeline. timeline.h reads and writes its events.
 struct Track {
   u64 process = 0;
   u64 id = 0;
@@ -233,10 +244,11 @@ enum class GapKind : u8 {
   stacks_folded,      // stacks passed a limit; the totals hold
   trace_cut,          // the timeline passed its size limit, or leaves out short slices
 
-  stacks_lost,    // frames are missing or misplaced, so inclusive counts are not exact; flat counts are
-  old_stacks,     // recorded by a release in which a tail call replaced its caller's frame
-  missing_input,  // a sum was made without the input in `detail`
-  own_fault,      // tally failed on `module`, which therefore ran uncounted
+  stacks_lost,     // frames are missing or misplaced, so inclusive counts are not exact; flat counts are
+  old_stacks,      // recorded by a release in which a tail call replaced its caller's frame
+  missing_input,   // a sum was made without the input in `detail`
+  own_fault,       // tally failed on `module`, which therefore ran uncounted
+  functions_only,  // a part was chosen by its stacks: each function is one block, whose count is its instructions
 };
 
 struct Gap {
@@ -283,7 +295,7 @@ struct Run {
 // A named stretch of a thread's run. Its cost includes that of the regions inside it.
 struct Region {
   std::string name;
-  Activations activations;  // least and greatest are 0 if they are not known
+  Activations activations;
 
   bool operator==(const Region&) const = default;
 };
@@ -297,7 +309,7 @@ struct Profile {
   std::vector<Module> modules;                     // by identity
   std::vector<Thread> threads;                     // empty unless stacks were recorded
   Timeline timeline;
-  std::vector<Gap> gaps;        // the completeness record
+  std::vector<Gap> gaps;        // every way in which the counts fall short
   std::vector<Metric> metrics;  // by name
   std::vector<Process> processes;
   std::vector<Run> recordings;           // sorted; version 1 files have none
@@ -310,7 +322,7 @@ struct Profile {
 // What ran while exactly these regions were open. It is in the whole profile's counts too.
 struct RegionPart {
   std::vector<std::string> regions;  // a sorted set
-  Profile counts;                    // only its modules, threads and metrics are used
+  Profile counts;                    // only its modules, threads and metrics are used; it has module ids of its own
 
   bool operator==(const RegionPart&) const = default;
 };

@@ -35,6 +35,7 @@ std::string headline(const Gap& gap, const std::string& place) {
     case GapKind::old_stacks: return "the stacks are from tally 1.0, where a tail call replaced its caller's frame";
     case GapKind::missing_input: return "the sum lacks an input";
     case GapKind::own_fault: return "a fault in tally left " + (place.empty() ? "some code" : place) + " uncounted";
+    case GapKind::functions_only: return "counts are known for whole functions only";
   }
   return "";
 }
@@ -60,11 +61,20 @@ u64 instruction_total(const Thread& thread) {
 }
 
 size_t row_count(const Profile& profile) {
-  size_t rows = profile.commands.size() + profile.labels.size() + profile.gaps.size();
+  size_t rows = profile.commands.size() + profile.labels.size() + profile.gaps.size() + profile.processes.size() +
+                profile.recordings.size() + profile.regions.size();
+  const auto add_series = [&](const std::vector<Series>& list) {
+    for (const Series& series : list) rows += series.rows.size();
+  };
   for (const Module& module : profile.modules) {
     rows += 1 + module.functions.size() + module.blocks.size() + module.edges.size() + module.attributes.size();
+    add_series(module.series);
   }
-  for (const Thread& thread : profile.threads) rows += 1 + thread.stacks.size();
+  for (const Thread& thread : profile.threads) {
+    rows += 1 + thread.stacks.size() + thread.folded.size();
+    add_series(thread.series);
+  }
+  for (const RegionPart& part : profile.region_parts) rows += 1 + row_count(part.counts);
   return rows;
 }
 
@@ -99,6 +109,10 @@ std::vector<bool> exact_modules(const Profile& profile) {
 
 std::string describe(const Profile& profile, const Gap& gap) {
   std::string text = headline(gap, place_of(profile, gap));
+  if (gap.kind == GapKind::old_stacks) {
+    if (gap.count >= profile.runs) return text;
+    return fmt::format("{}, in {} of the {} runs that are summed here", text, gap.count, profile.runs);
+  }
   if (gap.count > 1) text += fmt::format(" ({} times)", with_separators(gap.count));
   return gap.detail.empty() ? text : text + ": " + gap.detail;
 }

@@ -37,7 +37,10 @@ class ProfileSum {
 void scale(Profile& profile, u64 weight);
 
 // Process and thread ids differ from run to run, so a sum keeps a tree for every thread of every run. This leaves one
-// for each name instead. Tasks and interrupts keep their ids, which belong to the firmware.
+// for each name and program instead. Tasks and interrupts keep their ids, which belong to the firmware.
+void sum_threads_by_name(std::vector<Thread>& threads);
+
+// The same for a whole profile, whose processes are summed by name too.
 void forget_thread_ids(Profile& profile);
 
 }  // namespace tally

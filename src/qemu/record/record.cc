@@ -131,7 +131,7 @@ class Recording {
     profile.commands = {recording_.command};
     profile.labels = recording_.labels();
     if (recording_.trace) profile.timeline.instructions_per_second = settings_.instruction_rate;
-    fold_to_depth(profile, recording_.max_depth);
+    fold_stacks(profile, {.max_depth = recording_.max_depth});
     normalize(profile);
     OutputFile out(recording_.output);
     write_profile(profile, out);

@@ -33,7 +33,10 @@ void fold_if_quadratic(Thread& tree) {
   };
   walk_tree(tree.stacks, enter, [&](u32) { depth--; });
   if (frames <= std::max(kSmallFrameCount, lines * (kMaxDepth + 1))) return;
-  fold_to_depth(tree, kMaxDepth);
+  Profile folded;
+  folded.threads.push_back(std::move(tree));
+  fold_stacks(folded, {.max_depth = kMaxDepth});
+  tree = std::move(folded.threads.front());
   warn("stacks deeper than {} frames keep only their outermost and innermost ones", with_separators(kMaxDepth));
 }
 

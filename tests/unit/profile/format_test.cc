@@ -56,10 +56,20 @@ TEST(Format, ReadsVersion1) {
   const Profile profile = decode_profile(golden("version1.tally"), "file");
   EXPECT_TRUE(profile == parse_profile(to_text(golden("version1.txt")), "file"));
   EXPECT_EQ(profile.modules.at(0).functions.at(0).symbol, "main");
+  EXPECT_EQ(profile.commands.at(0).at(2), "two words");
+  EXPECT_EQ(profile.gaps.back(), (Gap{.kind = GapKind::old_stacks, .count = 2}));
+}
+
+TEST(Format, ReadsAndWritesVersion2) {
+  const Profile profile = decode_profile(golden("version2.tally"), "file");
+  std::string text;
+  dump_profile(profile, [&](std::string_view line) { text += line; });
+  EXPECT_EQ(text, to_text(golden("version2.txt")));
+  EXPECT_TRUE(profile == parse_profile(text, "file"));
 }
 
 TEST(Format, NoticesEveryCutAndEveryFlippedBit) {
-  std::vector<u8> file = golden("version1.tally");
+  std::vector<u8> file = golden("version2.tally");
   for (size_t size = 0; size < file.size(); size++) ASSERT_NE(error_of(Bytes(file).first(size)), "") << size;
   for (size_t bit = 0; bit < file.size() * 8; bit++) {
     file[bit / 8] ^= 1 << bit % 8;
@@ -71,7 +81,7 @@ TEST(Format, NoticesEveryCutAndEveryFlippedBit) {
 }
 
 TEST(Format, NoticesEveryCutOfText) {
-  const std::vector<u8> text = golden("version1.txt");
+  const std::vector<u8> text = golden("version2.txt");
   for (size_t size = 0; size < text.size() - 1; size++) ASSERT_NE(error_of(Bytes(text).first(size)), "") << size;
 }
 
@@ -79,12 +89,12 @@ TEST(Format, SkipsWhatIsOptionalAndRefusesWhatIsRequired) {
   const std::vector<u8> file = golden("version1.tally");
   const size_t last_entry = 32 * file[12];
   const std::vector<u8> unknown = with_field(file, last_entry, u32{99});
-  for (const auto& newer : {with_field(file, 8, u32{2}), with_field(file, 16, u32{4}), unknown}) {
+  for (const auto& newer : {with_field(file, 8, u32{3}), with_field(file, 16, u32{4}), unknown}) {
     EXPECT_NE(error_of(newer).find("written by a newer tally"), std::string::npos);
   }
   Profile expected = decode_profile(file, "file");
   EXPECT_TRUE(decode_profile(with_field(file, 20, u32{4}), "file") == expected);
-  expected.gaps.clear();
+  std::erase_if(expected.gaps, [](const Gap& gap) { return gap.kind != GapKind::old_stacks; });
   EXPECT_TRUE(decode_profile(with_field(unknown, last_entry + 4, u32{0}), "file") == expected);
 }
 
@@ -92,7 +102,7 @@ TEST(Format, ASmallFileCannotAskForMuchMemory) {
   EXPECT_NE(error_of(with_field(golden("version1.tally"), 32 + 16, u64{1} << 40)).find("unpack"), std::string::npos);
 
   const PackedSection run = section(SectionKind::run, {{1, 0}});
-  const PackedSection module = section(SectionKind::modules, {{0, 0, 0, 0, 0}});
+  const PackedSection module = section(SectionKind::modules, {{0, 0, 0, 0, 0, 0, 0}});
   const std::vector<PackedSection> many_rows = {run, module, section(SectionKind::counts, {{0, u64{1} << 40}})};
   EXPECT_NE(error_of(encode_container(many_rows, 0)).find("damaged"), std::string::npos);
 
@@ -121,7 +131,10 @@ TEST(Format, KeepsTreesThatSpanSectionsAndCompressVeryWell) {
 TEST(Normalize, RefusesIndicesThatPointNowhere) {
   for (Profile profile : {Profile{.modules = {{.edges = {{.count = 1, .to_module = 1}}}}},
                           Profile{.modules = {{.blocks = {{.count = 1, .instructions = 1}}}}},
-                          Profile{.threads = {{.stacks = {{.parent = 0}}}}}, Profile{.gaps = {{.module = 0}}}}) {
+                          Profile{.threads = {{.stacks = {{.parent = 0}}}}}, Profile{.gaps = {{.module = 0}}},
+                          Profile{.modules = {{.series = {{"unlisted"}}}}}, Profile{.metrics = {{"a\"b"}}},
+                          Profile{.threads = {{.series = {{"m", "", {{0, 1}}}}}}, .metrics = {{"m"}}},
+                          Profile{.threads = {{.folded = {{.callee = {0, 0}}}}}}}) {
     EXPECT_THROW(normalize(profile), Error);
   }
 }

@@ -30,16 +30,21 @@ Profile operator+(Profile a, Profile b) {
   return a;
 }
 
-// The weight of each call path, over all threads.
-std::map<std::vector<u64>, u64> path_weights(const Profile& profile) {
-  std::map<std::vector<u64>, u64> weights;
+// The value of each metric on each call path, over all threads.
+auto path_weights(const Profile& profile) {
+  std::map<std::pair<std::string, std::vector<u64>>, u64> weights;
   for (const Thread& thread : profile.threads) {
     for (u32 leaf = 0; leaf < thread.stacks.size(); leaf++) {
       std::vector<u64> path;
       for (u32 node = leaf; node != kNoNode; node = thread.stacks[node].parent) {
-        path.push_back(thread.stacks[node].frame.address);
+        path.insert(path.end(), {thread.stacks[node].frame.address, thread.stacks[node].site});
       }
-      add_to(weights[path], thread.stacks[leaf].self);
+      add_to(weights[{"", path}], thread.stacks[leaf].self);
+      for (const Series& series : thread.series) {
+        for (const auto [place, value] : series.rows) {
+          if (place == leaf && value > 0) add_to(weights[{series.metric + series.system_call, path}], value);
+        }
+      }
     }
   }
   return weights;
@@ -91,6 +96,9 @@ RC_GTEST_PROP(Sum, IsCommutativeAndAssociative, (const Dice& first, const Dice& 
 RC_GTEST_PROP(Sum, ByShapesIsTheSame, (const Dice& dice, const std::vector<u8>& variations)) {
   Profile base = RandomProfile(dice).normalized();
   base.threads.clear();
+  base.regions.clear();
+  base.region_parts.clear();
+  for (Module& module : base.modules) module.series.clear();
   drop_timeline(base);
   Profile expected = base;
   Profile actual = base;
@@ -111,6 +119,27 @@ RC_GTEST_PROP(Sum, ByShapesIsTheSame, (const Dice& dice, const std::vector<u8>& 
   RC_ASSERT(text_of(actual) == text_of(expected));
 }
 
+TEST(Sum, KeepsTheGreaterPeakAndSaysWhichRunsLackAMetric) {
+  const auto run = [](u64 address, u64 bytes) {
+    return Profile{.modules = {{.path = "app", .functions = {{}}, .series = {{"peak_bytes", "", {{address, bytes}}}}}},
+                   .metrics = {known_metric("peak_bytes")}};
+  };
+  const Profile sum = run(16, 500) + run(32, 800) + Profile() + run(48, 100);
+  EXPECT_EQ(sum.modules, run(32, 800).modules);
+  EXPECT_EQ(sum.metrics.at(0).runs_without, 1U);
+}
+
+TEST(Sum, AModuleIsItsCode) {
+  const auto run = [](const char* file, const char* code) {
+    return Profile{.modules = {{.path = file, .build_id = "5a", .content_hash = file, .code_hash = code}}};
+  };
+  EXPECT_EQ((run("packer", "01") + run("sorter", "02")).modules.size(), 2U);
+  const Profile copies = run("packer", "01") + run("stripped", "01");
+  ASSERT_EQ(copies.modules.size(), 1U);
+  EXPECT_EQ(copies.modules[0].other_paths, std::vector<std::string>{"stripped"});
+  EXPECT_EQ((run("packer", "01") + run("packer", "")).modules.size(), 1U) << "version 1 has no code hash";
+}
+
 RC_GTEST_PROP(Sum, IsNormalized, (const Dice& first, const Dice& second)) {
   const Profile sum = RandomProfile(first).normalized() + RandomProfile(second).normalized();
   Profile again = sum;
@@ -128,13 +157,18 @@ RC_GTEST_PROP(Sum, AWeightIsThatManyCopies, (const Dice& dice)) {
 RC_GTEST_PROP(Sum, ThreadsCanBeSummedAtAnyStep, (const Dice& first, const Dice& second)) {
   Profile a = RandomProfile(first).normalized();
   Profile b = RandomProfile(second).normalized();
+  // Of two equal peaks a sum keeps the one that comes first, and that order depends on the ids.
+  for (Profile* profile : {&a, &b}) {
+    for (Metric& metric : profile->metrics) metric.is_peak = false;
+  }
   Profile afterwards = a + b;
   for (Profile* profile : {&a, &b, &afterwards}) forget_thread_ids(*profile);
   RC_ASSERT(text_of(a + b) == text_of(afterwards));
 }
 
 RC_GTEST_PROP(Analysis, InclusiveCountsRecursionOnce, (const Dice& dice)) {
-  const Profile profile = RandomProfile(dice).normalized();
+  Profile profile = RandomProfile(dice).normalized();
+  for (Thread& thread : profile.threads) thread.folded.clear();
   for (const FunctionTotal& total : stack_function_totals(profile)) {
     u64 expected = 0;
     for (const Thread& thread : profile.threads) {

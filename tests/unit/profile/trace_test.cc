@@ -3,7 +3,6 @@
 #include <map>
 #include <random>
 
-#include "profile/model/fold.h"
 #include "profile/recording/trace_recorder.h"
 
 namespace tally {
@@ -64,44 +63,6 @@ TEST(Trace, TimeSpentSuspendedDoesNotMakeACallLong) {
                                        {52, 3, enter}, {62, 0, leave},  {62, 0, suspend}};
   EXPECT_TRUE(events_of(profile.timeline.tracks.at(0)) == expected);
   EXPECT_EQ(profile.gaps.at(0).count, 1U);
-}
-
-std::vector<Frame> stack_of(const Thread& thread, u32 node) {
-  std::vector<Frame> frames;
-  for (; node != kNoNode; node = thread.stacks[node].parent) frames.push_back(thread.stacks[node].frame);
-  return {frames.rbegin(), frames.rend()};
-}
-
-std::map<Frame, std::pair<u64, u64>> totals_of(const Thread& thread) {
-  std::map<Frame, std::pair<u64, u64>> totals;
-  for (const StackNode& node : thread.stacks) {
-    if (node.frame.module == kNoModule) continue;
-    totals[node.frame].first += node.self;
-    totals[node.frame].second += node.calls;
-  }
-  return totals;
-}
-
-TEST(Fold, KeepsTotalsAndBothEndsOfDeepStacks) {
-  std::mt19937 random(1);
-  for (const u64 limit : {3, 4, 5, 8, 9, 30, 1024}) {
-    Thread thread;
-    for (u32 i = 0; i < 5000; i++) {
-      const u32 parent = i < 2 ? i - 1 : i - 1 - (random() % 8 == 0 ? 1 : 0);
-      thread.stacks.push_back({{0, random() % 50}, parent, random() % 9, random() % 99});
-    }
-    thread.open_node = 4999;
-    const Thread before = thread;
-    EXPECT_GT(fold_to_depth(thread, limit), 0U);
-    EXPECT_TRUE(totals_of(thread) == totals_of(before));
-    EXPECT_LE(thread.stacks.size(), 2 * before.stacks.size());
-    for (u32 i = 0; i < thread.stacks.size(); i += 37) EXPECT_LE(stack_of(thread, i).size(), limit);
-
-    const std::vector<Frame> whole = stack_of(before, before.open_node);
-    const std::vector<Frame> folded = stack_of(thread, thread.open_node);
-    EXPECT_TRUE(std::equal(folded.begin(), folded.begin() + limit / 2, whole.begin()));
-    EXPECT_TRUE(std::equal(folded.rbegin(), folded.rbegin() + (limit + 3) / 4, whole.rbegin()));
-  }
 }
 
 }  // namespace
