@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import gzip
 import os
 import random
 import re
 import shlex
 import shutil
+import struct
+import subprocess
 from pathlib import Path
 
 import pytest
-from harness import Completed, failure, report, run, tally
+from harness import ROOT, TALLY, Completed, failure, report, run, tally
 from pgo_tools import HOT, SOURCES, branch_weights, entry_count, ir_function, line_of
 
 
@@ -176,6 +179,92 @@ def test_program_runs_on_without_its_file(output: str, cause: str) -> None:
     (message,) = result.stderr.splitlines()
     assert output in message and cause in message
     assert Path("notes.txt").read_text() == "mine"
+
+
+@pytest.mark.parametrize("variables, kept", [({}, False), ({"TALLY_KEEP_ARGUMENTS": "1"}, True)])
+def test_file_is_private_and_has_arguments_only_on_request(variables: dict[str, str], kept: bool) -> None:
+    build_counting(*HOT)
+    run("./app", "10", "hunter2", env=os.environ | {"TALLY_OUTPUT": "profile.tally"} | variables, umask=0)
+    assert Path("profile.tally").stat().st_mode & 0o777 == 0o600
+    assert (b"hunter2" in Path("profile.tally").read_bytes()) == kept
+    assert ("command ./app 10 hunter2\n" if kept else "command ./app\n") in tally("dump").stdout
+
+
+def test_set_id_program_ignores_the_variable_and_planted_links() -> None:
+    build_counting(SOURCES / "endings.c")
+    os.chown("app", -1, next((group for group in os.getgroups() if group != os.getgid()), 65534))
+    os.chmod("app", 0o2750)
+    assert run_app("return").stdout == "1\n"
+    assert not Path("profile.tally").exists() and len(list(Path().glob("app.*.tally"))) == 1
+    planted = run("sh", "-c", "ln -s victim app.$$.tally && exec ./app return")
+    assert "counts are lost" in planted.stderr and not Path("victim").exists()
+
+
+@pytest.mark.parametrize("limit", ["mount -t tmpfs -o size=12k none small", "ulimit -f 12", "ulimit -f 8"])
+def test_full_disk_leaves_the_program_running_and_the_file_readable(limit: str) -> None:
+    build_counting(*reversed(HOT))
+    Path("small").mkdir()
+    script = f"({limit} && TALLY_OUTPUT=small/run ./app) && {TALLY} dump small/run > dump.txt"
+    result = run("unshare", "--map-root-user", "--mount", "bash", "-c", script)
+    assert result.stdout == run_app().stdout and "no room" in result.stderr
+    assert calls("dump.txt")["dispatch"] == [4000] and not report("module", "dump.txt")[0]["exact"]
+
+
+def test_file_that_is_still_being_written_says_so() -> None:
+    build_counting(SOURCES / "endings.c")
+    with subprocess.Popen(["./app", "wait"], env={"TALLY_OUTPUT": "profile.tally"}, stdin=subprocess.PIPE,
+                          stdout=subprocess.PIPE) as program:
+        assert program.stdout is not None and program.stdout.readline()
+        assert "still being written" in tally("dump").stdout
+        shutil.copy("profile.tally", "early.tally")
+    assert "gap " not in tally("dump").stdout
+    assert "still ran when the file was copied" in tally("dump", "early.tally").stdout
+
+
+@pytest.mark.parametrize("way, status, exact", [
+    ("return", "0", True), ("exit", "3", True), ("_exit", "4", True), ("joined", "0", True), ("exec", "", True),
+    ("killed", "", False), ("spinning", "0", False),
+])
+def test_ending_is_recorded(way: str, status: str, exact: bool) -> None:
+    build_counting(SOURCES / "endings.c")
+    run("./app", way, env={"TALLY_OUTPUT": "profile.tally"}, status=None)
+    assert report("module")[0]["exact"] == exact
+    assert re.findall(r"^recording \w+ \d+ 0 ?(.*)$", tally("dump").stdout, re.M) == [status]
+
+
+def test_lost_increments_leave_a_gap() -> None:
+    build_counting(*HOT)
+    run_app()
+    whole = Path("profile.tally").read_bytes()
+    Path("profile.tally").write_bytes(whole.replace(struct.pack("<Q", 75000), struct.pack("<Q", 74999)))
+    assert not report("module")[0]["exact"] and "raced" in tally("dump").stdout
+
+
+def test_what_is_not_counted_is_named() -> None:
+    Path("main.c").write_text(
+        "#include <stdlib.h>\n"
+        "void (*volatile release)(void*) = free;\n"
+        "__attribute__((no_profile_instrument_function)) void hidden(void) {}\n"
+        "int main(void) { hidden(); release(0); release(0); }\n"
+    )
+    build_counting("main.c")
+    run_app()
+    assert "hidden is naked or no_profile" in tally("dump").stdout
+    assert [(row["to_module"], row["count"]) for row in report("branch") if row["indirect"]] == [("[no plugin]", 1)] * 2
+    assert compile_using("main.c").stderr == ""
+
+
+def test_counter_file_of_version_1_opens_whole() -> None:
+    Path("profile.tally").write_bytes(gzip.decompress((ROOT / "tests/golden/counters_version1.tally.gz").read_bytes()))
+    assert calls() == {
+        "atol": [1], "main": [1], "steps": [1000], "outer": [1000], "inner": [1000], "often": [900], "seldom": [100],
+        "twin": [5, 250], "tail": [10], "rare": [10], "dispatch": [40], "unrolled": [1], "other_file": [1],
+    }
+    assert "command ./app 1000\n" in tally("dump").stdout and report("module")[0]["exact"]
+    assert "@often(" in ir_function(compile_using(HOT[0]).stdout, "steps")
+    build_counting(*HOT)
+    run_app(7)
+    assert calls()["steps"] == [7, 1000]
 
 
 def test_damaged_counter_files_are_refused() -> None:

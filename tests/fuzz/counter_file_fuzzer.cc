@@ -15,14 +15,14 @@ using namespace tally;
 
 namespace {
 
-std::vector<u8> pack(Bytes input) {
+std::vector<u8> pack(Bytes input, bool is_version1) {
   ByteReader in(input, "input");
   const std::vector<u8> description = compress(in.take(in.uleb()));
   constexpr u64 kMostCounters = 1 << 12;
-  const auto counters =
-      static_cast<u32>(std::min(ir::counter_layout(ir::decode_unit(description, "input")).end, kMostCounters));
-  const ir::RecordHeader header{ir::kRecordMagic, 1, hash64(description), static_cast<u32>(description.size()),
-                                counters};
+  const auto counters = static_cast<u32>(
+      std::min(ir::counter_layout(ir::decode_unit(description, is_version1, "input")).end, kMostCounters));
+  const ir::RecordHeader header{is_version1 ? ir::kRecordMagicOfVersion1 : ir::kRecordMagic, 1, hash64(description),
+                                static_cast<u32>(description.size()), counters};
   ByteWriter out;
   out.write(header);
   out.append(description);
@@ -33,16 +33,13 @@ std::vector<u8> pack(Bytes input) {
   return file;
 }
 
-}  // namespace
-
-extern "C" int LLVMFuzzerTestOneInput(const u8* data, size_t size) {
-  const Bytes input(data, size);
+void read(Bytes input, bool is_version1) {
   Profile profile;
   try {
     profile = ir::is_counter_file(input) ? ir::read_counter_file(input, "input")
-                                         : ir::read_counter_file(pack(input), "input");
+                                         : ir::read_counter_file(pack(input, is_version1), "input");
   } catch (const Error&) {
-    return 0;
+    return;
   }
   for (const Module& module : profile.modules) {
     for (const Function& function : module.functions) {
@@ -50,5 +47,11 @@ extern "C" int LLVMFuzzerTestOneInput(const u8* data, size_t size) {
     }
   }
   check_accepted_profile(std::move(profile));
+}
+
+}  // namespace
+
+extern "C" int LLVMFuzzerTestOneInput(const u8* data, size_t size) {
+  for (const bool is_version1 : {false, true}) read({data, size}, is_version1);
   return 0;
 }

@@ -1,1 +1,1 @@
-tally_stage(ir tally_analysis)
+tally_stage(ir tally_analysis tally_names)

@@ -10,7 +10,7 @@ namespace tally::ir {
 
 bool is_counter_file(Bytes bytes);
 
-// Normalized, with one module for each program or shared library. `name` is for errors.
+// Normalized, with one module for each program or shared library. `name` is the path of the file.
 Profile read_counter_file(Bytes bytes, const std::string& name);
 
 }  // namespace tally::ir

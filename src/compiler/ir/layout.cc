@@ -32,7 +32,7 @@ struct SummedFunction {
 FunctionKey key_of(const Unit& unit, const FunctionShape& function) {
   FunctionKey key{function.symbol, function.is_local ? unit.source : std::string_view(), function.graph_hash};
   for (const BlockShape& block : function.blocks) {
-    for (const std::vector<u32>* numbers : {&block.predecessors, &block.stretches, &block.indirect_calls}) {
+    for (const std::vector<u32>* numbers : {&block.predecessors, &block.segments, &block.indirect_calls}) {
       key.shape.push_back(numbers->size());
       key.shape.insert(key.shape.end(), numbers->begin(), numbers->end());
     }
@@ -56,7 +56,7 @@ std::map<FunctionKey, SummedFunction> sum_copies(const std::vector<CountedUnit*>
 std::vector<u64> block_addresses(const FunctionShape& shape, u64 start) {
   std::vector<u64> addresses{start};
   for (const BlockShape& block : shape.blocks) {
-    addresses.push_back(std::accumulate(block.stretches.begin(), block.stretches.end(), addresses.back()));
+    addresses.push_back(std::accumulate(block.segments.begin(), block.segments.end(), addresses.back()));
   }
   return addresses;
 }
@@ -74,7 +74,7 @@ void add_counts(Module& module, ModuleId id, const SummedFunction& function) {
     u64 address = addresses[index];
     u64 count = index == 0 ? *counter++ : 0;
     for (const u32 from : block.predecessors) count += add_edge(addresses[from + 1] - 1, address, EdgeKind::jump);
-    for (const u32 instructions : block.stretches) {
+    for (const u32 instructions : block.segments) {
       if (address != addresses[index]) count = add_edge(address - 1, address, EdgeKind::fall_through);
       if (count > 0) module.add_block(address, count, std::vector<u8>(instructions, 1));
       address += instructions;

@@ -8,8 +8,8 @@ namespace tally::ir {
 namespace {
 
 constexpr u64 kMaxDescriptionSize = u64{1} << 28;
-constexpr u64 kMaxStretch = u64{1} << 22;
-// A stretch takes a byte of memory for each instruction, so a short description must not claim billions of them.
+constexpr u64 kMaxSegment = u64{1} << 22;
+// A segment takes a byte of memory for each instruction, so a short description must not claim billions of them.
 constexpr u64 kMaxInstructionsPerByte = 1024;
 
 void write_numbers(ByteWriter& out, const std::vector<u32>& numbers) {
@@ -19,7 +19,7 @@ void write_numbers(ByteWriter& out, const std::vector<u32>& numbers) {
 
 void write_block(ByteWriter& out, const BlockShape& block) {
   write_numbers(out, block.predecessors);
-  write_numbers(out, block.stretches);
+  write_numbers(out, block.segments);
   write_numbers(out, block.indirect_calls);
   out.uleb(block.lines.size());
   for (const LineChange& change : block.lines) {
@@ -27,17 +27,22 @@ void write_block(ByteWriter& out, const BlockShape& block) {
     out.uleb(change.file);
     out.uleb(change.line);
   }
+  out.byte(block.always_branches ? 1 : 0);
 }
 
 class Decoder {
  public:
-  Decoder(Bytes bytes, std::string_view what)
-      : in_(bytes, what), what_(what), instructions_left_(kMaxStretch + bytes.size() * kMaxInstructionsPerByte) {}
+  Decoder(Bytes bytes, bool is_version1, std::string_view what)
+      : in_(bytes, what),
+        is_version1_(is_version1),
+        what_(what),
+        instructions_left_(kMaxSegment + bytes.size() * kMaxInstructionsPerByte) {}
 
   Unit unit() {
-    Unit unit{.source = std::string(in_.c_string()), .call_slots = below(u64{1} << 32)};
+    Unit unit{.source = std::string(in_.c_string()), .call_slots = below(u64{1} << 32), .is_version1 = is_version1_};
     for (u32 i = length(); i > 0; --i) unit.files.emplace_back(in_.c_string());
     for (u32 i = length(); i > 0; --i) unit.functions.push_back(function(unit.files.size()));
+    for (u32 i = is_version1_ ? 0 : length(); i > 0; --i) unit.left_out.emplace_back(in_.c_string());
     if (!in_.at_end()) fail_damaged(what_);
     return unit;
   }
@@ -65,18 +70,20 @@ class Decoder {
     for (u32 i = length(); i > 0; --i) block.predecessors.push_back(below(blocks));
     u64 instructions = 0;
     for (u32 i = length(); i > 0; --i) {
-      block.stretches.push_back(below(std::min(kMaxStretch, instructions_left_)));
-      if (block.stretches.back() == 0) fail_damaged(what_);
-      instructions += block.stretches.back();
-      instructions_left_ -= block.stretches.back();
+      block.segments.push_back(below(std::min(kMaxSegment, instructions_left_)));
+      if (block.segments.back() == 0) fail_damaged(what_);
+      instructions += block.segments.back();
+      instructions_left_ -= block.segments.back();
     }
-    if (block.stretches.empty()) fail_damaged(what_);
+    if (block.segments.empty()) fail_damaged(what_);
     for (u32 i = length(); i > 0; --i) block.indirect_calls.push_back(below(instructions));
     for (u32 i = length(); i > 0; --i) block.lines.push_back({below(instructions), below(files), below(u64{1} << 32)});
+    block.always_branches = !is_version1_ && below(2) == 1;
     return block;
   }
 
   ByteReader in_;
+  bool is_version1_;
   std::string_view what_;
   u64 instructions_left_;
 };
@@ -85,7 +92,7 @@ class Decoder {
 
 u64 counters_of(const FunctionShape& function) {
   u64 counters = 1;
-  for (const BlockShape& block : function.blocks) counters += block.predecessors.size() + block.stretches.size() - 1;
+  for (const BlockShape& block : function.blocks) counters += block.predecessors.size() + block.segments.size() - 1;
   return counters;
 }
 
@@ -94,7 +101,7 @@ CounterLayout counter_layout(const Unit& unit) {
   for (const FunctionShape& function : unit.functions) layout.addresses += counters_of(function);
   layout.lost_calls = layout.addresses + unit.functions.size();
   layout.call_slots = layout.lost_calls + 1;
-  layout.end = layout.call_slots + u64{unit.call_slots} * 2;
+  layout.end = layout.call_slots + u64{unit.call_slots} * 2 + (unit.is_version1 ? 0 : 1);
   return layout;
 }
 
@@ -112,12 +119,34 @@ std::vector<u8> encode_unit(const Unit& unit) {
     out.uleb(function.blocks.size());
     for (const BlockShape& block : function.blocks) write_block(out, block);
   }
+  out.uleb(unit.left_out.size());
+  for (const std::string& symbol : unit.left_out) out.c_string(symbol);
   return compress(out.bytes());
 }
 
-Unit decode_unit(Bytes bytes, std::string_view what) {
+bool counts_are_balanced(const Unit& unit, std::span<const u64> counters) {
+  auto counter = counters.begin();
+  for (const FunctionShape& function : unit.functions) {
+    std::vector<u64> unexplained(function.blocks.size());  // runs of the last segment, less the edges out
+    for (size_t index = 0; index < function.blocks.size(); ++index) {
+      u64 count = index == 0 ? *counter++ : 0;
+      for (const u32 from : function.blocks[index].predecessors) {
+        unexplained[from] -= *counter;
+        count += *counter++;
+      }
+      for (size_t later = 1; later < function.blocks[index].segments.size(); ++later) count = *counter++;
+      unexplained[index] += count;
+    }
+    for (size_t index = 0; index < function.blocks.size(); ++index) {
+      if (function.blocks[index].always_branches && unexplained[index] != 0) return false;
+    }
+  }
+  return true;
+}
+
+Unit decode_unit(Bytes bytes, bool is_version1, std::string_view what) {
   const std::vector<u8> plain = decompress(bytes, kMaxDescriptionSize, what);
-  return Decoder(plain, what).unit();
+  return Decoder(plain, is_version1, what).unit();
 }
 
 }  // namespace tally::ir

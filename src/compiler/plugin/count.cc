@@ -22,6 +22,7 @@
 
 #include <sys/syscall.h>
 
+#include <array>
 #include <bit>
 
 #include "base/support/error.h"
@@ -48,10 +49,11 @@ constexpr u64 kSlotsPerCall = 8;
 struct BlockPlan {
   llvm::BasicBlock* block = nullptr;
   llvm::SmallSetVector<llvm::BasicBlock*, 2> predecessors;
-  std::vector<llvm::Instruction*> later_stretches;
+  std::vector<llvm::Instruction*> later_segments;
   std::vector<llvm::CallBase*> indirect_calls;
   std::vector<llvm::CallBase*> clones;
   std::vector<llvm::CallBase*> calls_out;  // of the file
+  std::vector<llvm::CallBase*> endings;    // calls that end the process and run no exit handler
 };
 
 using FunctionPlan = std::vector<BlockPlan>;
@@ -62,7 +64,7 @@ bool is_counted(const llvm::Instruction& instruction) {
 }
 
 // Whether what follows may run more or less often: the callee may exit, throw, fork or be returned to by longjmp.
-bool ends_stretch(const llvm::Instruction& instruction) {
+bool ends_segment(const llvm::Instruction& instruction) {
   const auto* call = llvm::dyn_cast<llvm::CallInst>(&instruction);
   if (call == nullptr || call->isMustTailCall()) return false;  // nothing may stand between that and its return
   if (call->canReturnTwice() || call->doesNotReturn()) return true;
@@ -82,6 +84,22 @@ bool may_clone(const llvm::CallBase& call) {
          number->equalsInt(SYS_clone3);
 }
 
+bool is_exit(const llvm::CallBase& call) {
+  const llvm::StringRef name = call.getCalledOperand()->getName();
+  return (name == "_exit" || name == "_Exit" || name == "quick_exit") && call.arg_size() == 1 &&
+         call.getArgOperand(0)->getType()->isIntegerTy(32);
+}
+
+bool is_exec(const llvm::CallBase& call) {
+  constexpr std::array kNames{"execl",    "execle", "execlp",  "execv",  "execve",
+                              "execveat", "execvp", "execvpe", "fexecve"};
+  return llvm::is_contained(kNames, call.getCalledOperand()->getName()) && !call.isMustTailCall();
+}
+
+llvm::BasicBlock::iterator after(llvm::CallBase& call) {
+  return call.isTerminator() ? call.getSuccessor(0)->getFirstInsertionPt() : ++call.getIterator();
+}
+
 // Whether a child of code that is not counted can return from it.
 bool calls_out(const llvm::CallBase& call) {
   const llvm::Function* callee = call.getCalledFunction();
@@ -94,6 +112,8 @@ class Describer {
   explicit Describer(const llvm::Module& module) : unit_{.source = module.getSourceFileName()} {}
 
   const ir::Unit& unit() const { return unit_; }
+
+  void leave_out(const llvm::Function& function) { unit_.left_out.push_back(symbol_of(function)); }
 
   FunctionPlan add(llvm::Function& function) {
     const BlockIds ids = number_blocks(function);
@@ -114,8 +134,12 @@ class Describer {
 
  private:
   ir::BlockShape describe(BlockPlan& plan, const BlockIds& ids) {
-    ir::BlockShape shape{.stretches = {0}};
+    ir::BlockShape shape{.segments = {0}};
     for (const llvm::BasicBlock* predecessor : plan.predecessors) shape.predecessors.push_back(ids.lookup(predecessor));
+    // A coroutine passes the branch at a suspension point twice: when it suspends, and when it resumes.
+    shape.always_branches =
+        llvm::isa<llvm::BranchInst, llvm::SwitchInst, llvm::IndirectBrInst>(plan.block->getTerminator()) &&
+        !plan.block->getParent()->isPresplitCoroutine();
     u32 index = 0;
     for (llvm::Instruction& instruction : *plan.block) {
       if (!is_counted(instruction)) continue;
@@ -127,12 +151,13 @@ class Describer {
       if (auto* call = llvm::dyn_cast<llvm::CallBase>(&instruction)) {
         if (may_clone(*call)) plan.clones.push_back(call);
         if (calls_out(*call)) plan.calls_out.push_back(call);
+        if (is_exit(*call) || is_exec(*call)) plan.endings.push_back(call);
       }
       note_line(shape.lines, index++, instruction.getDebugLoc().get());
-      ++shape.stretches.back();
-      if (!ends_stretch(instruction)) continue;
-      shape.stretches.push_back(0);
-      plan.later_stretches.push_back(instruction.getNextNode());
+      ++shape.segments.back();
+      if (!ends_segment(instruction)) continue;
+      shape.segments.push_back(0);
+      plan.later_segments.push_back(instruction.getNextNode());
     }
     return shape;
   }
@@ -183,7 +208,7 @@ class Instrumenter {
     auto* flag = llvm::cast<llvm::GlobalVariable>(single_threaded_);
     if (flag->isDeclaration()) flag->setLinkage(llvm::GlobalValue::ExternalWeakLinkage);
     never_ = add_global(module, builder_.getInt8(0), false, "__tally_never");
-    lineage_ = module.getOrInsertGlobal("__tally_lineage_v1", builder_.getInt8Ty());
+    fork_marker_ = module.getOrInsertGlobal("__tally_fork_marker_v2", builder_.getInt8Ty());
   }
 
   llvm::GlobalVariable* counters() const { return counters_; }
@@ -199,11 +224,12 @@ class Instrumenter {
     store_own_address(*entry.getParent());
     for (const BlockPlan& block : plan) {
       if (!block.predecessors.empty()) count_ways_in(block);
-      for (llvm::Instruction* stretch : block.later_stretches) {
-        builder_.SetInsertPoint(stretch);
+      for (llvm::Instruction* segment : block.later_segments) {
+        builder_.SetInsertPoint(segment);
         increment(next_counter());
       }
       for (llvm::CallBase* call : block.indirect_calls) count_target(*call);
+      for (llvm::CallBase* call : block.endings) record_ending(*call);
     }
     for (const BlockPlan& block : plan) guard_against_children(block);
   }
@@ -231,10 +257,23 @@ class Instrumenter {
   void count_target(llvm::CallBase& call) {
     builder_.SetInsertPoint(&call);
     const llvm::FunctionCallee count =
-        call.getModule()->getOrInsertFunction("__tally_call_v1", builder_.getVoidTy(), builder_.getPtrTy(),
+        call.getModule()->getOrInsertFunction("__tally_call_v2", builder_.getVoidTy(), builder_.getPtrTy(),
                                               builder_.getInt64Ty(), builder_.getInt64Ty(), builder_.getPtrTy());
     builder_.CreateCall(
         count, {losses(), builder_.getInt64(call_slots_), builder_.getInt64(sites_++), call.getCalledOperand()});
+  }
+
+  void record_ending(llvm::CallBase& call) {
+    llvm::Module& module = *call.getModule();
+    builder_.SetInsertPoint(&call);
+    if (is_exit(call)) {
+      builder_.CreateCall(module.getOrInsertFunction("__tally_exit_v2", builder_.getVoidTy(), builder_.getInt32Ty()),
+                          call.getArgOperand(0));
+      return;
+    }
+    builder_.CreateCall(module.getOrInsertFunction("__tally_exec_v2", builder_.getVoidTy()));
+    builder_.SetInsertPoint(after(call));
+    builder_.CreateCall(module.getOrInsertFunction("__tally_exec_failed_v2", builder_.getVoidTy()));
   }
 
   void guard_against_children(const BlockPlan& plan) {
@@ -243,15 +282,14 @@ class Instrumenter {
       builder_.CreateStore(builder_.getInt8(0), flag_, /*isVolatile=*/true);
     }
     for (llvm::CallBase* call : plan.calls_out) {
-      builder_.SetInsertPoint(call->isTerminator() ? call->getSuccessor(0)->getFirstInsertionPt()
-                                                   : ++call->getIterator());
+      builder_.SetInsertPoint(after(*call));
       look_for_stray_child();
     }
   }
 
   void look_for_stray_child() {
     static_assert(ir::kSharedWithChild == u64{1} << 63);
-    emit("cmpb $$0, $2; jne 1f; cmpb $$0, $1; je 1f; lock btsq $$63, $0; 1:", {losses(), flag_, lineage_});
+    emit("cmpb $$0, $2; jne 1f; cmpb $$0, $1; je 1f; lock btsq $$63, $0; 1:", {losses(), flag_, fork_marker_});
   }
 
   void count_ways_in(const BlockPlan& plan) {
@@ -291,7 +329,7 @@ class Instrumenter {
   llvm::GlobalVariable* counters_;
   llvm::Constant* single_threaded_;
   llvm::Constant* never_;
-  llvm::Constant* lineage_;
+  llvm::Constant* fork_marker_;
   llvm::Value* flag_ = nullptr;  // of the current function
   u64 used_ = 0;
   u64 functions_ = 0;
@@ -312,9 +350,9 @@ void add_initialiser(llvm::Module& module, const ir::Unit& unit, llvm::Constant*
       llvm::Function::createWithDefaultAttr(llvm::FunctionType::get(builder.getVoidTy(), false),
                                             llvm::GlobalValue::InternalLinkage, 0, "__tally_init", &module);
   builder.SetInsertPoint(llvm::BasicBlock::Create(context, "", initialiser));
-  builder.CreateCall(module.getOrInsertFunction("__tally_watch_children_v1", builder.getVoidTy(), builder.getPtrTy()),
+  builder.CreateCall(module.getOrInsertFunction("__tally_watch_children_v2", builder.getVoidTy(), builder.getPtrTy()),
                      losses);
-  builder.CreateCall(module.getOrInsertFunction("__tally_register_v1", builder.getVoidTy(), builder.getPtrTy()),
+  builder.CreateCall(module.getOrInsertFunction("__tally_register_v2", builder.getVoidTy(), builder.getPtrTy()),
                      add_global(module, registration, false, "__tally_registration"));
   builder.CreateRetVoid();
   // Before the program's own initialisers, which may fork or start threads, but after those of the sanitizers.
@@ -345,9 +383,13 @@ void count_blocks(llvm::Module& module) {
   Describer describer(module);
   std::vector<FunctionPlan> plans;
   for (llvm::Function& function : module) {
-    if (takes_part(function)) plans.push_back(describer.add(function));
+    if (takes_part(function)) {
+      plans.push_back(describer.add(function));
+    } else if (!function.isDeclarationForLinker()) {
+      describer.leave_out(function);
+    }
   }
-  if (plans.empty()) return;
+  if (plans.empty() && describer.unit().left_out.empty()) return;
 
   Instrumenter instrumenter(module, describer.unit());
   for (const FunctionPlan& plan : plans) instrumenter.instrument(plan);

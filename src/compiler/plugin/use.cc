@@ -54,9 +54,11 @@ void set_call_targets(llvm::BasicBlock& block, const ir::CountedBlock& counted, 
     std::map<u64, u64> by_name;
     u64 total = 0;
     for (const auto& [target, count] : counts.targets) {
-      by_name[llvm::MD5Hash(profile.target_name(target, module.getSourceFileName()))] += count;
+      const std::string name = profile.target_name(target, module.getSourceFileName());
+      if (!name.empty()) by_name[llvm::MD5Hash(name)] += count;
       total += count;
     }
+    if (by_name.empty()) continue;
     std::vector<InstrProfValueData> targets;
     targets.reserve(by_name.size());
     for (const auto& [name, count] : by_name) targets.push_back({name, count});

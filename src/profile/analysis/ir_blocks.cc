@@ -50,11 +50,11 @@ std::vector<CountedBlock> blocks_of(const Module& module, const Function& functi
   const auto holding = [&](u64 address) {
     return std::ranges::upper_bound(blocks, address, {}, &CountedBlock::address) - 1;
   };
-  for (const Block& stretch : rows_in(module.blocks, &Block::address, function.address, function.size)) {
-    const auto block = holding(stretch.address);
-    if (block->address == stretch.address) block->count += stretch.count;
+  for (const Block& segment : rows_in(module.blocks, &Block::address, function.address, function.size)) {
+    const auto block = holding(segment.address);
+    if (block->address == segment.address) block->count += segment.count;
     for (IndirectCall& call : block->indirect_calls) {
-      if (call.address - stretch.address < stretch.instructions) call.count += stretch.count;
+      if (call.address - segment.address < segment.instructions) call.count += segment.count;
     }
   }
   for (const Edge& edge : rows_in(module.edges, &Edge::from, function.address, function.size)) {

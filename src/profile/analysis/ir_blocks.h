@@ -30,7 +30,7 @@ struct SourceLine {
 struct IndirectCall {
   u64 address = 0;
   u64 count = 0;
-  std::map<Frame, u64> targets;  // those that were built with the plugin
+  std::map<Frame, u64> targets;  // those built without the plugin are one entry, in the module "[no plugin]"
 };
 
 struct CountedBlock {
