@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import re
 import shlex
+import shutil
 from collections import Counter
 from pathlib import Path
 
@@ -119,8 +121,95 @@ def test_optimize_a_library_under_a_script() -> None:
     Path("train.sh").write_text("#!/bin/sh\n./app\n")
     Path("train.sh").chmod(0o755)
     assert "--module" in failure("optimize", "-o", "fast", "--", "./train.sh")
-    expected = tally("optimize", "--module", "libother.so", "-o", "libother.so", "--", "./train.sh").stdout
+    assert "would replace" in failure("optimize", "--module", "libother.so", "-o", "libother.so", "--", "./train.sh")
+    expected = tally("optimize", "--module", "libother.so", "-o", "fast", "--", "./train.sh").stdout
+    run("strip", "fast", "-o", "libother.so")
     assert ".note.bolt_info" in run("readelf", "-SW", "libother.so").stdout and run("./app").stdout == expected
+
+
+def segment_flags(path: str, kind: str) -> list[str]:
+    return re.findall(rf"^ +{kind} .* 0x\w+ (...) (?:0x\w+|0)$", run("readelf", "-lW", path).stdout, re.M)
+
+
+@pytest.mark.parametrize("command", [
+    f"g++ -static {RELOCATIONS}", "g++ -static", f"g++ -fuse-ld=gold -Wl,--build-id=none {RELOCATIONS}",
+    f"clang++-19 -fuse-ld=lld {RELOCATIONS}",
+])
+def test_copy_unwinds_survives_strip_and_keeps_its_stack_not_executable(command: str) -> None:
+    run(*command.split(), "-O2", SOURCES / "unwinding.cc", "-o", "app")
+    tally("optimize", "-o", "fast", "--", "./app")
+    run("strip", "fast", "-o", "stripped")
+    for copy in "./fast", "./stripped":
+        assert run(copy).stdout == "500\n" and segment_flags(copy, "GNU_STACK") == ["RW "]
+
+
+def test_copy_of_a_library_with_no_notes_to_move() -> None:
+    run("clang-19", "-O2", RELOCATIONS, "-shared", "-fPIC", "-fuse-ld=lld", "-Wl,--build-id=none", HOT[1], "-o", "lib.so")
+    run("clang-19", "-O2", HOT[0], "./lib.so", "-o", "app")
+    expected = tally("optimize", "--module", "lib.so", "-o", "fast", "--", "./app").stdout
+    run("strip", "fast", "-o", "lib.so")
+    assert run("./app").stdout == expected and segment_flags("lib.so", "GNU_STACK") == ["RW "]
+
+
+def declarations(path: str) -> list[str]:
+    """What the debug info says of names, types and places in the source."""
+    text = run("llvm-dwarfdump-19", "--debug-info", path).stdout
+    return re.findall(r"DW_AT_(?:name|byte_size|accessibility|decl_\w+|call_file|call_line|data_member_location)\s.*", text)
+
+
+def referenced_entries(path: str) -> set[int]:
+    """The entries of the debug info that stand for optimised-out pointers, numbered in the order of the file."""
+    text = run("eu-readelf", "--debug-dump=info", "--debug-dump=loc", path).stdout
+    offsets = re.findall(r"^ \[ *(\w+)\]  +\w+ +abbrev", text, re.M)
+    return {offsets.index(offset) for offset in re.findall(r"implicit_pointer \[ *(\w+)\]", text)}
+
+
+@pytest.mark.parametrize("command", ["g++ -g", "g++ -g -gz -flto", "g++ -gdwarf-4", "clang++-19 -g"])
+def test_copy_has_the_same_debug_info(command: str) -> None:
+    shutil.copy(SOURCES / "unwinding.cc", ".")
+    run(*command.split(), "-O2", RELOCATIONS, "unwinding.cc", "-o", "app")
+    assert "debug info" not in tally("optimize", "-o", "fast", "--", "./app").stderr
+    assert len(declarations("app")) > 1000 and declarations("fast") == declarations("app")
+    assert referenced_entries("fast") <= referenced_entries("app")
+    assert bool(referenced_entries("fast")) == command.startswith("g++")
+    lines = [run("llvm-symbolizer-19", "-e", path, hex(addresses(path)["_Z5checki"])).stdout for path in ("app", "fast")]
+    assert "unwinding.cc:" in lines[0] and lines[1] == lines[0]
+
+
+@pytest.mark.parametrize("script, cause", [
+    ("-gsplit-dwarf", ".dwo files"), ("-gz=zlib-gnu", "compressed"), ("&& dwz -m common app twin", "dwz"),
+    ("&& objcopy --only-keep-debug app app.debug && objcopy -g --add-gnu-debuglink=app.debug app", "separate file"),
+])
+def test_debug_info_that_bolt_would_damage_is_left_out(script: str, cause: str) -> None:
+    run("gcc", "-O2", "-g", *HOT, "-o", "twin")
+    run("sh", "-c", f'gcc -O2 -g "$@" -o app {script}', "sh", *HOT)
+    result = tally("optimize", "-o", "fast", "--", "./app")
+    assert re.search(rf"warning: .* has no debug info: .*{cause}", result.stderr)
+    assert run("./fast").stdout == result.stdout
+    assert "hot.c" not in run("addr2line", "-e", "fast", hex(addresses("fast")["steps"])).stdout
+
+
+def test_programs_that_bolt_would_break_are_refused() -> None:
+    Path("main.go").write_text("package main\n\nfunc main() {}\n")
+    run("go", "build", "-o", "go", "main.go", env=os.environ | {"GOCACHE": str(Path("cache").resolve())})
+    assert "Go's runtime" in failure("optimize", "-o", "fast", "--", "./go")
+    Path("main.ml").write_text("let () = ()\n")
+    run("ocamlopt", "main.ml", "-o", "ocaml")
+    assert "OCaml" in failure("optimize", "-o", "fast", "--", "./ocaml")
+    run("gcc", *HOT, "-o", "app")
+    with open("app", "a") as program:
+        program.write("an archive")
+    assert "10 bytes appended" in failure("optimize", "-o", "fast", "--", "./app")
+
+
+def test_optimize_does_not_replace_its_inputs() -> None:
+    run("gcc", *HOT, "-o", "app")
+    Path("link").symlink_to("app")
+    Path("10").write_text("input")
+    before = Path("app").read_bytes()
+    for output in "app", "link", "10":
+        assert "would replace" in failure("optimize", "-o", output, "--", "./app", "10")
+    assert Path("app").read_bytes() == before and Path("10").read_text() == "input"
 
 
 def test_optimize_explains_failures_and_keeps_the_old_output() -> None:

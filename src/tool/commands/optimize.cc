@@ -1,14 +1,16 @@
-#include "views/pgo/optimize.h"
-
 #include <sys/wait.h>
 
 #include <cstring>
+#include <filesystem>
 #include <memory>
 
 #include "base/support/error.h"
+#include "base/support/phrases.h"
 #include "base/support/process.h"
 #include "native/record/record.h"
 #include "tool/commands/commands.h"
+#include "tool/optimize/bolt_run.h"
+#include "views/pgo/bolt.h"
 
 namespace tally {
 namespace {
@@ -17,8 +19,8 @@ struct OptimizeOptions {
   std::string output;
   std::vector<std::string> command;
   bool ignore_status = false;
-  pgo::ExportOptions subject;
-  pgo::BoltSettings bolt;
+  pgo::ExportOptions exported;
+  optimize::BoltSettings bolt;
 };
 
 // A run that failed has mostly trained on the paths that report errors.
@@ -29,18 +31,42 @@ void check_training_run(int wait_status, const std::string& program) {
   fail("{} {}, so nothing was optimised; if that is as it should be, add --ignore-status", program, end);
 }
 
+std::string find_bolt(const std::string& wanted) {
+  if (!wanted.empty()) {
+    if (const auto path = find_program(wanted)) return *path;
+    fail("cannot find {}; give --bolt the path of llvm-bolt", wanted);
+  }
+  if (const auto path = pgo::newest_bolt()) return *path;
+  fail("cannot find llvm-bolt; install it (on Debian: apt-get install bolt-22), or name it with --bolt");
+}
+
+void check_output_is_not(const std::string& output, const std::string& input) {
+  std::error_code missing;
+  if (std::filesystem::equivalent(output, input, missing) && std::filesystem::is_regular_file(output)) {
+    fail("the output would replace {}, which the command uses; give -o another file", input);
+  }
+}
+
 int run_optimize(OptimizeOptions options) {
   if (options.command.empty()) fail("there is no command to run; give it after --");
-  options.bolt.program = pgo::find_bolt(options.bolt.program);
+  options.bolt.program = find_bolt(options.bolt.program);
   const std::optional<std::string> program = find_program(options.command[0]);
   if (!program) fail("cannot find {}; give its path", options.command[0]);
-  if (options.subject.module.empty()) pgo::check_program_for_bolt(*program);
+  if (options.exported.module.empty()) optimize::check_program_for_bolt(*program);
   if (options.output == "-") fail("stdout belongs to the command; give -o a file");
+  check_output_is_not(options.output, *program);
+  for (const std::string& word : options.command) check_output_is_not(options.output, word);
   OutputFile output(options.output, 0777);
 
   const record::Recording recording = record::record({.settings = {.command = options.command}});
   if (!options.ignore_status) check_training_run(recording.wait_status, options.command[0]);
-  pgo::optimize(recording.profile, options.subject, options.bolt, output);
+  for (const Module& module : recording.profile.modules) check_output_is_not(options.output, module.path);
+  const pgo::ExportedModules modules(recording.profile, options.exported);
+  const optimize::BoltResult result = optimize::run_bolt(modules.only(), options.bolt);
+  output.write(result.copy);
+  output.commit();
+  modules.tell_share(result.optimised_instructions, "functions that BOLT optimised");
+  tell_user("wrote " + output.path());
   return 0;
 }
 
@@ -61,7 +87,7 @@ cli::Command optimize_command() {
                    .value_name = "OUT",
                    .required = true},
                   {.names = "--module",
-                   .target = &options->subject.module,
+                   .target = &options->exported.module,
                    .help = "Optimise this program or library, instead of the command's own program",
                    .value_name = "GLOB"},
                   {.names = "--ignore-status",

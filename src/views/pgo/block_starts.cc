@@ -5,8 +5,8 @@
 
 namespace tally::pgo {
 
-std::unordered_set<u64> bolt_block_starts(const Subject& subject) {
-  cfg::Program program(subject.binary->elf());
+std::unordered_set<u64> bolt_block_starts(const ExportedModule& exported) {
+  cfg::Program program(exported.binary->elf());
   cfg::analyse(program);
   std::unordered_set<u64> starts;
   const auto add = [&](u32 block) {
@@ -23,9 +23,9 @@ std::unordered_set<u64> bolt_block_starts(const Subject& subject) {
   for (const cfg::JumpTable& table : program.tables) {
     for (const u32 target : table.targets) add(target);
   }
-  for (const Edge& edge : subject.module->edges) {
-    if (edge.kind == EdgeKind::jump && edge.indirect && edge.to_module == subject.id &&
-        function_at(*subject.module, edge.from) == function_at(*subject.module, edge.to)) {
+  for (const Edge& edge : exported.module->edges) {
+    if (edge.kind == EdgeKind::jump && edge.indirect && edge.to_module == exported.id &&
+        function_at(*exported.module, edge.from) == function_at(*exported.module, edge.to)) {
       starts.insert(edge.to);
     }
   }

@@ -4,11 +4,11 @@
 
 #include <unordered_set>
 
-#include "views/pgo/subject.h"
+#include "views/pgo/exported_modules.h"
 
 namespace tally::pgo {
 
 // The targets of jumps, whether or not they were taken, and the instructions after conditional ones.
-std::unordered_set<u64> bolt_block_starts(const Subject& subject);
+std::unordered_set<u64> bolt_block_starts(const ExportedModule& exported);
 
 }  // namespace tally::pgo

@@ -2,7 +2,7 @@
 
 #include "base/support/error.h"
 #include "base/support/process.h"
-#include "views/pgo/subject.h"
+#include "views/pgo/exported_modules.h"
 
 namespace tally::pgo {
 

@@ -35,11 +35,11 @@ u64 extent_of(const elf::Symbol& symbol, const elf::File& file) {
 // The functions of a file, as BOLT finds and names them.
 class BoltFunctions {
  public:
-  explicit BoltFunctions(const Subject& subject) {
-    const elf::File& file = subject.binary->elf();
-    add_symbols(is_stripped(file) ? subject.binary->debug_elf() : file);
-    if (functions_.empty()) check_symbols_for_bolt(file, subject.module->path);
-    for (const Function& function : subject.module->functions) {
+  explicit BoltFunctions(const ExportedModule& exported) {
+    const elf::File& file = exported.binary->elf();
+    add_symbols(is_stripped(file) ? exported.binary->debug_elf() : file);
+    if (functions_.empty()) check_symbols_for_bolt(file, exported.module->path);
+    for (const Function& function : exported.module->functions) {
       if (!is_stub(function.symbol) || !is_one_word(function.symbol)) continue;
       const std::string name = escaped(function.symbol.substr(0, function.symbol.rfind('@'))) + "@PLT";
       functions_.try_emplace(function.address, Entry{name, function.size, true});
@@ -97,23 +97,23 @@ class BoltFunctions {
 
 using Branches = std::map<std::pair<std::string, std::string>, u64>;
 
-Branches collect_branches(const Subject& subject, const BoltFunctions& functions) {
+Branches collect_branches(const ExportedModule& exported, const BoltFunctions& functions) {
   Branches branches;
   std::unordered_map<u64, u64> known_entries;
-  const std::unordered_set<u64> starts = bolt_block_starts(subject);
-  for (const Edge& edge : subject.module->edges) {
+  const std::unordered_set<u64> starts = bolt_block_starts(exported);
+  for (const Edge& edge : exported.module->edges) {
     if (!functions.is_code(edge.from) || (edge.kind == EdgeKind::fall_through && !starts.contains(edge.to))) continue;
-    const bool stays = edge.to_module == subject.id;
+    const bool stays = edge.to_module == exported.id;
     branches[{functions.location(edge.from), stays ? functions.location(edge.to) : kOutside}] += edge.count;
     if (stays && (edge.kind == EdgeKind::call ||
-                  function_at(*subject.module, edge.from) != function_at(*subject.module, edge.to))) {
+                  function_at(*exported.module, edge.from) != function_at(*exported.module, edge.to))) {
       known_entries[edge.to] += edge.count;
     }
   }
   // A recorder need not cut a block where only a jump that was never taken leads.
-  for (const Block& block : subject.module->blocks) {
+  for (const Block& block : exported.module->blocks) {
     u64 address = block.address;
-    for (const u8 length : subject.module->lengths_of(block).first(block.instructions - 1)) {
+    for (const u8 length : exported.module->lengths_of(block).first(block.instructions - 1)) {
       if (starts.contains(address + length) && functions.is_code(address)) {
         branches[{functions.location(address), functions.location(address + length)}] += block.count;
       }
@@ -121,7 +121,7 @@ Branches collect_branches(const Subject& subject, const BoltFunctions& functions
     }
   }
   // The other calls came from libraries, PLT stubs and the kernel.
-  for (const Function& function : subject.module->functions) {
+  for (const Function& function : exported.module->functions) {
     const u64 known = known_entries[function.address];
     if (function.calls > known && functions.is_code(function.address)) {
       branches[{kOutside, functions.location(function.address)}] += function.calls - known;
@@ -132,37 +132,36 @@ Branches collect_branches(const Subject& subject, const BoltFunctions& functions
 
 }  // namespace
 
-void write_fdata(const Subjects& subjects, OutputFile& output) {
-  const Subject& subject = subjects.only();
-  const elf::File& file = subject.binary->elf();
-  check_code_for_bolt(file, subject.module->path);
-  const BoltFunctions functions(subject);
-  for (const auto& [ends, count] : collect_branches(subject, functions)) {
+u64 write_fdata(const ExportedModule& exported, OutputFile& output) {
+  const elf::File& file = exported.binary->elf();
+  check_code_for_bolt(file, exported.module->path);
+  const BoltFunctions functions(exported);
+  for (const auto& [ends, count] : collect_branches(exported, functions)) {
     output.write(fmt::format("{} {} 0 {}\n", ends.first, ends.second, count));
   }
 
   if (is_stripped(file)) {
-    warn("{} is stripped, and BOLT needs its symbol table; give BOLT the file as it was before", subject.module->path);
+    warn("{} is stripped, and BOLT needs its symbol table; give BOLT the file as it was before", exported.module->path);
   } else if (!has_relocations(file)) {
     warn("{} was linked without -Wl,--emit-relocs (-Wl,-q), so BOLT can reorder its blocks but not its functions",
-         subject.module->path);
+         exported.module->path);
   }
   u64 attributed = 0;
-  for (const Block& block : subject.module->blocks) {
+  for (const Block& block : exported.module->blocks) {
     if (functions.is_code(block.address)) attributed += block.count * block.instructions;
   }
-  subjects.tell_share(attributed, "functions that BOLT knows");
+  return attributed;
 }
 
 void export_bolt(const Profile& profile, const ExportOptions& options, OutputFile& output) {
-  const Subjects subjects(profile, options);
-  write_fdata(subjects, output);
-  const Subject& subject = subjects.only();
-  const std::string& path = subject.module->path;
+  const ExportedModules modules(profile, options);
+  const ExportedModule& exported = modules.only();
+  modules.tell_share(write_fdata(exported, output), "functions that BOLT knows");
+  const std::string& path = exported.module->path;
   const std::string bolt(base_name(newest_bolt().value_or("llvm-bolt")));
   tell_user(fmt::format("next: {} -data {} {}",
                         command_text({bolt, path, "-o", std::string(base_name(path)) + ".bolt"}), output_word(output),
-                        command_text(bolt_options(subject.binary->elf()))));
+                        command_text(bolt_options(exported.binary->elf()))));
 }
 
 }  // namespace tally::pgo

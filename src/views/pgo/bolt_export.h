@@ -1,10 +1,10 @@
 #pragma once
 
-#include "views/pgo/subject.h"
+#include "views/pgo/exported_modules.h"
 
 namespace tally::pgo {
 
-// Writes BOLT's branch profile, and tells the user what it covers and which flags are missing.
-void write_fdata(const Subjects& subjects, OutputFile& output);
+// Writes BOLT's branch profile, and warns of missing link flags. Returns the instructions that the profile covers.
+u64 write_fdata(const ExportedModule& exported, OutputFile& output);
 
 }  // namespace tally::pgo

@@ -83,10 +83,10 @@ class AutoFdoWriter {
 }  // namespace
 
 void export_gcc(const Profile& profile, const ExportOptions& options, OutputFile& output) {
-  const Subjects subjects(profile, options);
-  const SampleTree tree = build_sample_tree(subjects, Compiler::gcc);
+  const ExportedModules modules(profile, options);
+  const SampleTree tree = build_sample_tree(modules, Compiler::gcc);
   output.write(AutoFdoWriter(tree).file());
-  subjects.tell_share(tree.attributed, "source lines");
+  modules.tell_share(tree.attributed, "source lines");
   tell_user(fmt::format("next: gcc -O2 -g -fauto-profile={} ...", output_word(output)));
 }
 

@@ -34,13 +34,13 @@ void write_instance(const Instance& instance, size_t depth, OutputFile& output) 
 }  // namespace
 
 void export_llvm(const Profile& profile, const ExportOptions& options, OutputFile& output) {
-  const Subjects subjects(profile, options);
-  const SampleTree tree = build_sample_tree(subjects, Compiler::clang);
+  const ExportedModules modules(profile, options);
+  const SampleTree tree = build_sample_tree(modules, Compiler::clang);
   for (const auto& [name, function] : tree.functions) {
     output.write(fmt::format("{}:{}:{}\n", name, function.instructions, function.entries));
     write_instance(function, 1, output);
   }
-  subjects.tell_share(tree.attributed, "source lines");
+  modules.tell_share(tree.attributed, "source lines");
   tell_user(
       fmt::format("next: clang -O2 -g -fdebug-info-for-profiling -fprofile-sample-use={} -fprofile-sample-accurate "
                   "-fsample-profile-use-profi ...",

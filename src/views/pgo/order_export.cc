@@ -5,16 +5,16 @@
 
 #include "base/support/error.h"
 #include "profile/model/query.h"
+#include "views/pgo/exported_modules.h"
 #include "views/pgo/exports.h"
-#include "views/pgo/subject.h"
 
 namespace tally::pgo {
 namespace {
 
 // Empty for a function that the linker cannot move by name.
-std::string_view movable_symbol(const Subject& subject, const Function* function) {
+std::string_view movable_symbol(const ExportedModule& exported, const Function* function) {
   if (function == nullptr) return {};
-  const std::string_view symbol = subject.symbol_of(*function);
+  const std::string_view symbol = exported.symbol_of(*function);
   return is_one_word(symbol) && !is_stub(symbol) ? symbol : std::string_view();
 }
 
@@ -28,24 +28,24 @@ std::vector<std::pair<std::string, u64>> heaviest_first(const Weights& weights) 
   return rows;
 }
 
-Weights instructions_by_symbol(const Subject& subject) {
+Weights instructions_by_symbol(const ExportedModule& exported) {
   Weights weights;
-  for (const auto& [function, instructions] : subject.instructions_by_function()) {
-    const std::string_view symbol = movable_symbol(subject, function);
+  for (const auto& [function, instructions] : exported.instructions_by_function()) {
+    const std::string_view symbol = movable_symbol(exported, function);
     if (!symbol.empty()) weights[std::string(symbol)] += instructions;
   }
   return weights;
 }
 
 // Returns the symbols that it names.
-std::set<std::string_view> write_call_graph(const Subject& subject, OutputFile& output) {
+std::set<std::string_view> write_call_graph(const ExportedModule& exported, OutputFile& output) {
   std::set<std::string_view> named;
   Weights calls;
-  for (const Edge& edge : subject.module->edges) {
-    if (edge.to_module != subject.id || edge.kind == EdgeKind::fall_through) continue;
-    const Function* target = function_at(*subject.module, edge.to);
-    const std::string_view caller = movable_symbol(subject, function_at(*subject.module, edge.from));
-    const std::string_view callee = movable_symbol(subject, target);
+  for (const Edge& edge : exported.module->edges) {
+    if (edge.to_module != exported.id || edge.kind == EdgeKind::fall_through) continue;
+    const Function* target = function_at(*exported.module, edge.to);
+    const std::string_view caller = movable_symbol(exported, function_at(*exported.module, edge.from));
+    const std::string_view callee = movable_symbol(exported, target);
     if (caller.empty() || callee.empty() || caller == callee || target->address != edge.to) continue;
     calls[fmt::format("{} {}", caller, callee)] += edge.count;
     named.insert({caller, callee});
@@ -55,29 +55,30 @@ std::set<std::string_view> write_call_graph(const Subject& subject, OutputFile& 
 }
 
 // A linked file shows no trace of the flag, unless the compiler wrote its options into the debug info.
-void warn_of_missing_sections(const Subject& subject) {
-  const auto functions = subject.instructions_by_function();
+void warn_of_missing_sections(const ExportedModule& exported) {
+  const auto functions = exported.instructions_by_function();
   const auto hottest = std::ranges::max_element(functions, {}, [](const auto& entry) { return entry.second; });
   if (hottest == functions.end()) return;
-  const std::string_view producer = subject.binary->debug_info().producer_at(hottest->first->address);
+  const std::string_view producer = exported.binary->debug_info().producer_at(hottest->first->address);
   const auto has = [&](const char* text) { return producer.find(text) != std::string_view::npos; };
   if (has(" -g") && !has(" -ffunction-sections")) {
-    warn("{} was built without -ffunction-sections, and without it the linker moves no function", subject.module->path);
+    warn("{} was built without -ffunction-sections, and without it the linker moves no function",
+         exported.module->path);
   }
 }
 
 }  // namespace
 
 void export_order(const Profile& profile, const ExportOptions& options, OutputFile& output) {
-  const Subjects subjects(profile, options);
-  const Subject& subject = subjects.only();
-  if (is_stripped(subject.binary->debug_elf()) && is_stripped(subject.binary->elf())) {
+  const ExportedModules modules(profile, options);
+  const ExportedModule& exported = modules.only();
+  if (is_stripped(exported.binary->debug_elf()) && is_stripped(exported.binary->elf())) {
     fail("{} is stripped, and the linker needs the names of its functions; use --search-dir to find an unstripped copy",
-         subject.module->path);
+         exported.module->path);
   }
-  Weights weights = instructions_by_symbol(subject);
+  Weights weights = instructions_by_symbol(exported);
   if (options.call_graph) {
-    const std::set<std::string_view> named = write_call_graph(subject, output);
+    const std::set<std::string_view> named = write_call_graph(exported, output);
     std::erase_if(weights, [&](const auto& entry) { return !named.contains(entry.first); });
   }
   u64 attributed = 0;
@@ -85,8 +86,8 @@ void export_order(const Profile& profile, const ExportOptions& options, OutputFi
     if (!options.call_graph) output.write(symbol + "\n");
     attributed += instructions;
   }
-  warn_of_missing_sections(subject);
-  subjects.tell_share(attributed, "named functions");
+  warn_of_missing_sections(exported);
+  modules.tell_share(attributed, "named functions");
   tell_user(fmt::format("next: cc -ffunction-sections -fuse-ld=lld -Wl,--{}-ordering-file={} ...",
                         options.call_graph ? "call-graph" : "symbol", output_word(output)));
 }

@@ -57,11 +57,11 @@ struct Shortfall {
 
 class ModuleReader {
  public:
-  ModuleReader(const Profile& profile, const Subject& subject, Compiler consumer, SampleTree& tree)
+  ModuleReader(const Profile& profile, const ExportedModule& exported, Compiler consumer, SampleTree& tree)
       : profile_(profile),
-        subject_(subject),
-        module_(*subject.module),
-        debug_(subject.binary->debug_info()),
+        exported_(exported),
+        module_(*exported.module),
+        debug_(exported.binary->debug_info()),
         consumer_(consumer),
         tree_(tree) {}
 
@@ -75,7 +75,7 @@ class ModuleReader {
     });
     for (const auto& [function, facts] : names_) {
       const auto found = tree_.functions.find(facts.name);
-      if (found != tree_.functions.end() && !is_split_off(subject_.symbol_of(*function))) {
+      if (found != tree_.functions.end() && !is_split_off(exported_.symbol_of(*function))) {
         found->second.entries += function->calls;
       }
     }
@@ -96,7 +96,7 @@ class ModuleReader {
     const auto [entry, is_new] = names_.try_emplace(&function);
     if (is_new) {
       // Debug info knows which of several aliases was defined, but GCC leaves out the mangled names of local functions.
-      const std::string_view symbol = subject_.symbol_of(function);
+      const std::string_view symbol = exported_.symbol_of(function);
       const bool lacks_mangling = symbol.starts_with("_Z") && !source.linkage_name.starts_with("_Z");
       entry->second = {origin_name(lacks_mangling ? symbol : source.linkage_name),
                        compiler_of(debug_.producer_at(address)) == consumer_};
@@ -158,7 +158,7 @@ class ModuleReader {
     const Function* callee = function_starting_at(profile_.modules[edge.to_module], edge.to);
     if (callee == nullptr) return;
     if (edge.kind == EdgeKind::jump && callee == function_at(module_, edge.from)) return;
-    std::string_view symbol = edge.to_module == subject_.id ? subject_.symbol_of(*callee) : callee->symbol;
+    std::string_view symbol = edge.to_module == exported_.id ? exported_.symbol_of(*callee) : callee->symbol;
     symbol = symbol.substr(0, symbol.find('@'));
     if (!can_name(symbol) || is_split_off(symbol)) return;
     const auto known = names_.find(callee);
@@ -168,7 +168,7 @@ class ModuleReader {
   }
 
   const Profile& profile_;
-  const Subject& subject_;
+  const ExportedModule& exported_;
   const Module& module_;
   const symbols::DebugInfo& debug_;
   Compiler consumer_;
@@ -177,10 +177,10 @@ class ModuleReader {
   Shortfall shortfall_;
 };
 
-void warn_of_missing_flags(const Subject& subject, Compiler consumer, const Shortfall& shortfall) {
-  const std::string& path = subject.module->path;
-  const auto matters = [&](u64 instructions) { return instructions > subject.instructions / 10; };
-  const auto share = [&](u64 instructions) { return share_text(instructions, subject.instructions); };
+void warn_of_missing_flags(const ExportedModule& exported, Compiler consumer, const Shortfall& shortfall) {
+  const std::string& path = exported.module->path;
+  const auto matters = [&](u64 instructions) { return instructions > exported.instructions / 10; };
+  const auto share = [&](u64 instructions) { return share_text(instructions, exported.instructions); };
   if (matters(shortfall.no_debug_info)) {
     warn("{} of the instructions run in {} have no debug info; build all of it with -g", share(shortfall.no_debug_info),
          path);
@@ -194,7 +194,7 @@ void warn_of_missing_flags(const Subject& subject, Compiler consumer, const Shor
         "{} of the instructions run in {} were not compiled by {}, so the blocks of one line share a count; "
         "record a build by the compiler that reads the profile",
         share(shortfall.other_compiler), path, consumer == Compiler::gcc ? "GCC" : "clang");
-  } else if (consumer == Compiler::clang && subject.binary->debug_elf().find_section(".pseudo_probe") != nullptr) {
+  } else if (consumer == Compiler::clang && exported.binary->debug_elf().find_section(".pseudo_probe") != nullptr) {
     warn(
         "{} has pseudo probes, which this profile does not use; in both builds, replace -fpseudo-probe-for-profiling "
         "with -fdebug-info-for-profiling",
@@ -209,17 +209,17 @@ void warn_of_missing_flags(const Subject& subject, Compiler consumer, const Shor
 
 }  // namespace
 
-SampleTree build_sample_tree(const Subjects& subjects, Compiler consumer) {
+SampleTree build_sample_tree(const ExportedModules& modules, Compiler consumer) {
   SampleTree tree;
   std::vector<Shortfall> shortfalls;
-  for (const Subject& subject : subjects.all()) {
-    shortfalls.push_back(ModuleReader(subjects.profile(), subject, consumer, tree).read());
+  for (const ExportedModule& exported : modules.all()) {
+    shortfalls.push_back(ModuleReader(modules.profile(), exported, consumer, tree).read());
   }
   if (tree.attributed == 0) {
     fail("{} has no debug info for the code that ran; build it with {} and record again, or use --search-dir",
-         subjects.name(), consumer == Compiler::gcc ? "-g" : "-g -fdebug-info-for-profiling");
+         modules.name(), consumer == Compiler::gcc ? "-g" : "-g -fdebug-info-for-profiling");
   }
-  for (size_t i = 0; i < shortfalls.size(); ++i) warn_of_missing_flags(subjects.all()[i], consumer, shortfalls[i]);
+  for (size_t i = 0; i < shortfalls.size(); ++i) warn_of_missing_flags(modules.all()[i], consumer, shortfalls[i]);
   return tree;
 }
 

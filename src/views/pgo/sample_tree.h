@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "views/pgo/subject.h"
+#include "views/pgo/exported_modules.h"
 
 namespace tally::pgo {
 
@@ -41,6 +41,6 @@ struct SampleTree {
 };
 
 // Reads discriminators as `consumer` does, and warns of build flags that are missing. Fails if no code has a line.
-SampleTree build_sample_tree(const Subjects& subjects, Compiler consumer);
+SampleTree build_sample_tree(const ExportedModules& modules, Compiler consumer);
 
 }  // namespace tally::pgo

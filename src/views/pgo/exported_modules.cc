@@ -1,4 +1,4 @@
-#include "views/pgo/subject.h"
+#include "views/pgo/exported_modules.h"
 
 #include <algorithm>
 
@@ -17,7 +17,7 @@ const Module* busiest_module(const Profile& profile) {
   return busiest == profile.modules.end() ? nullptr : &*busiest;
 }
 
-[[noreturn]] void fail_without_subject(const Profile& profile, const std::string& pattern) {
+[[noreturn]] void fail_without_module(const Profile& profile, const std::string& pattern) {
   const Module* busiest = busiest_module(profile);
   if (busiest == nullptr) fail("the profile holds no counts; record a program first");
   if (busiest->architecture == Architecture::llvm_ir) {
@@ -30,13 +30,13 @@ const Module* busiest_module(const Profile& profile) {
 
 }  // namespace
 
-std::string_view Subject::symbol_of(const Function& function) const {
+std::string_view ExportedModule::symbol_of(const Function& function) const {
   if (!function.symbol.empty()) return function.symbol;
   const symbols::NamedRange* named = binary->symbols().function_at(function.address);
   return named != nullptr && named->address == function.address ? named->symbol : std::string_view();
 }
 
-std::map<const Function*, u64> Subject::instructions_by_function() const {
+std::map<const Function*, u64> ExportedModule::instructions_by_function() const {
   std::map<const Function*, u64> totals;
   for (const Block& block : module->blocks) {
     if (const Function* function = function_at(*module, block.address))
@@ -45,37 +45,37 @@ std::map<const Function*, u64> Subject::instructions_by_function() const {
   return totals;
 }
 
-Subjects::Subjects(const Profile& profile, const ExportOptions& options)
+ExportedModules::ExportedModules(const Profile& profile, const ExportOptions& options)
     : profile_(profile), binaries_(profile, options.search) {
   const std::vector<bool> chosen = symbols::choose_modules(profile, options.module);
   for (ModuleId id = 0; id < profile.modules.size(); ++id) {
     const Module& module = profile.modules[id];
     const bool is_wanted = options.module.empty() ? module.is_program : chosen[id];
     if (!is_wanted || module.blocks.empty() || !symbols::has_file(module)) continue;
-    subjects_.push_back({id, &module, &binaries_.require(id), instruction_total(module)});
+    modules_.push_back({id, &module, &binaries_.require(id), instruction_total(module)});
   }
-  if (subjects_.empty()) fail_without_subject(profile, options.module);
+  if (modules_.empty()) fail_without_module(profile, options.module);
 }
 
-const Subject& Subjects::only() const {
-  if (subjects_.size() == 1) return subjects_[0];
-  const std::string& first = subjects_[0].module->path;
-  const std::string& second = subjects_[1].module->path;
+const ExportedModule& ExportedModules::only() const {
+  if (modules_.size() == 1) return modules_[0];
+  const std::string& first = modules_[0].module->path;
+  const std::string& second = modules_[1].module->path;
   if (first == second) fail("the profile holds several builds of {}; export a profile of one build", first);
-  fail("this format describes one file, but {} fit, such as {} and {}; choose one with --module", subjects_.size(),
+  fail("this format describes one file, but {} fit, such as {} and {}; choose one with --module", modules_.size(),
        first, second);
 }
 
-std::string Subjects::name() const {
-  return subjects_.size() == 1 ? subjects_[0].module->path : fmt::format("the set of {} modules", subjects_.size());
+std::string ExportedModules::name() const {
+  return modules_.size() == 1 ? modules_[0].module->path : fmt::format("the set of {} modules", modules_.size());
 }
 
-void Subjects::tell_share(u64 attributed, std::string_view to_what) const {
+void ExportedModules::tell_share(u64 attributed, std::string_view to_what) const {
   u64 own = 0;
-  for (const Subject& subject : subjects_) {
-    own += subject.instructions;
-    if (!exact_modules(profile_)[subject.id])
-      warn("the counts of {} are not exact; `tally report` says why", subject.module->path);
+  for (const ExportedModule& exported : modules_) {
+    own += exported.instructions;
+    if (!exact_modules(profile_)[exported.id])
+      warn("the counts of {} are not exact; `tally report` says why", exported.module->path);
   }
   const u64 whole = instruction_total(profile_);
   tell_user(fmt::format("attributed {} of the {} instructions of {} to {}; that is {} of the whole run",

@@ -10,7 +10,7 @@
 
 namespace tally::pgo {
 
-struct Subject {
+struct ExportedModule {
   ModuleId id = kNoModule;
   const Module* module = nullptr;
   const symbols::Binary* binary = nullptr;  // the very build that was recorded
@@ -23,15 +23,15 @@ struct Subject {
   std::map<const Function*, u64> instructions_by_function() const;
 };
 
-class Subjects {
+class ExportedModules {
  public:
   // Fails if no module fits, or if the file of one is missing or is another build.
-  Subjects(const Profile& profile, const ExportOptions& options);
+  ExportedModules(const Profile& profile, const ExportOptions& options);
 
   const Profile& profile() const { return profile_; }
-  const std::vector<Subject>& all() const { return subjects_; }
+  const std::vector<ExportedModule>& all() const { return modules_; }
   // For the formats that describe a single file. Fails if there are several.
-  const Subject& only() const;
+  const ExportedModule& only() const;
   std::string name() const;
 
   // Says how much of the run the export carries, and warns if its counts are not exact.
@@ -40,7 +40,7 @@ class Subjects {
  private:
   const Profile& profile_;
   symbols::Binaries binaries_;
-  std::vector<Subject> subjects_;
+  std::vector<ExportedModule> modules_;
 };
 
 // Whether a name can stand in a text file whose fields are split at white space, and whose comments start with #.

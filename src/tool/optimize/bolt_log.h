@@ -7,7 +7,7 @@
 
 #include "base/support/integers.h"
 
-namespace tally::pgo {
+namespace tally::optimize {
 
 struct BoltFunction {
   u64 size = 0;
@@ -26,4 +26,4 @@ bool has_bolt_error(std::string_view log);
 // The first error, or else the first line that is no report of progress.
 std::string bolt_error(std::string_view log);
 
-}  // namespace tally::pgo
+}  // namespace tally::optimize

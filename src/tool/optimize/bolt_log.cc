@@ -1,9 +1,9 @@
-#include "views/pgo/bolt_log.h"
+#include "tool/optimize/bolt_log.h"
 
 #include <algorithm>
 #include <cstdlib>
 
-namespace tally::pgo {
+namespace tally::optimize {
 namespace {
 
 std::string_view take_line(std::string_view& text) {
@@ -65,4 +65,4 @@ std::string bolt_error(std::string_view log) {
   return message.empty() ? "it gave no reason" : std::string(message);
 }
 
-}  // namespace tally::pgo
+}  // namespace tally::optimize

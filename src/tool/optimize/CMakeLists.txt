@@ -1,0 +1,2 @@
+tally_stage(optimize tally_pgo tally_record)
+tally_link_llvm(tally_optimize DebugInfoDWARF Object)
