@@ -5,11 +5,16 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from harness import PROGRAMS, run, tally
+from harness import PROGRAMS, ROOT, run, tally
 
 SOURCES = PROGRAMS / "pgo"
 HOT = [SOURCES / "hot.c", SOURCES / "other.c"]
 BOLT = "/usr/lib/llvm-22/bin/llvm-bolt"
+
+
+def current_gcc() -> str:
+    folder = run(ROOT / "scripts/conda-env", "gcc", "gcc_impl_linux-64=16").stdout.strip()
+    return f"{folder}/bin/x86_64-conda-linux-gnu-gcc"
 
 
 def build_and_record(compiler: str, *flags: object, sources: list[Path] = HOT) -> None:

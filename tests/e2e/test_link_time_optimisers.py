@@ -10,7 +10,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from harness import ROOT, failure, report, run, tally
+from harness import failure, report, run, tally
 from pgo_tools import BOLT, HOT, SOURCES, addresses, attributed_percent, build_and_record, export, next_command
 
 RELOCATIONS = "-Wl,--emit-relocs"
@@ -224,20 +224,3 @@ def test_optimize_explains_failures_and_keeps_the_old_output() -> None:
     refused = tally("optimize", "-o", "fast", "--ignore-status", "--bolt-option=-unheard-of", "--", "./app", status=2)
     assert re.search(r"refused .*app: .*unheard-of", refused.stderr.splitlines()[-1])
     assert Path("fast").read_text() == "old"
-
-
-def test_cmake_recipe_of_the_guide() -> None:
-    (recipe,) = re.findall(r"```cmake\n(.*?)```", (ROOT / "docs/optimizing.md").read_text(), re.S)
-    sources = " ".join(map(str, HOT))
-    project = f"cmake_minimum_required(VERSION 3.25)\nproject(app C)\nadd_executable(app {sources})\n"
-    Path("CMakeLists.txt").write_text(project + recipe)
-    configure = ["cmake", "-G", "Ninja", "-DCMAKE_C_COMPILER=clang-19", "-DCMAKE_BUILD_TYPE=Release"]
-    run(*configure, "-B", "plain")
-    run("ninja", "-C", "plain")
-    expected = tally("record", "--", "plain/app").stdout
-    assert "warning" not in export("llvm")
-    run(*configure, "-B", "tuned", f"-DPROFILE={Path('out').resolve()}")
-    run("ninja", "-C", "tuned")
-    assert "often" in run("objdump", "--disassemble=steps", "tuned/app").stdout
-    assert "warning" not in tally("optimize", "-o", "fast", "--", "tuned/app").stderr
-    assert run("./fast").stdout == expected

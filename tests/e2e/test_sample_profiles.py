@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import os
 import re
 import shlex
 from pathlib import Path
 
 import pytest
 from harness import failure, report, run, tally
-from pgo_tools import (HOT, SOURCES, attributed_percent, branch_weights, build_and_record, entry_count, export,
-                       ir_function, line_of, next_command)
+from pgo_tools import (HOT, SOURCES, attributed_percent, branch_weights, build_and_record, current_gcc, entry_count,
+                       export, ir_function, line_of, next_command)
 
 FOR_PROFILING = ["-g", "-fdebug-info-for-profiling"]
+PROBES = ["-g", "-fpseudo-probe-for-profiling"]
 Samples = dict[tuple[str, ...], tuple[int, dict[str, int]]]
 
 
@@ -22,6 +24,9 @@ def read_samples(path: str) -> Samples:
     for line in Path(path).read_text().splitlines():
         depth, words = len(line) - len(line.lstrip()), line.split()
         del chain[depth:]
+        if words[0] == "!CFGChecksum:":
+            samples[(*chain, "checksum")] = int(words[1]), {}
+            continue
         if depth == 0:
             name, _, entries = line.split(":")
             chain.append(name)
@@ -55,8 +60,12 @@ def test_llvm_counts_inline_trees_and_callees() -> None:
     assert [count for key, (count, _) in samples.items() if key[0] == "unrolled" and key[1][0] == "2"][0] == 4000
 
 
-def test_llvm_agrees_with_profgen() -> None:
-    build_and_record("clang-19", *FOR_PROFILING, "-no-pie")
+@pytest.mark.parametrize("compiler, flags", [
+    ("clang-19", FOR_PROFILING), ("clang-19", PROBES), ("clang-14", PROBES),
+    ("clang-19", [*PROBES, "-ffunction-sections", "-Wl,--gc-sections", "-flto=thin", "-fuse-ld=lld"]),
+])
+def test_llvm_agrees_with_profgen(compiler: str, flags: list[str]) -> None:
+    build_and_record(compiler, *flags, "-no-pie")
     export("llvm")
     ranges = [f"{row['address'][2:]}-{row['address'][2:]}:{row['count']}"
               for row in report("instruction", "--module", "app")]
@@ -90,8 +99,52 @@ def test_clang_uses_the_profile() -> None:
     assert "@often(" in steps, "the indirect call has become a direct one"
 
 
-def gcc_dump(source: Path, *options: str) -> dict[str, str]:
-    run("gcc", *options, "-c", source, "-fdump-ipa-afdo=dump")
+@pytest.mark.parametrize("compiler", ["clang-14", "clang-19"])
+@pytest.mark.parametrize("flags", [FOR_PROFILING, PROBES])
+def test_next_command_works_in_each_clang(compiler: str, flags: list[str]) -> None:
+    build_and_record(compiler, *flags)
+    options = shlex.split(next_command(export("llvm")))[1:-1]
+    used = run(compiler, *options, "-Werror", "-S", "-emit-llvm", HOT[0], "-o", "-").stdout
+    steps = ir_function(used, "steps")
+    assert entry_count(steps) == pytest.approx(100000, abs=1) and "@often(" in steps
+
+
+def test_probes_of_static_functions_with_one_name_are_placed() -> None:
+    build_and_record("clang-19", "-fpseudo-probe-for-profiling", "-fno-unique-internal-linkage-names")
+    export("llvm")
+    assert read_samples("out")["twin", "1"] == (25000 + 500, {})
+
+
+def test_damaged_probes_are_refused() -> None:
+    run("clang-19", "-O2", *PROBES, *HOT, "-o", "whole")
+    run("objcopy", "--dump-section", ".pseudo_probe=probes", "whole")
+    Path("probes").write_bytes(Path("probes").read_bytes()[:-1])
+    run("objcopy", "--update-section", ".pseudo_probe=probes", "whole", "app")
+    tally("record", "--", "./app")
+    assert ".pseudo_probe is cut short or damaged" in failure("export", "--format", "llvm", "-o", "out")
+
+
+def test_training_flags_keep_the_targets_of_calls_that_would_be_merged() -> None:
+    Path("merged.c").write_text(
+        "volatile int sink;\n"
+        "static void target(int value) { sink = value; }\n"
+        "void (*volatile handler)(int) = target;\n"
+        "__attribute__((noinline)) void either(int i) {\n"
+        "  if (i % 10) { sink = 1; handler(1); }\n"
+        "  else handler(2);\n"
+        "}\n"
+        "int main(void) { for (int i = 0; i < 1000; ++i) either(i); }\n"
+    )
+    training = shlex.split(tally("flags", "--train", env=os.environ | {"CC": "clang-19"}).stdout)
+    for flags, expected in (PROBES, []), (training, [100, 900]):
+        build_and_record("clang-19", *flags, sources=[Path("merged.c")])
+        export("llvm")
+        calls = [sum(callees.values()) for key, (_, callees) in read_samples("out").items() if key[0] == "either"]
+        assert sorted(count for count in calls if 0 < count < 1000) == expected
+
+
+def gcc_dump(source: Path, *options: str, gcc: str = "gcc") -> dict[str, str]:
+    run(gcc, *options, "-c", source, "-fdump-ipa-afdo=dump")
     return dict(re.findall(r"^\w[^\n]* (\w+) \([^\n]*\)\n{$(.*?)^}", Path("dump").read_text(), re.M | re.S))
 
 
@@ -111,6 +164,16 @@ def test_gcc_uses_the_profile() -> None:
     assert block_count(functions["steps"], "twin (") == 25000
 
 
+@pytest.mark.conda
+def test_current_gcc_gets_the_version_that_it_reads() -> None:
+    build_and_record(current_gcc(), "-g")
+    assert "version 3" in export("gcc")
+    steps = gcc_dump(HOT[0], "-O2", "-fauto-profile=out", gcc=current_gcc())["steps"]
+    # It scales the counts.
+    assert block_count(steps, "% 100") == 100 * block_count(steps, "tail (") > 0
+    assert block_count(steps, "twin (") == 25 * block_count(steps, "tail (")
+
+
 def test_gcc_clones_and_cold_parts_count_for_their_function() -> None:
     build_and_record("g++", "-g", sources=[SOURCES / "clones.cc"])
     symbols = run("nm", "app").stdout
@@ -124,7 +187,6 @@ def test_gcc_clones_and_cold_parts_count_for_their_function() -> None:
 
 @pytest.mark.parametrize("compiler, flags, form, advice", [
     ("clang-19", "-g", "llvm", "build it with -fdebug-info-for-profiling"),
-    ("clang-19", "-g -fpseudo-probe-for-profiling", "llvm", "replace -fpseudo-probe-for-profiling"),
     ("gcc", "-g", "llvm", "not compiled by clang"),
     ("clang-19", "-g", "gcc", "not compiled by GCC"),
 ])

@@ -17,6 +17,7 @@ cli::Command dump_command();
 cli::Command export_command();
 cli::Command optimize_command();
 cli::Command cache_command();
+cli::Command flags_command();
 cli::Command plugin_command();
 
 }  // namespace tally

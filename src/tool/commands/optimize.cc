@@ -1,98 +1,87 @@
-#include <sys/wait.h>
-
-#include <cstring>
-#include <filesystem>
 #include <memory>
 
 #include "base/support/error.h"
-#include "base/support/phrases.h"
 #include "base/support/process.h"
 #include "native/record/record.h"
 #include "tool/commands/commands.h"
-#include "tool/optimize/bolt_run.h"
+#include "tool/optimize/build_loop.h"
 #include "views/pgo/bolt.h"
 
 namespace tally {
 namespace {
 
-struct OptimizeOptions {
-  std::string output;
-  std::vector<std::string> command;
-  bool ignore_status = false;
-  pgo::ExportOptions exported;
-  optimize::BoltSettings bolt;
-};
-
-// A run that failed has mostly trained on the paths that report errors.
-void check_training_run(int wait_status, const std::string& program) {
-  if (wait_status == 0) return;
-  const std::string end = WIFSIGNALED(wait_status) ? fmt::format("was killed ({})", strsignal(WTERMSIG(wait_status)))
-                                                   : fmt::format("exited with status {}", WEXITSTATUS(wait_status));
-  fail("{} {}, so nothing was optimised; if that is as it should be, add --ignore-status", program, end);
+// With --build there is a gain without BOLT too.
+std::string find_bolt(const optimize::Options& options) {
+  const std::string& wanted = options.bolt.program;
+  if (const auto path = wanted.empty() ? pgo::newest_bolt() : find_program(wanted)) return *path;
+  if (!wanted.empty()) fail("cannot find {}; give --bolt the path of llvm-bolt", wanted);
+  const char* problem =
+      "cannot find llvm-bolt; install it (on Debian: apt-get install bolt-22), or name it with --bolt";
+  if (options.build.empty() || !options.bolt.options.empty()) fail("{}", problem);
+  warn("{}", problem);
+  return {};
 }
 
-std::string find_bolt(const std::string& wanted) {
-  if (!wanted.empty()) {
-    if (const auto path = find_program(wanted)) return *path;
-    fail("cannot find {}; give --bolt the path of llvm-bolt", wanted);
-  }
-  if (const auto path = pgo::newest_bolt()) return *path;
-  fail("cannot find llvm-bolt; install it (on Debian: apt-get install bolt-22), or name it with --bolt");
-}
-
-void check_output_is_not(const std::string& output, const std::string& input) {
-  std::error_code missing;
-  if (std::filesystem::equivalent(output, input, missing) && std::filesystem::is_regular_file(output)) {
-    fail("the output would replace {}, which the command uses; give -o another file", input);
-  }
-}
-
-int run_optimize(OptimizeOptions options) {
-  if (options.command.empty()) fail("there is no command to run; give it after --");
-  options.bolt.program = find_bolt(options.bolt.program);
+void optimize_with_bolt_alone(const optimize::Options& options) {
+  if (options.ignores_output) fail("--ignore-output belongs to --build; leave it out");
   const std::optional<std::string> program = find_program(options.command[0]);
   if (!program) fail("cannot find {}; give its path", options.command[0]);
-  if (options.exported.module.empty()) optimize::check_program_for_bolt(*program);
-  if (options.output == "-") fail("stdout belongs to the command; give -o a file");
-  check_output_is_not(options.output, *program);
-  for (const std::string& word : options.command) check_output_is_not(options.output, word);
+  if (options.module.empty()) optimize::check_program_for_bolt(*program);
   OutputFile output(options.output, 0777);
 
   const record::Recording recording = record::record({.settings = {.command = options.command}});
-  if (!options.ignore_status) check_training_run(recording.wait_status, options.command[0]);
-  for (const Module& module : recording.profile.modules) check_output_is_not(options.output, module.path);
-  const pgo::ExportedModules modules(recording.profile, options.exported);
+  optimize::check_training_status(options, recording.wait_status);
+  optimize::check_output_is_no_input(options, options.output, recording.profile);
+  const pgo::ExportedModules modules(recording.profile, pgo::ExportOptions{.module = options.module});
   const optimize::BoltResult result = optimize::run_bolt(modules.only(), options.bolt);
   output.write(result.copy);
   output.commit();
   modules.tell_share(result.optimised_instructions, "functions that BOLT optimised");
   tell_user("wrote " + output.path());
-  return 0;
+}
+
+void run_optimize(optimize::Options options) {
+  if (options.output == "-") fail("stdout belongs to the command; give -o a file");
+  optimize::check_output_is_no_input(options, options.output);
+  options.bolt.program = find_bolt(options);
+  if (options.build.empty()) return optimize_with_bolt_alone(options);
+  optimize::build_and_optimize(options);
 }
 
 }  // namespace
 
 cli::Command optimize_command() {
-  auto options = std::make_shared<OptimizeOptions>();
+  auto options = std::make_shared<optimize::Options>();
   return {
       .name = "optimize",
-      .summary = "Record a command, and write a faster copy of its program through BOLT",
+      .summary = "Record a command, and write a faster copy of its program",
       .description =
-          "Runs the command once, and lets llvm-bolt lay out the program's code by the counts. The copy keeps its "
-          "debug info. The program needs its symbol table; link it with -Wl,--emit-relocs so that functions can move "
-          "too.",
+          "With --build, tally builds the project three times: as it is, for training, and with the profile. It then "
+          "runs "
+          "llvm-bolt, checks that the result behaves like the original, and keeps the fastest build. The build must "
+          "honour "
+          "CFLAGS, CXXFLAGS and LDFLAGS, and use the compilers in CC and CXX. The command runs up to 20 times.\n\n"
+          "Without --build, the command runs once, and llvm-bolt lays out its program by the counts. The program needs "
+          "its symbol table; link it with -Wl,--emit-relocs so that functions can move too.",
       .options = {{.names = "-o,--output",
                    .target = &options->output,
-                   .help = "Write the copy here",
+                   .help = "Write the faster program here",
                    .value_name = "OUT",
                    .required = true},
+                  {.names = "--build",
+                   .target = &options->build,
+                   .help = "A shell command that builds the whole program afresh",
+                   .value_name = "COMMAND"},
                   {.names = "--module",
-                   .target = &options->exported.module,
-                   .help = "Optimise this program or library, instead of the command's own program",
+                   .target = &options->module,
+                   .help = "Write this program or library, instead of the command's own program",
                    .value_name = "GLOB"},
                   {.names = "--ignore-status",
-                   .target = &options->ignore_status,
+                   .target = &options->ignores_status,
                    .help = "Go on even if the command fails"},
+                  {.names = "--ignore-output",
+                   .target = &options->ignores_output,
+                   .help = "With --build, do not compare what the builds print"},
                   {.names = "--bolt",
                    .target = &options->bolt.program,
                    .help = "The llvm-bolt to run (default: the newest on $PATH)",
@@ -101,11 +90,18 @@ cli::Command optimize_command() {
                    .target = &options->bolt.options,
                    .help = "Pass this on to llvm-bolt; may be repeated",
                    .value_name = "OPTION"}},
-      .examples = {{"tally optimize -o app.fast -- ./app typical.input", "Train on one run"},
+      .examples = {{"tally optimize --build 'make -B' -o app.fast -- ./app typical.input",
+                    "Optimise a project, in the compiler and then with BOLT"},
+                   {"tally optimize -o app.fast -- ./app typical.input",
+                    "Optimise a program without building it again"},
                    {"tally optimize --module libapp.so -o fast/libapp.so -- ./train.sh",
                     "Optimise a library that a script uses"}},
       .program = &options->command,
-      .run = [options] { return run_optimize(*options); },
+      .run =
+          [options] {
+            run_optimize(*options);
+            return 0;
+          },
   };
 }
 

@@ -1,19 +1,52 @@
 #include "views/pgo/bolt.h"
 
+#include <llvm/ADT/StringExtras.h>
+#include <llvm/Support/VersionTuple.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <filesystem>
+#include <set>
+
 #include "base/support/error.h"
 #include "base/support/process.h"
+#include "base/support/text.h"
 #include "views/pgo/exported_modules.h"
 
 namespace tally::pgo {
 
-// Debian puts the version in the name, and later versions take more programs.
+namespace {
+
+llvm::VersionTuple version_of(const std::string& bolt) {
+  const std::string text = run_program({bolt, "--version"}).output;
+  const llvm::StringRef number = llvm::StringRef(text).split("LLVM version ").second.take_while([](char c) {
+    return llvm::isDigit(c) || c == '.';
+  });
+  llvm::VersionTuple version;
+  return version.tryParse(number) ? llvm::VersionTuple() : version;
+}
+
+}  // namespace
+
+// Debian puts the version in the name and others do not, so each one is asked.
 std::optional<std::string> newest_bolt() {
-  constexpr int kNewest = 40;
-  constexpr int kOldest = 19;
-  for (int version = kNewest; version >= kOldest; --version) {
-    if (auto path = find_program(fmt::format("llvm-bolt-{}", version))) return path;
+  const char* path = std::getenv("PATH");
+  std::optional<std::string> newest;
+  llvm::VersionTuple newest_version;
+  std::set<std::string> seen;
+  for (const llvm::StringRef folder : llvm::split(path != nullptr ? path : "/bin:/usr/bin", ':')) {
+    std::error_code unreadable;
+    for (const auto& entry : std::filesystem::directory_iterator(folder.str(), unreadable)) {
+      const std::string name = entry.path().filename();
+      const bool is_bolt = name == "llvm-bolt" || glob_matches("llvm-bolt-[0-9]*", name);
+      if (!is_bolt || access(entry.path().c_str(), X_OK) != 0 || !seen.insert(real_path(entry.path())).second) continue;
+      const llvm::VersionTuple version = version_of(entry.path());
+      if (newest && version <= newest_version) continue;
+      newest = entry.path();
+      newest_version = version;
+    }
   }
-  return find_program("llvm-bolt");
+  return newest;
 }
 
 void check_code_for_bolt(const elf::File& file, const std::string& path) {

@@ -158,7 +158,7 @@ void export_bolt(const Profile& profile, const ExportOptions& options, OutputFil
   const ExportedModule& exported = modules.only();
   modules.tell_share(write_fdata(exported, output), "functions that BOLT knows");
   const std::string& path = exported.module->path;
-  const std::string bolt(base_name(newest_bolt().value_or("llvm-bolt")));
+  const std::string bolt = newest_bolt().value_or("llvm-bolt");
   tell_user(fmt::format("next: {} -data {} {}",
                         command_text({bolt, path, "-o", std::string(base_name(path)) + ".bolt"}), output_word(output),
                         command_text(bolt_options(exported.binary->elf()))));

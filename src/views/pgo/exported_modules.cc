@@ -57,6 +57,15 @@ ExportedModules::ExportedModules(const Profile& profile, const ExportOptions& op
   if (modules_.empty()) fail_without_module(profile, options.module);
 }
 
+ExportedModules::ExportedModules(const Profile& profile, const std::set<std::string>& paths)
+    : profile_(profile), binaries_(profile, {}) {
+  for (ModuleId id = 0; id < profile.modules.size(); ++id) {
+    const Module& module = profile.modules[id];
+    if (!paths.contains(module.path) || module.blocks.empty()) continue;
+    modules_.push_back({id, &module, &binaries_.require(id), instruction_total(module)});
+  }
+}
+
 const ExportedModule& ExportedModules::only() const {
   if (modules_.size() == 1) return modules_[0];
   const std::string& first = modules_[0].module->path;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -27,6 +28,8 @@ class ExportedModules {
  public:
   // Fails if no module fits, or if the file of one is missing or is another build.
   ExportedModules(const Profile& profile, const ExportOptions& options);
+  // Those whose paths are in the set.
+  ExportedModules(const Profile& profile, const std::set<std::string>& paths);
 
   const Profile& profile() const { return profile_; }
   const std::vector<ExportedModule>& all() const { return modules_; }
