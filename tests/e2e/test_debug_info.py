@@ -88,6 +88,14 @@ def test_split_dwarf(compiler: str, version: int) -> None:
         assert_has_inline_chain("--binary", "prog")
 
 
+def test_split_dwarf_with_a_section_for_each_type() -> None:
+    build("frames.cc", "-g")
+    expected = chains()
+    build("frames.cc", "-gdwarf-5", "-gsplit-dwarf", "-fdebug-types-section")
+    assert run("readelf", "-SW", next(Path().glob("*.dwo"))).stdout.count(".debug_info.dwo") > 1
+    assert chains() == expected
+
+
 def test_a_lambda_is_declared_where_its_closure_is() -> None:
     Path("lambda.cc").write_text("int main(int argc, char**) {\n  return [=] { return argc - 1; }();\n}\n")
     build("lambda.cc", "-g", "-O0")
@@ -101,15 +109,16 @@ def test_compressed_sections(method: str) -> None:
     assert_has_inline_chain("--binary", "prog")
 
 
-def test_declarations_that_dwz_moved_to_a_shared_file() -> None:
+@pytest.mark.parametrize("flags, section", [([], ".gnu_debugaltlink"), (["-5"], ".debug_sup")])
+def test_declarations_that_dwz_moved_to_a_shared_file(flags: list[str], section: str) -> None:
     build("frames.cc", "-g")
     expected = tally("annotate", "--binary", "prog").stdout
     shutil.copy("prog", "twin")
-    run("dwz", "-m", "shared.debug", "-r", "prog", "twin")
-    assert ".gnu_debugaltlink" in run("readelf", "-SW", "prog").stdout
+    run("dwz", *flags, "-m", "shared.debug", "-r", "prog", "twin")
+    assert section in run("readelf", "-SW", "prog").stdout
     assert tally("annotate", "--binary", "prog").stdout == expected
     Path("shared.debug").unlink()
-    assert ".gnu_debugaltlink names is missing" in tally("annotate", "--binary", "prog").stderr
+    assert "shared file that dwz made for it is missing" in tally("annotate", "--binary", "prog").stderr
 
 
 @pytest.mark.parametrize("linker", ["bfd", "lld"])
@@ -142,6 +151,57 @@ def test_build_id_folder() -> None:
     tally("record", "--", "./prog")
     assert "often" not in own_functions()
     assert_has_inline_chain("--search-dir", "debug")
+
+
+@pytest.mark.parametrize("flag", ["-Wl,--build-id", "-Wl,--build-id=none"])
+def test_search_folders_are_searched_in_depth_and_under_any_name(flag: str) -> None:
+    build("shapes.c", "-g", flag)
+    Path("store/a/b").mkdir(parents=True)
+    Path("store/a/loop").symlink_to("..")
+    shutil.copy("prog", "store/a/b/unstripped")
+    run("strip", "prog")
+    tally("record", "--", "./prog")
+    Path("prog").rename("store/a/released")
+    assert_has_inline_chain("--search-dir", "store", env=empty_cache())
+
+
+def test_another_program_with_the_same_build_id_is_not_used() -> None:
+    same_id = "-Wl,--build-id=0x5a5a5a5a"
+    build("frames.cc", "-g", same_id)
+    split_off_debug_info("prog.debug")
+    build("shapes.c", "-s", same_id)
+    tally("record", "--", "./prog")
+    assert "prog.debug is the debug info of another build" in tally("annotate", "--module", "prog").stderr
+    assert all(row["symbol"] is None or "@" in row["symbol"] for row in own_functions().values())
+
+
+def test_a_damaged_debug_file_is_reported() -> None:
+    build("shapes.c", "-g")
+    split_off_debug_info("prog.debug")
+    os.truncate("prog.debug", 2000)
+    tally("record", "--", "./prog")
+    assert re.search("have no name: .*prog.debug is cut short", tally("report").stderr)
+
+
+def test_a_function_answers_to_each_of_its_names() -> None:
+    Path("alias.c").write_text('int work(void) { return 0; }\nint __work_v1(void) __attribute__((alias("work")));\n'
+                               "int main(void) { return __work_v1(); }\n")
+    build("alias.c", "-O0")
+    tally("record", "--stacks", "--", "./prog")
+    assert [row["name"] for row in report("function", "--focus", "__work_v1")] == ["work"]
+    assert "__work_v1 is shown as work" in tally("diff", "profile.tally", "profile.tally", "--focus", "__work*").stderr
+    assert annotate("__work_v1").facts["also named"] == "__work_v1"
+    assert annotate("__work_v1", "--binary", "prog").name == "work"
+
+
+@pytest.mark.parametrize("mode", ["exe", "pie"])
+def test_lines_of_a_stripped_go_program(mode: str) -> None:
+    Path("prog.go").write_text("package main\n\n//go:noinline\nfunc triple(n int) int {\n\treturn n * 3\n}\n\n"
+                               "func main() { println(triple(2)) }\n")
+    run("go", "build", f"-buildmode={mode}", "-ldflags=-s -w", "-o", "prog", "prog.go",
+        env={**os.environ, "GOCACHE": str(Path("../go").resolve())})
+    listing = annotate("main.triple", "--binary", "prog")
+    assert listing.only("lea").chain == [("prog.go", 5)] and "return n * 3" in listing.text
 
 
 def test_debug_package_of_the_c_library() -> None:
@@ -183,6 +243,35 @@ def test_sources_that_changed_or_are_no_files() -> None:
     os.mkfifo("shapes.h")
     advice = tally("annotate", "--binary", "prog").stderr
     assert "shapes.c changed after the build" in advice and re.search("cannot read .*shapes.h", advice)
+
+
+@pytest.mark.parametrize("compiler", ["gcc", "clang-19"])
+def test_other_text_is_never_shown_whatever_its_age(compiler: str) -> None:
+    build("shapes.c", "-g", compiler=compiler)
+    Path("kept").mkdir()
+    shutil.copy("shapes.c", "kept")
+    Path("shapes.c").write_text("// Two new lines\n// move all the others.\n" + Path("shapes.c").read_text())
+    os.utime("shapes.c", (0, 0))
+    result = tally("annotate", "--binary", "prog", "--function", "dispatch")
+    assert re.search("not using .*shapes.c: prog was built from other text", result.stderr)
+    assert not re.search(r"shapes\.c:\d+  \S", result.stdout)
+    # Only clang states a checksum, by which the right text can be known elsewhere.
+    found = tally("annotate", "--binary", "prog", "--function", "dispatch", "--search-dir", "kept").stdout
+    assert ("sink = j;" in found) == (compiler == "clang-19")
+
+
+def test_a_checksum_outweighs_a_file_s_age() -> None:
+    build("shapes.c", "-g", compiler="clang-19")
+    os.utime("shapes.c", (time.time() + 60, time.time() + 60))
+    assert tally("annotate", "--binary", "prog").stderr == ""
+
+
+def test_names_that_macros_make_do_not_discredit_a_source() -> None:
+    Path("macros.c").write_text("#define getter(x) int get_##x(void) { return 1; }\n#define NAME(x) lib_##x\n"
+                                "#define inflate z_inflate\ngetter(size)\nint NAME(open)(void) { return 2; }\n"
+                                "int inflate(void) { return 3; }\n")
+    build("macros.c", "-g", "-shared")
+    assert tally("annotate", "--binary", "prog").stderr == ""
 
 
 def test_damaged_debug_info_is_reported_and_the_code_is_still_shown() -> None:

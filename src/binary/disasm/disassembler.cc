@@ -2,6 +2,8 @@
 
 #include <dlfcn.h>
 
+#include <utility>
+
 #include "base/support/error.h"
 #include "base/support/file.h"
 #include "binary/disasm/backends.h"
@@ -18,7 +20,24 @@ std::unique_ptr<Disassembler> make_llvm_disassembler(const elf::File& file) {
   return std::unique_ptr<Disassembler>(reinterpret_cast<decltype(&tally_new_llvm_disassembler)>(factory)(file));
 }
 
+// For x86-64, and then for Arm and RISC-V.
+constexpr std::pair<std::string_view, std::string_view> kOpposites[] = {
+    {"je", "jne"},    {"jl", "jge"},    {"jle", "jg"},   {"jb", "jae"},   {"jbe", "ja"},   {"js", "jns"},
+    {"jo", "jno"},    {"jp", "jnp"},    {"beq", "bne"},  {"blt", "bge"},  {"ble", "bgt"},  {"blo", "bhs"},
+    {"bls", "bhi"},   {"bmi", "bpl"},   {"bvs", "bvc"},  {"cbz", "cbnz"}, {"tbz", "tbnz"}, {"bltu", "bgeu"},
+    {"beqz", "bnez"}, {"bltz", "bgez"}, {"blez", "bgtz"}};
+
 }  // namespace
+
+Condition condition_of(const Instruction& instruction) {
+  std::string name = instruction.mnemonic;
+  if (name.ends_with(".w")) name.resize(name.size() - 2);  // Thumb's wide encoding
+  std::erase(name, '.');                                   // AArch64 writes `b.eq`
+  for (const auto& [plain, opposite] : kOpposites) {
+    if (name == opposite) return {std::string(plain), true};
+  }
+  return {name, false};
+}
 
 std::unique_ptr<Disassembler> make_disassembler(const elf::File& file, Syntax syntax) {
   switch (file.header().e_machine) {

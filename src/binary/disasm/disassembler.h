@@ -47,6 +47,14 @@ inline bool is_padding(const Instruction& instruction) {
   return instruction.mnemonic.find("nop") != std::string::npos || instruction.mnemonic == "int3";
 }
 
+// What a conditional instruction tests. Two that test opposite things, as `je` and `jne` do, have one name.
+struct Condition {
+  std::string name;
+  bool is_opposite = false;
+};
+
+Condition condition_of(const Instruction& instruction);
+
 class Disassembler {
  public:
   virtual ~Disassembler() = default;

@@ -1,27 +1,44 @@
 #include "binary/symbols/binary.h"
 
+#include <lzma.h>
+
 #include <algorithm>
+#include <filesystem>
 
 #include "base/support/error.h"
 #include "base/support/greatest_first.h"
+#include "binary/symbols/dwarf_lines.h"
+#include "binary/symbols/go_lines.h"
+#include "binary/symbols/ir_lines.h"
 #include "profile/model/query.h"
 
 namespace tally::symbols {
 namespace {
 
-std::unique_ptr<OpenElf> debug_file_for_names(const Module& module, const SearchOptions& search) {
-  // With a build id, whatever file is at the path may offer its debug link: what that leads to is checked anyway.
+constexpr size_t kMaxMiniDebugInfoSize = size_t{1} << 30;
+
+// Fedora and RHEL keep the function symbols of a stripped file in a small ELF file, compressed with xz, in a section.
+std::unique_ptr<OpenElf> read_mini_debug_info(const elf::File& file) {
+  const elf::Section* section = file.find_section(".gnu_debugdata");
+  if (section == nullptr) return nullptr;
+  const std::string name = ".gnu_debugdata of " + file.name();
   try {
-    std::unique_ptr<OpenElf> binary;
-    if (module.build_id.empty()) {
-      binary = locate_binary(module, search);
-    } else if (is_regular_file(module.path)) {
-      binary = std::make_unique<OpenElf>(module.path);
-      if (binary->elf.build_id() != module.build_id) binary.reset();
+    const Bytes packed = file.content(*section);
+    for (size_t capacity = 16 * packed.size() + 1; capacity <= kMaxMiniDebugInfoSize; capacity *= 4) {
+      std::vector<u8> content(capacity);
+      u64 memory_limit = kMaxMiniDebugInfoSize;
+      size_t read = 0;
+      size_t written = 0;
+      const lzma_ret result = lzma_stream_buffer_decode(&memory_limit, 0, nullptr, packed.data(), &read, packed.size(),
+                                                        content.data(), &written, content.size());
+      content.resize(written);
+      if (result == LZMA_OK) return std::make_unique<OpenElf>(std::move(content), name);
+      if (result != LZMA_BUF_ERROR) break;
     }
-    return locate_debug_file(module.path, module.build_id, binary ? &binary->elf : nullptr, search);
-  } catch (const Error&) {
-    return locate_debug_file(module.path, module.build_id, nullptr, search);  // a profile outlives its binaries
+    fail_damaged(name);
+  } catch (const Error& error) {
+    warn("{}, so some functions have no name", error.what());
+    return nullptr;
   }
 }
 
@@ -31,25 +48,47 @@ Binary::Binary(const std::string& path, const SearchOptions& search)
     : path_(real_path(path)), search_(search), file_(std::make_unique<OpenElf>(path)) {}
 
 Binary::Binary(const Module& module, const SearchOptions& search)
-    : path_(module.path), search_(search), file_(locate_binary(module, search)) {}
+    : path_(module.path), module_key_(module_key(module)), search_(search), file_(locate_binary(module, search)) {}
 
 Binary::Binary(std::vector<u8> wrapped, const std::string& path)
-    : path_(path), file_(std::make_unique<OpenElf>(std::move(wrapped), path)) {}
+    : path_(path), is_image_(true), file_(std::make_unique<OpenElf>(std::move(wrapped), path)) {}
 
-const elf::File& Binary::debug_elf() const {
+const DebugFile& Binary::debug_file() const {
   if (!debug_file_)
-    debug_file_ = has_dwarf(elf()) ? nullptr : locate_debug_file(path_, elf().build_id(), &elf(), search_);
-  return *debug_file_ ? (*debug_file_)->elf : elf();
+    debug_file_ = has_dwarf(elf()) ? DebugFile() : locate_debug_file(path_, elf().build_id(), &elf(), search_);
+  return *debug_file_;
+}
+
+const elf::File& Binary::debug_elf() const { return debug_file().file ? debug_file().file->elf : elf(); }
+
+std::unique_ptr<DebugInfo> Binary::read_debug_info() const {
+  Build build{search_, module_key_, path_, elf().build_id()};
+  std::error_code error;
+  const auto time = std::filesystem::last_write_time(elf().name(), error);
+  if (!error && file_->in_memory.empty()) build.time = time;
+  if (has_dwarf(debug_elf())) {
+    return read_dwarf(std::move(build), debug_elf(), [this]() -> const SymbolTable& { return symbols(); });
+  }
+  try {
+    if (const auto table = elf::GoTable::find(elf())) return std::make_unique<GoLines>(std::move(build), *table);
+  } catch (const Error& damage) {
+    warn("cannot read the source lines of {}: {}", path_, damage.what());
+  }
+  return std::make_unique<DebugInfo>();
 }
 
 const DebugInfo& Binary::debug_info() const {
-  if (debug_info_) return *debug_info_;
-  return has_dwarf(debug_elf()) ? debug_info_.emplace(debug_elf(), path_, search_) : debug_info_.emplace();
+  if (!debug_info_) debug_info_ = read_debug_info();
+  return *debug_info_;
 }
 
 const SymbolTable& Binary::symbols() const {
-  if (!symbols_) symbols_.emplace(std::vector{&elf(), &debug_elf() != &elf() ? &debug_elf() : nullptr});
-  return *symbols_;
+  if (symbols_) return *symbols_;
+  std::vector files{&elf()};
+  if (&debug_elf() != &elf()) files.push_back(&debug_elf());
+  if (!has_symbol_table(debug_elf())) mini_debug_info_ = read_mini_debug_info(elf());
+  if (mini_debug_info_) files.push_back(&mini_debug_info_->elf);
+  return symbols_.emplace(files);
 }
 
 const UnwindInfo& Binary::unwind_info() const {
@@ -59,6 +98,7 @@ const UnwindInfo& Binary::unwind_info() const {
 
 std::string Binary::debug_info_advice() const {
   if (is_image()) return path_ + " is not an ELF file; for names and source lines, record with the ELF file";
+  if (!debug_file_problem().empty()) return fmt::format("{} has no debug info: {}", path_, debug_file_problem());
   return fmt::format(
       "{} has no debug info; for source lines, build it with -g, install its -dbg or -dbgsym package, "
       "or use --search-dir or DEBUGINFOD_URLS",
@@ -94,8 +134,8 @@ const Binary& Binaries::require(ModuleId module) {
 
 const DebugInfo& Binaries::debug_info(ModuleId module) {
   if (profile_.modules[module].architecture == Architecture::llvm_ir) {
-    std::unique_ptr<DebugInfo>& lines = entries_[module].stated_lines;
-    if (!lines) lines = std::make_unique<DebugInfo>(profile_.modules[module], search_);
+    std::unique_ptr<DebugInfo>& lines = entries_[module].ir_lines;
+    if (!lines) lines = std::make_unique<IrLines>(profile_.modules[module], search_);
     return *lines;
   }
   const Binary* binary = find(module);
@@ -109,10 +149,15 @@ std::vector<std::string> Binaries::advice() const {
   std::vector<ModuleId> bare;
   for (ModuleId id = 0; id < entries_.size(); id++) {
     if (!entries_[id].problem.empty()) lines.push_back(entries_[id].problem);
-    if (entries_[id].lacks_debug_info) bare.push_back(id);
+    if (!entries_[id].lacks_debug_info) continue;
+    if (entries_[id].binary->debug_file_problem().empty()) {
+      bare.push_back(id);
+    } else {
+      lines.push_back(entries_[id].binary->debug_info_advice());
+    }
   }
   if (bare.empty()) return lines;
-  // A run may load hundreds of stripped libraries, and one line does for them all.
+  // A run may load hundreds of stripped libraries, so they share one line.
   const std::vector<Module>& modules = profile_.modules;
   sort_greatest_first(bare, [&](ModuleId id) { return instruction_total(modules[id]); });
   const auto program = std::ranges::find_if(bare, [&](ModuleId id) { return modules[id].is_program; });
@@ -127,21 +172,6 @@ std::vector<std::string> Binaries::advice() const {
 
 bool has_file(const Module& module) {
   return module.architecture != Architecture::llvm_ir && !module.path.starts_with('[');
-}
-
-void name_functions(Profile& profile, const SearchOptions& search) {
-  check_search_options(search);
-  const auto is_nameless = [](const Function& function) { return function.symbol.empty(); };
-  for (Module& module : profile.modules) {
-    if (!has_file(module) || std::ranges::none_of(module.functions, is_nameless)) continue;
-    const std::unique_ptr<OpenElf> debug = debug_file_for_names(module, search);
-    if (!debug) continue;
-    const SymbolTable table({&debug->elf});
-    for (Function& function : module.functions) {
-      const NamedRange* named = is_nameless(function) ? table.function_at(function.address) : nullptr;
-      if (named != nullptr && named->address == function.address) function.symbol = named->symbol;
-    }
-  }
 }
 
 }  // namespace tally::symbols

@@ -1,5 +1,4 @@
-// The files behind a profile's modules. They are opened when first asked for, so one object serves one thread at a
-// time.
+// The files behind a profile's modules. Each is opened when first asked for, so an object serves one thread at a time.
 #pragma once
 
 #include <memory>
@@ -24,16 +23,21 @@ class Binary {
   // Fails if the module's file is missing, or if every candidate is another build.
   Binary(const Module& module, const SearchOptions& search);
 
-  // An ELF file that was made around an image at `path`.
+  // An ELF file that tally made around the firmware image at `path`.
   Binary(std::vector<u8> wrapped, const std::string& path);
+  Binary(const Binary&) = delete;
+  Binary& operator=(const Binary&) = delete;
 
-  bool is_image() const { return !file_->made.empty(); }
+  bool is_image() const { return is_image_; }
   // Where the file was when it was recorded. elf().name() is where it was found.
   const std::string& path() const { return path_; }
   const elf::File& elf() const { return file_->elf; }
 
   // The separate debug file if there is one, else elf().
   const elf::File& debug_elf() const;
+  // Why a debug file that is in the usual place cannot be used; else empty.
+  const std::string& debug_file_problem() const { return debug_file().problem; }
+  // From DWARF, or else from Go's own tables.
   const DebugInfo& debug_info() const;
   const SymbolTable& symbols() const;
   const UnwindInfo& unwind_info() const;
@@ -42,11 +46,17 @@ class Binary {
   std::string debug_info_advice() const;
 
  private:
+  const DebugFile& debug_file() const;
+  std::unique_ptr<DebugInfo> read_debug_info() const;
+
   std::string path_;
+  std::string module_key_;
+  bool is_image_ = false;
   SearchOptions search_;
   std::unique_ptr<OpenElf> file_;
-  mutable std::optional<std::unique_ptr<OpenElf>> debug_file_;
-  mutable std::optional<DebugInfo> debug_info_;
+  mutable std::optional<DebugFile> debug_file_;
+  mutable std::unique_ptr<OpenElf> mini_debug_info_;
+  mutable std::unique_ptr<DebugInfo> debug_info_;
   mutable std::optional<SymbolTable> symbols_;
   mutable std::optional<UnwindInfo> unwind_info_;
 };
@@ -62,7 +72,7 @@ class Binaries {
   const Binary* find(ModuleId module);
   // Makes find() return this ELF file, which was made around the module's image.
   void adopt(ModuleId module, std::vector<u8> wrapped);
-  // Fails with the reason instead.
+  // As find(), but fails with the reason.
   const Binary& require(ModuleId module);
 
   // Empty if find() returns null, except for LLVM IR, whose lines the profile holds.
@@ -74,7 +84,7 @@ class Binaries {
  private:
   struct Entry {
     std::unique_ptr<Binary> binary;
-    std::unique_ptr<DebugInfo> stated_lines;
+    std::unique_ptr<DebugInfo> ir_lines;
     std::string problem;
     bool lacks_debug_info = false;
   };
@@ -88,7 +98,11 @@ class Binaries {
 // Whether a module stands for an ELF file.
 bool has_file(const Module& module);
 
-// Names the nameless functions of stripped modules from separate debug info. With none, it costs a few stat calls.
-void name_functions(Profile& profile, const SearchOptions& search);
+// Lets a FunctionFilter match the functions of `module` by all their symbols.
+void add_aliases(Module& module, const SymbolTable& table);
+
+// Names the functions that the recording left nameless, from debug files, unstripped copies, MiniDebugInfo, Go's table
+// and DWARF. If there are `globs` of --function or --focus, it also adds each function's aliases for them to match.
+void name_functions(Profile& profile, const SearchOptions& search, const std::vector<std::string>& globs = {});
 
 }  // namespace tally::symbols

@@ -1,47 +1,61 @@
-// For the files of this folder that use LLVM.
+// Hands the debug sections of an ELF file to LLVM's DWARF parser. tally unpacks them itself, because LLVM no longer
+// reads `.zdebug` sections and would unpack the large ones that no view needs.
 #pragma once
 
 #include <llvm/DebugInfo/DWARF/DWARFContext.h>
-#include <llvm/Object/ObjectFile.h>
 
-#include <algorithm>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <vector>
 
-#include "base/support/error.h"
 #include "binary/elf/file.h"
+#include "binary/symbols/range_map.h"
 
 namespace tally::symbols {
 
-class DwarfFile {
+// The bytes of a section, unpacked if they are compressed with zlib or zstd.
+class SectionContent {
  public:
-  // `package` is the path of a .dwp file, or empty.
-  DwarfFile(const elf::File& file, const std::string& package, const std::function<void(llvm::Error)>& on_error)
-      : file_(file) {
-    auto object = llvm::object::ObjectFile::createObjectFile(llvm::MemoryBufferRef(to_text(file.bytes()), file.name()));
-    if (!object) fail("cannot read the debug info of {}: {}", file.name(), llvm::toString(object.takeError()));
-    object_ = std::move(*object);
-    context_ = llvm::DWARFContext::create(*object_, llvm::DWARFContext::ProcessDebugRelocations::Ignore, nullptr,
-                                          package, on_error, llvm::consumeError);
-    for (const elf::Symbol& symbol : file.symbols(SHT_SYMTAB)) {
-      has_code_at_zero_ |= symbol.type == STT_FUNC && symbol.section != SHN_UNDEF && symbol.address <= 1;
-    }
-  }
+  // Fails if they are damaged.
+  SectionContent(const elf::File& file, const elf::Section& section);
 
-  llvm::DWARFContext* operator->() const { return context_.get(); }
-
-  // The linker leaves the debug info of dropped functions in place and gives it address 0 or 1. It then overlaps real
-  // code in firmware and in small position-independent programs.
-  bool is_live(u64 start) const {
-    if (start <= 1 && !has_code_at_zero_) return false;
-    return std::ranges::any_of(file_.sections(), [&](const elf::Section& section) {
-      return (section.header.sh_flags & SHF_EXECINSTR) != 0 && start - section.header.sh_addr < section.header.sh_size;
-    });
-  }
+  Bytes bytes() const { return unpacked_.empty() ? stored_ : Bytes(unpacked_); }
 
  private:
-  const elf::File& file_;
-  std::unique_ptr<llvm::object::ObjectFile> object_;
+  Bytes stored_;
+  std::vector<u8> unpacked_;
+};
+
+// A linker leaves the debug info of the functions that it dropped in place, and gives them the address 0 or 1. They
+// then overlap real code in firmware and in small position-independent programs. This tells the two apart.
+class LinkedCode {
+ public:
+  explicit LinkedCode(const elf::File& file);
+
+  // Whether a range of debug info that begins at `start` describes code that is in the file.
+  bool holds(u64 start) const { return (start > 1 || has_function_at_zero_) && sections_.find(start) != nullptr; }
+
+ private:
+  RangeMap<bool> sections_;
+  bool has_function_at_zero_ = false;
+};
+
+class DwarfFile {
+ public:
+  enum class Sections : u8 { all, for_source_positions };
+
+  // `file` must outlive this. Damage goes to `on_error`, now and when parts are parsed later.
+  DwarfFile(const elf::File& file, const std::function<void(llvm::Error)>& on_error, Sections wanted = Sections::all);
+
+  llvm::DWARFContext* operator->() const { return context_.get(); }
+  bool is_live(u64 start) const { return code_.holds(start); }
+
+ private:
+  LinkedCode code_;
+  std::deque<SectionContent> sections_;
+  std::deque<std::string> changed_sections_;
   std::unique_ptr<llvm::DWARFContext> context_;
-  bool has_code_at_zero_ = false;
 };
 
 }  // namespace tally::symbols

@@ -1,25 +1,26 @@
 #include "binary/symbols/locate.h"
 
-#include <sys/stat.h>
+#include <sys/mman.h>
 #include <unistd.h>
 #include <zlib.h>
 
 #include <algorithm>
 #include <cstdlib>
+#include <functional>
+#include <initializer_list>
 #include <mutex>
 
 #include "base/support/error.h"
 #include "base/support/hash.h"
 #include "base/support/process.h"
 #include "base/support/text.h"
+#include "binary/elf/code_hash.h"
 #include "binary/store/cache_folder.h"
 
 namespace tally::symbols {
 namespace {
 
 constexpr const char* kSystemDebugFolder = "/usr/lib/debug";
-
-using Paths = std::vector<std::string>;
 
 // Ids come from profiles, and become parts of paths and arguments.
 bool is_hex_id(const std::string& id) {
@@ -28,37 +29,57 @@ bool is_hex_id(const std::string& id) {
 
 std::string folder_part(const std::string& path) { return path.substr(0, path.rfind('/') + 1); }
 
-void append(Paths& paths, const Paths& more) { paths.insert(paths.end(), more.begin(), more.end()); }
+Locations build_id_paths(const std::string& build_id, std::string_view suffix, const SearchOptions& search) {
+  Locations paths;
+  if (!is_hex_id(build_id)) return paths;
+  const std::string name = fmt::format("/.build-id/{}/{}{}", build_id.substr(0, 2), build_id.substr(2), suffix);
+  for (const std::string& folder : search.folders) paths.emplace_back(folder + name);
+  paths.emplace_back(kSystemDebugFolder + name);
+  return paths;
+}
 
-Paths build_id_places(const std::string& build_id, std::string_view suffix, const SearchOptions& search) {
-  if (!is_hex_id(build_id)) return {};
-  Paths paths = search.folders;
-  paths.emplace_back(kSystemDebugFolder);
-  for (std::string& path : paths) {
-    path += fmt::format("/.build-id/{}/{}{}", build_id.substr(0, 2), build_id.substr(2), suffix);
+// The places for a file that was at `path`: there, and in each search folder by its name and by its whole path.
+Locations usual_paths(const std::string& path, const SearchOptions& search) {
+  Locations paths{path};
+  for (const std::string& folder : search.folders) {
+    paths.emplace_back(fmt::format("{}/{}", folder, base_name(path)));
+    paths.emplace_back(fmt::format("{}/{}", folder, path));
   }
   return paths;
 }
 
-std::unique_ptr<OpenElf> try_open(const std::string& path) {
-  if (!is_regular_file(path)) return nullptr;
-  try {
-    return std::make_unique<OpenElf>(path);
-  } catch (const Error&) {
-    return nullptr;  // one unreadable candidate must not hide the others
-  }
+Locations joined(std::initializer_list<Locations> lists) {
+  Locations all;
+  for (const Locations& list : lists) all.insert(all.end(), list.begin(), list.end());
+  return all;
 }
 
-template <typename Test>
-std::unique_ptr<OpenElf> first_match(const Paths& paths, const Test& matches) {
-  for (const std::string& path : paths) {
-    if (auto file = try_open(path); file && matches(file->elf)) return file;
+// Tries one list of places after another, until a file passes its test. A list is made only if it is needed.
+class Search {
+ public:
+  using Test = std::function<bool(const elf::File&)>;
+
+  Search& in(const std::function<Locations()>& locations, const Test& is_wanted) {
+    if (found_) return *this;
+    for (const Location& location : locations()) {
+      found_ = try_open(location, problem_);
+      if (found_ && is_wanted(found_->elf)) break;
+      found_.reset();
+    }
+    return *this;
   }
-  return nullptr;
-}
+
+  std::unique_ptr<OpenElf> take() { return std::move(found_); }
+  // Why the first file that could not be read was passed over.
+  const std::string& problem() const { return problem_; }
+
+ private:
+  std::unique_ptr<OpenElf> found_;
+  std::string problem_;
+};
 
 // The client runs as a program, since loading libcurl would slow every start of tally. It prints a path in its cache.
-Paths ask_debuginfod(const std::string& kind, const std::string& build_id, const std::string& source = {}) {
+Locations ask_debuginfod(const std::string& kind, const std::string& build_id, const std::string& source = {}) {
   const char* servers = std::getenv("DEBUGINFOD_URLS");
   if (servers == nullptr || *servers == '\0' || !is_hex_id(build_id)) return {};
   if (!find_program("debuginfod-find")) {
@@ -66,7 +87,7 @@ Paths ask_debuginfod(const std::string& kind, const std::string& build_id, const
     std::call_once(once, [] { warn("DEBUGINFOD_URLS is set but debuginfod-find is missing; install debuginfod"); });
     return {};
   }
-  Paths command{"debuginfod-find", kind, build_id};
+  std::vector<std::string> command{"debuginfod-find", kind, build_id};
   if (!source.empty()) command.push_back(source);
   ProgramResult result = run_program(command);
   if (!result.succeeded() || !result.output.ends_with('\n')) return {};
@@ -74,70 +95,72 @@ Paths ask_debuginfod(const std::string& kind, const std::string& build_id, const
   return {result.output.substr(result.output.rfind('\n') + 1)};
 }
 
-// .gnu_debuglink and .gnu_debugaltlink: a file name, and then what identifies that file.
+// A section that refers to another file: a path, and then what identifies that file.
 struct Link {
-  std::string name;
+  std::string path;
   Bytes identity;
 };
 
-std::optional<Link> read_link(const elf::File& file, std::string_view section_name) {
+std::optional<Link> read_link(const elf::File& file, std::string_view section_name, size_t header_size = 0) {
   const elf::Section* section = file.find_section(section_name);
   if (section == nullptr) return std::nullopt;
   const Bytes content = file.content(*section);
-  const size_t end = to_text(content).find('\0');
+  const size_t end = to_text(content).find('\0', header_size);
   if (end == std::string_view::npos) return std::nullopt;
-  return Link{std::string(to_text(content.first(end))), content.subspan(end + 1)};
+  return Link{std::string(to_text(content.first(end).subspan(header_size))), content.subspan(end + 1)};
 }
 
-std::unique_ptr<OpenElf> follow_debug_link(const std::string& path, const elf::File& binary,
-                                           const SearchOptions& search) {
-  const std::optional<Link> link = read_link(binary, ".gnu_debuglink");
-  if (!link || link->identity.size() < sizeof(u32)) return nullptr;
-  const u32 checksum = ByteReader(link->identity.last(sizeof(u32)), binary.name()).read<u32>();
-  Paths paths = places_for(folder_part(path) + link->name, search);
-  for (const std::string& folder : {folder_part(path), folder_part(binary.name())}) {
-    append(paths, {folder + link->name, folder + ".debug/" + link->name, kSystemDebugFolder + folder + link->name});
-  }
-  const std::string build_id = binary.build_id();
-  return first_match(paths, [&](const elf::File& file) {
-    if (file.bytes().size() == binary.bytes().size() && !has_dwarf(file)) return false;  // the binary itself
-    if (!build_id.empty()) return file.build_id() == build_id;
-    return crc32_z(0, file.bytes().data(), file.bytes().size()) == checksum;
-  });
+// GNU's form, or that of DWARF 5, which has a version and a flag before the path, and a length before the identity.
+std::optional<Link> shared_file_link(const elf::File& file) {
+  if (std::optional<Link> link = read_link(file, ".gnu_debugaltlink")) return link;
+  std::optional<Link> link = read_link(file, ".debug_sup", 3);
+  if (link && !link->identity.empty()) link->identity = link->identity.subspan(1);
+  return link;
 }
 
-Paths binary_places(const Module& module, const SearchOptions& search) {
-  Paths paths = places_for(module.path, search);
-  append(paths, build_id_places(module.build_id, "", search));
-  if (is_hex_id(module.content_hash)) paths.push_back(cached_original(module.content_hash));
+// Some build systems give every program the same build id, so a debug file must also describe the same sections.
+bool has_same_layout(const elf::File& debug, const elf::File& binary) {
+  return std::ranges::all_of(
+      std::initializer_list<const char*>{".text", ".rodata", ".eh_frame"}, [&](const char* name) {
+        const elf::Section* theirs = debug.find_section(name);
+        const elf::Section* ours = binary.find_section(name);
+        if (theirs == nullptr || ours == nullptr) return true;
+        const Bytes content = debug.content(*theirs);
+        return theirs->header.sh_addr == ours->header.sh_addr && theirs->header.sh_size == ours->header.sh_size &&
+               (content.empty() || std::ranges::equal(content, binary.content(*ours)));
+      });
+}
+
+Locations binary_paths(const Module& module, const SearchOptions& search) {
+  Locations paths = joined({usual_paths(module.path, search), build_id_paths(module.build_id, "", search)});
+  if (is_hex_id(module.content_hash)) paths.emplace_back(cached_original(module.content_hash));
   return paths;
 }
 
-[[noreturn]] void fail_to_locate(const Module& module, const SearchOptions& search) {
+// The reader of firmware images opens a path, so a member of an archive gets one, which lasts as long as the process.
+std::string path_in_memory(const std::vector<u8>& content) {
+  const int file = memfd_create("image", MFD_CLOEXEC);
+  if (file < 0 || write(file, content.data(), content.size()) != std::ssize(content)) {
+    fail_with_errno("cannot unpack an image");
+  }
+  return fmt::format("/proc/self/fd/{}", file);
+}
+
+[[noreturn]] void fail_to_locate(const Module& module, const std::string& problem, const SearchOptions& search) {
   const std::string wanted =
       module.build_id.empty() ? "the recorded file" : "the file with build id " + module.build_id;
   if (!locate_image(module, search).empty()) {
     fail("{} is not an ELF file; to see its code and lines here, record with the ELF file", module.path);
   }
-  for (const std::string& path : places_for(module.path, search)) {
-    if (!is_regular_file(path)) continue;
-    fail("{} does not match the profile; record again, or give --search-dir the folder of {}", path, wanted);
+  if (!problem.empty()) fail("{}; give --search-dir the folder of {}", problem, wanted);
+  for (const Location& location : usual_paths(module.path, search)) {
+    if (!is_regular_file(location.path)) continue;
+    fail("{} does not match the profile; record again, or give --search-dir the folder of {}", location.path, wanted);
   }
   fail("{} is missing; give --search-dir the folder of {}", module.path, wanted);
 }
 
 }  // namespace
-
-bool is_regular_file(const std::string& path) {
-  struct stat status{};
-  return stat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode);
-}
-
-bool has_code(const elf::File& file) {
-  return std::ranges::none_of(file.sections(), [](const elf::Section& section) {
-    return section.name == ".text" && section.header.sh_type == SHT_NOBITS;
-  });
-}
 
 bool has_dwarf(const elf::File& file) {
   return std::ranges::any_of(file.sections(), [](const elf::Section& section) {
@@ -145,72 +168,133 @@ bool has_dwarf(const elf::File& file) {
   });
 }
 
-std::vector<std::string> places_for(const std::string& path, const SearchOptions& search) {
-  Paths paths{path};
-  for (const std::string& folder : search.folders) {
-    append(paths, {fmt::format("{}/{}", folder, base_name(path)), fmt::format("{}/{}", folder, path)});
+bool has_symbol_table(const elf::File& file) {
+  return std::ranges::any_of(file.sections(),
+                             [](const elf::Section& section) { return section.header.sh_type == SHT_SYMTAB; });
+}
+
+std::unique_ptr<OpenElf> try_open(const Location& location, std::string& problem) {
+  try {
+    if (location.archive != nullptr) {
+      std::vector<u8> content = location.archive->unpack(*location.member);
+      return elf::has_elf_magic(content) ? std::make_unique<OpenElf>(std::move(content), location.path) : nullptr;
+    }
+    if (is_regular_file(location.path)) return std::make_unique<OpenElf>(location.path);
+  } catch (const Error& error) {
+    if (problem.empty()) problem = error.what();
   }
-  return paths;
+  return nullptr;
 }
 
 std::unique_ptr<OpenElf> locate_binary(const Module& module, const SearchOptions& search) {
-  const Paths paths = binary_places(module, search);
-  // The very bytes are preferred, since a patched or instrumented copy keeps the build id.
-  const auto is_identical = [&](const elf::File& file) { return content_hash(file.bytes()) == module.content_hash; };
-  const auto is_same_build = [&](const elf::File& file) {
-    return file.build_id() == module.build_id && has_code(file);
-  };
-  std::unique_ptr<OpenElf> found;
-  if (!module.content_hash.empty()) found = first_match(paths, is_identical);
-  if (!found && !module.build_id.empty()) found = first_match(paths, is_same_build);
-  if (!found) found = first_match(ask_debuginfod("executable", module.build_id), is_same_build);
-  if (!found && module.build_id.empty() && module.content_hash.empty()) found = first_match(paths, has_code);
-  if (!found) fail_to_locate(module, search);
+  const auto known_paths = [&] { return binary_paths(module, search); };
+  const auto indexed = [&] { return FileIndex::of(search).with_build_id(module.build_id); };
+  Search files;
+  // The very bytes are preferred, since a stripped copy has the same build id.
+  if (!module.content_hash.empty()) {
+    const auto is_identical = [&](const elf::File& file) { return content_hash(file.bytes()) == module.content_hash; };
+    files.in(known_paths, is_identical).in(indexed, is_identical);
+  }
+  if (!module.build_id.empty()) {
+    const auto is_same_build = [&](const elf::File& file) {
+      return file.build_id() == module.build_id && file.has_code() &&
+             (module.code_hash.empty() || elf::code_hash(file) == module.code_hash);
+    };
+    files.in(known_paths, is_same_build).in(indexed, is_same_build);
+    files.in([&] { return ask_debuginfod("executable", module.build_id); }, is_same_build);
+  } else if (module.content_hash.empty()) {
+    files.in(known_paths, &elf::File::has_code);
+    files.in([&] { return FileIndex::of(search).named(base_name(module.path)); }, &elf::File::has_code);
+  }
+  std::unique_ptr<OpenElf> found = files.take();
+  if (!found) fail_to_locate(module, files.problem(), search);
   return found;
 }
 
 std::string locate_image(const Module& module, const SearchOptions& search) {
-  for (const std::string& path : binary_places(module, search)) {
-    if (!is_regular_file(path) || access(path.c_str(), R_OK) != 0) continue;
-    const MappedFile file(path);
-    if (!elf::has_elf_magic(file.bytes()) && content_hash(file.bytes()) == module.content_hash) return path;
+  for (const Location& location :
+       joined({binary_paths(module, search), FileIndex::of(search).named(base_name(module.path))})) {
+    if (location.archive != nullptr) {
+      if (location.member->hash != module.content_hash) continue;
+      const std::vector<u8> content = location.archive->unpack(*location.member);
+      if (!elf::has_elf_magic(content)) return path_in_memory(content);
+    } else if (is_regular_file(location.path) && access(location.path.c_str(), R_OK) == 0) {
+      const MappedFile file(location.path);
+      if (!elf::has_elf_magic(file.bytes()) && content_hash(file.bytes()) == module.content_hash) return location.path;
+    }
   }
   return "";
 }
 
-std::unique_ptr<OpenElf> locate_debug_file(const std::string& path, const std::string& build_id,
-                                           const elf::File* binary, const SearchOptions& search) {
-  const auto is_debug_file = [&](const elf::File& file) {
-    return file.build_id() == build_id && (has_dwarf(file) || !has_code(file));
-  };
-  std::unique_ptr<OpenElf> found;
-  if (!build_id.empty()) {
-    Paths paths = build_id_places(build_id, ".debug", search);
-    append(paths, places_for(path + ".debug", search));
-    append(paths, places_for(path, search));
-    found = first_match(paths, is_debug_file);
+DebugFile locate_debug_file(const std::string& path, const std::string& build_id, const elf::File* binary,
+                            const SearchOptions& search) {
+  std::optional<Link> link = binary != nullptr ? read_link(*binary, ".gnu_debuglink") : std::nullopt;
+  if (link && link->identity.size() < sizeof(u32)) link.reset();
+  if (binary == nullptr && build_id.empty()) return {};
+
+  Locations paths = joined({build_id_paths(build_id, ".debug", search), usual_paths(path + ".debug", search)});
+  if (link) {
+    paths = joined({paths, usual_paths(folder_part(path) + link->path, search)});
+    for (const std::string& folder : {folder_part(path), folder_part(binary->name())}) {
+      paths.insert(paths.end(),
+                   {folder + link->path, folder + ".debug/" + link->path, kSystemDebugFolder + folder + link->path});
+    }
   }
-  if (!found && binary != nullptr) found = follow_debug_link(path, *binary, search);
-  if (!found) found = first_match(ask_debuginfod("debuginfo", build_id), is_debug_file);
-  return found;
+  std::string other_build;
+  const auto is_same_build = [&](const elf::File& file) {
+    if (file.build_id() != build_id || (binary != nullptr && !has_same_layout(file, *binary))) return false;
+    if (!build_id.empty()) return true;
+    // With no build id, an unstripped copy is known by its code, and a debug file by the checksum in the link.
+    if (file.has_code()) return file.find_section(".text") != nullptr && binary->find_section(".text") != nullptr;
+    return link && crc32_z(0, file.bytes().data(), file.bytes().size()) ==
+                       ByteReader(link->identity.last(sizeof(u32)), binary->name()).read<u32>();
+  };
+  const auto has_lines = [&](const elf::File& file) { return has_dwarf(file) && is_same_build(file); };
+  const auto has_lines_or_note = [&](const elf::File& file) {
+    if (has_lines(file)) return true;
+    if (has_dwarf(file) && other_build.empty()) other_build = file.name() + " is the debug info of another build";
+    return false;
+  };
+  const auto has_names = [&](const elf::File& file) { return has_symbol_table(file) && is_same_build(file); };
+  const auto usual = [&] { return paths; };
+  const auto anywhere = [&] {
+    return joined({usual_paths(path, search), FileIndex::of(search).with_build_id(build_id)});
+  };
+
+  Search files;
+  const std::string problem = files.in(usual, has_lines_or_note).problem();
+  files.in(anywhere, has_lines).in([&] { return ask_debuginfod("debuginfo", build_id); }, has_names);
+  files.in(usual, has_names).in(anywhere, has_names);
+  DebugFile result{files.take()};
+  if (!result.file || !has_dwarf(result.file->elf)) result.problem = problem.empty() ? other_build : problem;
+  return result;
 }
 
+bool needs_shared_debug_file(const elf::File& debug) { return shared_file_link(debug).has_value(); }
+
 std::unique_ptr<OpenElf> locate_shared_debug_file(const elf::File& debug, const SearchOptions& search) {
-  const std::optional<Link> link = read_link(debug, ".gnu_debugaltlink");
+  const std::optional<Link> link = shared_file_link(debug);
   if (!link) return nullptr;
-  const std::string build_id = to_hex(link->identity);
-  const auto matches = [&](const elf::File& file) { return file.build_id() == build_id; };
-  Paths paths = places_for(link->name, search);
-  paths.push_back(folder_part(real_path(debug.name())) + link->name);
-  append(paths, build_id_places(build_id, ".debug", search));
-  auto found = first_match(paths, matches);
-  return found ? std::move(found) : first_match(ask_debuginfod("debuginfo", build_id), matches);
+  const std::string id = to_hex(link->identity);
+  const auto matches = [&](const elf::File& file) {
+    const std::optional<Link> own = shared_file_link(file);  // in DWARF 5, the shared file states its own identity
+    return own ? own->path.empty() && to_hex(own->identity) == id : file.build_id() == id;
+  };
+  const Locations paths = joined({usual_paths(link->path, search),
+                                  {folder_part(real_path(debug.name())) + link->path},
+                                  build_id_paths(id, ".debug", search)});
+  FileIndex& index = FileIndex::of(search);
+  return Search()
+      .in([&] { return paths; }, matches)
+      .in([&] { return joined({index.named(base_name(link->path)), index.with_build_id(id)}); }, matches)
+      .in([&] { return ask_debuginfod("debuginfo", id); }, matches)
+      .take();
 }
 
 std::optional<std::string> fetch_source(const std::string& build_id, const std::string& path) {
   if (!path.starts_with('/')) return std::nullopt;
-  const Paths fetched = ask_debuginfod("source", build_id, path);
-  return fetched.empty() ? std::nullopt : std::optional(fetched[0]);
+  const Locations fetched = ask_debuginfod("source", build_id, path);
+  return fetched.empty() ? std::nullopt : std::optional(fetched[0].path);
 }
 
 }  // namespace tally::symbols

@@ -8,6 +8,7 @@
 
 #include "base/support/file.h"
 #include "binary/elf/file.h"
+#include "binary/symbols/file_index.h"
 #include "binary/symbols/search.h"
 #include "profile/model/profile.h"
 
@@ -16,35 +17,41 @@ namespace tally::symbols {
 struct OpenElf {
   explicit OpenElf(const std::string& path) : mapping(path), elf(mapping.bytes(), path) {}
 
-  OpenElf(std::vector<u8> bytes, const std::string& name) : made(std::move(bytes)), elf(made, name) {}
+  OpenElf(std::vector<u8> bytes, const std::string& name) : in_memory(std::move(bytes)), elf(in_memory, name) {}
 
-  std::vector<u8> made;  // in place of a file
+  std::vector<u8> in_memory;  // the content, if it is not a file on disk
   MappedFile mapping;
   elf::File elf;
 };
 
-// The recorded file, from its path, a search folder, a build-id folder, the cache or debuginfod. Fails if none matches.
+// Null if there is no such file, or it is not ELF. If it is there and cannot be read, `problem` says why.
+std::unique_ptr<OpenElf> try_open(const Location& location, std::string& problem);
+
+// The recorded file: at its path, in the cache, a search folder or an archive, or from debuginfod. Fails if none
+// matches.
 std::unique_ptr<OpenElf> locate_binary(const Module& module, const SearchOptions& search);
 
-// The path of the recorded file if it is at hand and is not ELF; else empty.
+// A path to the recorded file if that is at hand and is not ELF; else empty.
 std::string locate_image(const Module& module, const SearchOptions& search);
 
-// Separate debug info for the file that was at `path`, or null. `binary` is that file, if it is at hand.
-std::unique_ptr<OpenElf> locate_debug_file(const std::string& path, const std::string& build_id,
-                                           const elf::File* binary, const SearchOptions& search);
+struct DebugFile {
+  std::unique_ptr<OpenElf> file;  // or null
+  std::string problem;            // if there is none: why a file in the usual place was not taken
+};
 
-// The file into which `dwz` moved what several debug files share, or null.
+// A debug file or an unstripped copy of the file that was at `path`. `binary` is that file, if it is at hand.
+DebugFile locate_debug_file(const std::string& path, const std::string& build_id, const elf::File* binary,
+                            const SearchOptions& search);
+
+// Whether `dwz` has moved some of this debug info into a file that several binaries share.
+bool needs_shared_debug_file(const elf::File& debug);
+// That file, or null.
 std::unique_ptr<OpenElf> locate_shared_debug_file(const elf::File& debug, const SearchOptions& search);
 
-// The places for a file that was at `path`: there, and in each search folder by its name and by its whole path.
-std::vector<std::string> places_for(const std::string& path, const SearchOptions& search);
-
-// A local copy of a source file from debuginfod.
+// The path of a local copy of a source file from debuginfod.
 std::optional<std::string> fetch_source(const std::string& build_id, const std::string& path);
 
-bool is_regular_file(const std::string& path);
 bool has_dwarf(const elf::File& file);
-// A file of debug info alone has the build id of its binary, but no instructions.
-bool has_code(const elf::File& file);
+bool has_symbol_table(const elf::File& file);
 
 }  // namespace tally::symbols

@@ -5,22 +5,8 @@
 #include "base/support/error.h"
 
 namespace tally::symbols {
-namespace {
 
 namespace fs = std::filesystem;
-
-// Whole parts must match, so that /src does not fit /srcs. "." fits every relative path.
-fs::path remapped(const fs::path& path, const std::vector<std::string>& maps) {
-  for (const std::string& map : maps) {
-    const size_t equals = map.find('=');
-    const fs::path old_folder = fs::path(map.substr(0, equals)).lexically_normal();
-    const fs::path rest = path.lexically_normal().lexically_relative(old_folder);
-    if (!rest.empty() && (*rest.begin() != ".." || old_folder == ".")) return map.substr(equals + 1) / rest;
-  }
-  return path;
-}
-
-}  // namespace
 
 void check_search_options(const SearchOptions& search) {
   std::error_code error;
@@ -34,15 +20,24 @@ void check_search_options(const SearchOptions& search) {
   }
 }
 
-std::string map_source_path(const std::string& path, const SearchOptions& search) {
-  const fs::path mapped = remapped(path, search.source_maps);
-  // Compilers write paths such as /bin/../lib/gcc/../../include, where only the file system knows what `..` means.
-  if (mapped.is_absolute() && mapped.native().find("/../") != std::string::npos) {
-    std::error_code error;
-    const fs::path real = fs::canonical(mapped, error);
-    if (!error) return real;
+// Whole parts must match, so that /src does not fit /srcs. "." fits every relative path.
+std::string apply_source_maps(const std::string& path, const SearchOptions& search) {
+  for (const std::string& map : search.source_maps) {
+    const size_t equals = map.find('=');
+    const fs::path old_folder = fs::path(map.substr(0, equals)).lexically_normal();
+    const fs::path rest = fs::path(path).lexically_normal().lexically_relative(old_folder);
+    if (!rest.empty() && (*rest.begin() != ".." || old_folder == ".")) return map.substr(equals + 1) / rest;
   }
-  return mapped.lexically_normal();
+  return path;
+}
+
+std::string resolve_links(const std::string& path) {
+  std::error_code error;
+  const fs::path real = fs::canonical(path, error);
+  if (error) return fs::path(path).lexically_normal();
+  if (path.starts_with('/')) return real;
+  const fs::path relative = real.lexically_relative(fs::current_path(error));
+  return relative.empty() || *relative.begin() == ".." ? real : relative;
 }
 
 }  // namespace tally::symbols

@@ -1,70 +1,124 @@
 #include "binary/symbols/source_files.h"
 
-#include <sys/stat.h>
+#include <llvm/ADT/ArrayRef.h>
+#include <llvm/Support/MD5.h>
 
 #include <algorithm>
+#include <filesystem>
 
 #include "base/support/error.h"
 #include "base/support/text.h"
+#include "binary/symbols/locate.h"
+#include "binary/symbols/source_check.h"
 
 namespace tally::symbols {
 namespace {
 
-constexpr i64 kMaxSourceSize = i64{256} << 20;
+namespace fs = std::filesystem;
+
+constexpr u64 kMaxSourceSize = u64{256} << 20;
 constexpr size_t kMaxLineLength = 400;
 constexpr size_t kTabWidth = 8;
 
-// Debug info may name any path, such as a pipe or a file of /proc, which states no size.
-bool is_source_file(const std::string& path, struct stat& status) {
-  return stat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode) && status.st_size > 0 &&
-         status.st_size <= kMaxSourceSize;
+const SourceText kNoText;
+
+// The text is copied, since a process may map only some 65,000 files and a large program has more.
+void fill(SourceText& text, Bytes content) {
+  text.content = to_text(content);
+  text.lines = split_lines(text.content);
+  text.line_count = text.lines.size();
+  text.md5 = llvm::MD5::hash(llvm::ArrayRef(content.data(), content.size()));
+}
+
+bool was_changed_after_build(const SourceFile& file) {
+  std::error_code error;
+  return !file.md5 && file.build->time && fs::last_write_time(file.path, error) > *file.build->time;
 }
 
 }  // namespace
 
-const SourceText& SourceFiles::read(std::string_view path, const Binary* binary) {
-  if (const auto known = files_.find(path); known != files_.end()) return known->second.text;
-  auto& [name, entry] = *files_.try_emplace(std::string(path)).first;
-  entry.order = files_.size();
-  if (binary != nullptr) entry.binary = base_name(binary->path());
-  struct stat source{};
-  struct stat built{};
-  std::optional<std::string> found = name;
-  if (is_source_file(name, source)) {
-    entry.text.is_newer =
-        binary != nullptr && stat(binary->elf().name().c_str(), &built) == 0 && source.st_mtime > built.st_mtime;
-  } else {
-    found = binary != nullptr ? fetch_source(binary->elf().build_id(), name) : std::nullopt;
-    if (!found || !is_source_file(*found, source)) return entry.text;
-  }
+void SourceFiles::FileList::add(const SourceFile& file) {
+  paths.insert(file.path);
+  if (first == nullptr) first = &file;
+}
+
+std::string SourceFiles::FileList::names() const {
+  return std::string(first->path) + (paths.size() > 1 ? fmt::format(" and {} more", paths.size() - 1) : "");
+}
+
+const SourceText& SourceFiles::read(const SourceFile* file) {
+  if (file == nullptr || need_ == Need::nothing) return kNoText;
+  const SourceText*& text = found_[file];
+  if (text != nullptr) return *text;
+  text = &find(*file);
+  if (!text->lines.empty()) used_.insert(text);
+  return *text;
+}
+
+const SourceText& SourceFiles::read_from_disk(const std::string& path) {
+  const auto [entry, is_new] = on_disk_.try_emplace(path);
+  if (!is_new) return entry->second;
+  // Debug info may name any path, such as a pipe, or a file of /proc, which states the size 0.
+  std::error_code error;
+  const u64 size = fs::file_size(path, error);
   try {
-    entry.content = MappedFile(*found);
-    entry.text.lines = split_lines(to_text(entry.content.bytes()));
-    entry.text.is_found = true;
+    if (size > 0 && size <= kMaxSourceSize) fill(entry->second, MappedFile(path).bytes());
   } catch (const Error&) {
-    entry.text = {};  // advice() names it
+    return entry->second;  // advice() names it as unreadable
   }
-  return entry.text;
+  return entry->second;
+}
+
+const SourceText& SourceFiles::find(const SourceFile& file) {
+  FileIndex& index = FileIndex::of(file.build->search);
+  const Location* archived = index.archived_source(file.build->module, std::string(file.stated_path));
+  if (archived != nullptr) {
+    const ArchiveMember& member = *archived->member;
+    if (!member.hash.empty() || (need_ == Need::line_counts && member.line_count > 0)) {
+      const auto [entry, is_new] =
+          archived_.try_emplace(member.hash.empty() ? member.module + member.path : member.hash);
+      if (is_new && !member.hash.empty()) fill(entry->second, archived->archive->unpack(member));
+      entry->second.line_count = member.line_count;
+      if (member.is_newer) newer_.add(file);
+      if (!file.md5 || member.hash.empty() || *file.md5 == entry->second.md5) return entry->second;
+    }
+  }
+
+  const auto fits = [&](const SourceText& text) {
+    return !text.lines.empty() && !is_other_text(file, text.md5, text.lines);
+  };
+  const SourceText& at_path = read_from_disk(std::string(file.path));
+  if (fits(at_path)) {
+    if (was_changed_after_build(file)) newer_.add(file);
+    return at_path;
+  }
+  // A name alone proves nothing, so a file elsewhere is taken only by its checksum.
+  for (const Location& location : file.md5 ? index.named(base_name(file.path)) : Locations()) {
+    if (const SourceText& text = read_from_disk(location.path); fits(text)) return text;
+  }
+  if (need_ == Need::text) {
+    const std::optional<std::string> fetched = fetch_source(file.build->build_id, std::string(file.stated_path));
+    if (fetched && fits(read_from_disk(*fetched))) return read_from_disk(*fetched);
+  }
+  if (base_name(file.path).starts_with('<')) return kNoText;  // such as <built-in>, or Go's <autogenerated>
+  (at_path.lines.empty() ? missing_ : different_).add(file);
+  return kNoText;
 }
 
 std::vector<std::string> SourceFiles::advice() const {
-  std::vector<std::string> lines;
-  // Views ask for the hottest code first, so the first file stands for the others.
-  const auto add = [&](auto is_meant, std::string_view before, std::string_view after) {
-    const std::pair<const std::string, Entry>* first = nullptr;
-    size_t count = 0;
-    for (const auto& file : files_) {
-      if (is_meant(file.second.text) && (count++ == 0 || file.second.order < first->second.order)) first = &file;
-    }
-    if (first == nullptr) return;
-    const std::string& binary = first->second.binary;
-    lines.push_back(fmt::format("{}{}{}{}{}", before, first->first,
-                                binary.empty() || first->second.text.is_found ? "" : " of " + binary,
-                                count > 1 ? fmt::format(" and {} more", count - 1) : "", after));
+  constexpr std::string_view kWayOut = "say where its sources are with --source-map OLD=NEW";
+  const auto binary_of = [](const FileList& list) {
+    return list.first->build->path.empty() ? "the program" : base_name(list.first->build->path);
   };
-  add([](const SourceText& text) { return !text.is_found; }, "cannot read ",
-      "; say where sources are with --source-map OLD=NEW");
-  add([](const SourceText& text) { return text.is_newer; }, "", " changed after the build, so lines may have moved");
+  std::vector<std::string> lines;
+  if (different_.first != nullptr) {
+    lines.push_back(fmt::format("not using {}: {} was built from other text; build and record again, or {}",
+                                different_.names(), binary_of(different_), kWayOut));
+  }
+  if (missing_.first != nullptr) {
+    lines.push_back(fmt::format("cannot read {} of {}; {}", missing_.names(), binary_of(missing_), kWayOut));
+  }
+  if (newer_.first != nullptr) lines.push_back(newer_.names() + " changed after the build, so lines may have moved");
   return lines;
 }
 

@@ -1,46 +1,74 @@
 #pragma once
 
+#include <array>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
+#include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
-#include "base/support/file.h"
-#include "binary/symbols/binary.h"
+#include "binary/symbols/debug_info.h"
 
 namespace tally::symbols {
 
+// It has no lines if the file is missing, or if it is not the text that was compiled.
 struct SourceText {
-  bool is_found = false;
-  bool is_newer = false;  // it was changed after the binary was built, so its lines may have moved
+  std::string content;
   std::vector<std::string_view> lines;
+  u64 line_count = 0;  // an archive gives this even for a file whose text it leaves out
+  std::array<u8, 16> md5{};
 
   // Empty past the end. Lines count from 1.
   std::string_view line(u32 number) const { return number - 1 < lines.size() ? lines[number - 1] : std::string_view(); }
 };
 
-// Reads each source file once: from its path or from debuginfod.
+// Finds the text that was compiled, and reads each file once.
 class SourceFiles {
  public:
-  const SourceText& read(std::string_view path, const Binary& binary) { return read(path, &binary); }
+  enum class Need : u8 {
+    text,         // from disk, an archive or debuginfod
+    line_counts,  // never from debuginfod, and an archive need not hold the text
+    nothing,      // every text is empty
+  };
 
-  // Never asks debuginfod.
-  const SourceText& read_local(std::string_view path) { return read(path, nullptr); }
+  explicit SourceFiles(Need need = Need::text) : need_(need) {}
 
-  // For the user: what to do about files that were missing or newer.
+  // `file` may be null.
+  const SourceText& read(const SourceFile* file);
+
+  // Whether a file that was read was changed after the build. Its lines may have moved, though nothing shows that.
+  bool is_newer(const SourceFile& file) const { return newer_.paths.contains(file.path); }
+  // Whether a file was found, but with another text than the one that was compiled.
+  bool has_rejected_text() const { return different_.first != nullptr; }
+  // How many different files have given their text.
+  size_t count() const { return used_.size(); }
+
+  // For the user: what to do about files that were missing, different or newer.
   std::vector<std::string> advice() const;
 
  private:
-  struct Entry {
-    MappedFile content;
-    SourceText text;
-    size_t order = 0;
-    std::string binary;  // the name of the first that asked for it
+  // Views ask for the hottest code first, so the first file stands for the others in a message.
+  struct FileList {
+    std::unordered_set<std::string_view> paths;
+    const SourceFile* first = nullptr;
+
+    void add(const SourceFile& file);
+    std::string names() const;
   };
 
-  const SourceText& read(std::string_view path, const Binary* binary);
+  const SourceText& find(const SourceFile& file);
+  const SourceText& read_from_disk(const std::string& path);
 
-  std::map<std::string, Entry, std::less<>> files_;
+  Need need_;
+  std::unordered_map<const SourceFile*, const SourceText*> found_;
+  std::map<std::string, SourceText> on_disk_;   // by path
+  std::map<std::string, SourceText> archived_;  // by hash, or by path if there is no text
+  std::unordered_set<const SourceText*> used_;
+  FileList missing_;
+  FileList different_;
+  FileList newer_;
 };
 
 // Without their LF or CRLF.

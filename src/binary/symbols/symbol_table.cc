@@ -1,37 +1,54 @@
 #include "binary/symbols/symbol_table.h"
 
 #include <algorithm>
-#include <tuple>
+
+#include "base/support/error.h"
+#include "binary/elf/aliases.h"
+#include "binary/elf/go_table.h"
 
 namespace tally::symbols {
 namespace {
 
 struct Candidate {
-  NamedRange range;
+  elf::Symbol symbol;
   u64 section_end;
-  bool is_typed;
-  bool is_local;
 };
 
-// Of several names for one address, the public and plain one wins: `malloc`, not `__GI___libc_malloc`.
-auto rank(const Candidate& candidate) {
-  const std::string_view name = candidate.range.symbol;
-  const size_t underscores = name.starts_with("_Z") ? 0 : name.find_first_not_of('_');
-  return std::tuple(candidate.range.address, !candidate.is_typed, candidate.is_local, underscores, name.size(), name);
+void sort_by_rank(std::vector<Candidate>& candidates) {
+  std::ranges::sort(candidates, [](const Candidate& a, const Candidate& b) {
+    if (a.symbol.address != b.symbol.address) return a.symbol.address < b.symbol.address;
+    return elf::alias_rank(a.symbol) < elf::alias_rank(b.symbol);
+  });
 }
 
-std::vector<NamedRange> best_names(std::vector<Candidate> candidates) {
-  std::ranges::sort(candidates, {}, rank);
+// Keeps the best name for each address, and appends the others to `aliases` if that is given.
+std::vector<NamedRange> best_names(std::vector<Candidate> candidates, std::vector<NamedRange>* aliases = nullptr) {
+  sort_by_rank(candidates);
   std::vector<NamedRange> ranges;
   u64 sized_end = 0;
-  for (const auto& [range, section_end, is_typed, is_local] : candidates) {
-    if (!ranges.empty() && ranges.back().address == range.address) continue;
-    if (!is_typed && range.address < sized_end) continue;  // a label inside a function
-    if (!ranges.empty()) ranges.back().size = std::min(ranges.back().size, range.address - ranges.back().address);
-    sized_end = std::max(sized_end, range.address + range.size);
-    ranges.push_back({range.address, range.size != 0 ? range.size : section_end - range.address, range.symbol});
+  for (const auto& [symbol, section_end] : candidates) {
+    if (!ranges.empty() && ranges.back().address == symbol.address) {
+      if (aliases != nullptr && symbol.type != STT_NOTYPE) aliases->push_back({symbol.address, 0, symbol.name});
+      continue;
+    }
+    if (symbol.type == STT_NOTYPE && symbol.address < sized_end) continue;  // a label inside a function
+    if (!ranges.empty()) ranges.back().size = std::min(ranges.back().size, symbol.address - ranges.back().address);
+    sized_end = std::max(sized_end, symbol.address + symbol.size);
+    ranges.push_back({symbol.address, symbol.size != 0 ? symbol.size : section_end - symbol.address, symbol.name});
   }
   return ranges;
+}
+
+void add_go_functions(const elf::File& file, std::vector<Candidate>& functions) {
+  try {
+    const std::optional<elf::GoTable> table = elf::GoTable::find(file);
+    if (!table) return;
+    for (const elf::GoFunction& function : table->functions()) {
+      functions.push_back({{function.name, function.address, function.size, STT_FUNC, STB_LOCAL}, function.address});
+    }
+  } catch (const Error& error) {
+    warn("cannot read the names in {}: {}", file.name(), error.what());
+  }
 }
 
 const NamedRange* range_at(const std::vector<NamedRange>& ranges, u64 address) {
@@ -69,10 +86,9 @@ SymbolTable::SymbolTable(const std::vector<const elf::File*>& files) {
     const u64 address = is_function && file.header().e_machine == EM_ARM ? symbol.address & ~u64{1} : symbol.address;
     if (address - section.sh_addr >= section.sh_size) return;
     const bool is_label = symbol.type == STT_NOTYPE && (section.sh_flags & SHF_EXECINSTR) != 0;
-    const Candidate candidate{{address, symbol.size, symbol.name.substr(0, symbol.name.find('@', 1))},
-                              section.sh_addr + section.sh_size,
-                              !is_label,
-                              symbol.binding == STB_LOCAL};
+    const std::string_view name = symbol.name.substr(0, symbol.name.find('@', 1));
+    const Candidate candidate{{name, address, symbol.size, symbol.type, symbol.binding},
+                              section.sh_addr + section.sh_size};
     if (is_label && symbol.name.starts_with('$')) {
       markers.push_back(candidate);
     } else if (is_function || (is_label && !symbol.name.starts_with(".L"))) {
@@ -87,14 +103,26 @@ SymbolTable::SymbolTable(const std::vector<const elf::File*>& files) {
       for (const elf::Symbol& symbol : file->symbols(table)) add(*file, symbol);
     }
   }
+  if (files.front()->find_section(".symtab") == nullptr && files.front()->has_code())
+    add_go_functions(*files.front(), functions);
   imports_ = find_imports(*files.front());
-  functions_ = best_names(std::move(functions));
+  functions_ = best_names(std::move(functions), &aliases_);
   variables_ = best_names(std::move(variables));
   data_in_code_ = best_names(std::move(markers));
   std::erase_if(data_in_code_, [](const NamedRange& marker) { return !marker.symbol.starts_with("$d"); });
 }
 
 const NamedRange* SymbolTable::function_at(u64 address) const { return range_at(functions_, address); }
+
+std::vector<std::string_view> SymbolTable::names_at(u64 address) const {
+  const NamedRange* function = function_at(address);
+  if (function == nullptr || function->address != address) return {};
+  std::vector<std::string_view> names{function->symbol};
+  for (const NamedRange& alias : std::ranges::equal_range(aliases_, address, {}, &NamedRange::address)) {
+    if (std::ranges::count(names, alias.symbol) == 0) names.push_back(alias.symbol);
+  }
+  return names;
+}
 
 const NamedRange* SymbolTable::variable_at(u64 address) const { return range_at(variables_, address); }
 

@@ -13,18 +13,22 @@ struct NamedRange {
   std::string_view symbol;  // raw
 };
 
-// The names in a binary and its debug file, one for each address. The files must outlive the table.
+// The names in the symbol tables of a binary and its debug files, and in Go's own table. The files must outlive this.
 class SymbolTable {
  public:
   // The binary comes first. Null files are skipped.
   explicit SymbolTable(const std::vector<const elf::File*>& files);
 
-  // By address. One that states no size reaches to the next, or to the end of its section.
+  // By address. A symbol that states no size reaches to the next one, or to the end of its section.
   const std::vector<NamedRange>& functions() const { return functions_; }
 
   // The function or variable that holds `address`, or null.
   const NamedRange* function_at(u64 address) const;
   const NamedRange* variable_at(u64 address) const;
+
+  // Every symbol of the function that starts at `address`, the preferred one first. A function has several if it has
+  // aliases, or if the linker folded identical functions into it.
+  std::vector<std::string_view> names_at(u64 address) const;
 
   // The symbol whose address the loader stores at `address`, on x86-64; else empty.
   std::string_view import_at(u64 address) const;
@@ -34,6 +38,7 @@ class SymbolTable {
 
  private:
   std::vector<NamedRange> functions_;
+  std::vector<NamedRange> aliases_;
   std::vector<NamedRange> variables_;
   std::vector<NamedRange> imports_;
   std::vector<NamedRange> data_in_code_;

@@ -2,8 +2,10 @@
 
 #include <llvm/DebugInfo/DWARF/DWARFDebugFrame.h>
 
+#include <algorithm>
 #include <deque>
 
+#include "base/support/error.h"
 #include "binary/symbols/dwarf_file.h"
 #include "binary/symbols/range_map.h"
 
@@ -45,24 +47,34 @@ std::vector<SavedRegister> saved_registers(const llvm::dwarf::RegisterLocations&
   return saved;
 }
 
+// Some opcodes mean different things on AArch64, and LLVM asks about no other CPU that tally knows.
+llvm::Triple::ArchType architecture_of(const elf::File& file) {
+  return file.header().e_machine == EM_AARCH64 ? llvm::Triple::aarch64 : llvm::Triple::UnknownArch;
+}
+
 }  // namespace
 
 struct UnwindInfo::Tables {
-  std::deque<DwarfFile> files;
+  std::deque<SectionContent> sections;
+  std::deque<llvm::DWARFDebugFrame> tables;
   RangeMap<const FDE*> entries;
 
   void add(const elf::File& file, bool is_eh_frame) {
     const elf::Section* section = file.find_section(is_eh_frame ? ".eh_frame" : ".debug_frame");
+    if (section == nullptr && !is_eh_frame) section = file.find_section(".zdebug_frame");
     if (section == nullptr || section->header.sh_type == SHT_NOBITS) return;
-    const DwarfFile& dwarf = files.emplace_back(file, "", llvm::consumeError);
-    auto table = is_eh_frame ? dwarf->getEHFrame() : dwarf->getDebugFrame();
-    if (!table) return warn("cannot read {} of {}: {}", section->name, file.name(), llvm::toString(table.takeError()));
-    for (const llvm::dwarf::FrameEntry& entry : (*table)->entries()) {
+    auto& table = tables.emplace_back(architecture_of(file), is_eh_frame, section->header.sh_addr);
+    const Bytes bytes = sections.emplace_back(file, *section).bytes();
+    if (llvm::Error error = table.parse(llvm::DWARFDataExtractor(to_text(bytes), true, file.is_64_bit() ? 8 : 4))) {
+      return warn("cannot read {} of {}: {}", section->name, file.name(), llvm::toString(std::move(error)));
+    }
+    const LinkedCode code(file);
+    for (const llvm::dwarf::FrameEntry& entry : table.entries()) {
       const auto* fde = llvm::dyn_cast<FDE>(&entry);
       if (fde == nullptr) continue;
       const u64 start = fde->getInitialLocation();
       const u64 end = start + fde->getAddressRange();
-      if (dwarf.is_live(start)) entries.paint(start, end, fde);
+      if (code.holds(start)) entries.paint(start, end, fde);
     }
   }
 };

@@ -4,6 +4,7 @@
 
 #include "base/support/error.h"
 #include "base/support/text.h"
+#include "profile/model/query.h"
 #include "profile/names/demangle.h"
 #include "profile/names/names.h"
 
@@ -34,11 +35,19 @@ bool FunctionFilter::Pattern::matches(std::string_view symbol, u64 address) cons
   return is_loose ? matches_inner_scopes(glob, symbol) : matches_whole(glob, symbol, address);
 }
 
+bool FunctionFilter::Pattern::matches(const Module& module, const Function& function) const {
+  const auto is_matching_alias = [&](const Attribute& attribute) {
+    return attribute.key == kAliasAttribute && matches(attribute.value, function.address);
+  };
+  return matches(function.symbol, function.address) ||
+         std::ranges::any_of(std::ranges::equal_range(module.attributes, function.address, {}, &Attribute::address),
+                             is_matching_alias);
+}
+
 FunctionFilter::FunctionFilter(std::span<const Module> modules, const std::vector<std::string>& globs) {
   const auto has_match = [&](const Pattern& pattern) {
     return std::ranges::any_of(modules, [&](const Module& module) {
-      return std::ranges::any_of(module.functions,
-                                 [&](const Function& f) { return pattern.matches(f.symbol, f.address); });
+      return std::ranges::any_of(module.functions, [&](const Function& f) { return pattern.matches(module, f); });
     });
   };
   for (const std::string& glob : globs) {
@@ -63,8 +72,15 @@ bool FunctionFilter::matches(std::string_view symbol, u64 address) const {
   return std::ranges::any_of(patterns_, [&](const Pattern& pattern) { return pattern.matches(symbol, address); });
 }
 
+bool FunctionFilter::matches(const Module& module, const Function& function) const {
+  return std::ranges::any_of(patterns_, [&](const Pattern& pattern) { return pattern.matches(module, function); });
+}
+
 bool FunctionFilter::matches(const Profile& profile, Frame frame) const {
-  return frame.module != kNoModule && matches(frame_symbol(profile, frame), frame.address);
+  if (frame.module == kNoModule) return false;
+  const Module& module = profile.modules[frame.module];
+  const Function* function = function_starting_at(module, frame.address);
+  return function != nullptr ? matches(module, *function) : matches("", frame.address);
 }
 
 }  // namespace tally

@@ -9,8 +9,13 @@
 
 namespace tally {
 
-// A glob matches a function's symbol, name or address; clone marks and a C++ signature may be left out. If no function
-// matches so, outer scopes and template arguments may be left out as well, and `push` finds `ns::Stack<int>::push`.
+// The key of a module's attribute that gives the function at its address a further symbol. Readers add these from the
+// binary's symbol table; no file holds them.
+constexpr std::string_view kAliasAttribute = "alias";
+
+// A glob matches a function's symbol, name, address or alias. A clone's suffix and a C++ signature may be left out.
+// If no function matches that way, outer scopes and template arguments may be left out as well, and `push` finds
+// `ns::Stack<int>::push`.
 class FunctionFilter {
  public:
   // Each glob is tried on the functions of `modules`.
@@ -23,6 +28,8 @@ class FunctionFilter {
   void require_matches() const;
 
   bool matches(std::string_view symbol, u64 address) const;
+  // These also try the aliases.
+  bool matches(const Module& module, const Function& function) const;
   bool matches(const Profile& profile, Frame frame) const;
 
  private:
@@ -32,6 +39,7 @@ class FunctionFilter {
     bool is_matched = false;
 
     bool matches(std::string_view symbol, u64 address) const;
+    bool matches(const Module& module, const Function& function) const;
   };
 
   std::vector<Pattern> patterns_;

@@ -44,7 +44,7 @@ Profile load_subject(Arguments& arguments) {
     fail("there is no profile named {0}; for a function, write `--function {0}`", arguments.file);
   Profile profile = load_profile(arguments.file);
   if (!arguments.binary.empty()) arguments.choice.module = annotate::bind_binary(profile, arguments.binary).path;
-  symbols::name_functions(profile, arguments.search);
+  symbols::name_functions(profile, arguments.search, arguments.choice.functions);
   return profile;
 }
 

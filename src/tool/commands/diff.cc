@@ -26,7 +26,7 @@ int run_diff(Settings& settings) {
   OutputFile out(checked_output(settings.output));
   const auto load = [&](const std::string& file) {
     diff::NamedProfile input{file, load_profiles({file}, {.sum_threads = true})};
-    symbols::name_functions(input.profile, settings.search);
+    symbols::name_functions(input.profile, settings.search, settings.focus);
     return input;
   };
   diff::NamedProfile before = load(settings.before);

@@ -25,7 +25,7 @@ int run(Arguments& arguments) {
   std::vector<diff::NamedProfile> runs;
   for (const std::string& file : arguments.files) {
     runs.push_back({file.empty() ? kDefaultProfile : file, load_profile(file)});
-    symbols::name_functions(runs.back().profile, arguments.options.search);
+    symbols::name_functions(runs.back().profile, arguments.options.search, arguments.options.functions);
   }
   const std::vector<std::string> advice = html::write_page(std::move(runs), arguments.options, output);
   output.commit();
@@ -42,7 +42,7 @@ cli::Command html_command() {
       .summary = "Write a profile as one self-contained web page",
       .description =
           "The page has a summary, a function table, a flame graph, callers and callees, source beside\n"
-          "assembly, and control-flow graphs. It holds the source lines that it shows.",
+          "assembly, and control-flow graphs. Unless you give --no-source, it holds the source lines that it shows.",
       .options = {{.names = "FILE",
                    .target = &arguments->files,
                    .help = "The profile (default: ./profile.tally), or an old and a new one"},
@@ -59,6 +59,9 @@ cli::Command html_command() {
                    .target = &arguments->options.functions,
                    .help = "Also hold the code of these functions (repeatable)",
                    .value_name = "GLOB"},
+                  {.names = "--no-source",
+                   .target = &arguments->options.no_source,
+                   .help = "Leave the text of source lines out of the page"},
                   syntax_option(arguments->syntax)},
       .examples = {{"tally html -o profile.html", "The last recording; with --stacks it has a full flame graph."},
                    {"tally html old.tally new.tally -o change.html", "What changed between two runs or builds."}},

@@ -21,7 +21,9 @@ int run_report(const Settings& settings) {
   symbols::check_search_options(request.search);
   OutputFile out(checked_output(settings.output));
   Profile profile = load_profiles(settings.files, {.sum_threads = request.view != "thread"});
-  symbols::name_functions(profile, request.search);
+  std::vector<std::string> globs = request.functions;
+  globs.insert(globs.end(), request.focus.begin(), request.focus.end());
+  symbols::name_functions(profile, request.search, globs);
   report::write_report(std::move(profile), request, out);
   out.commit();
   return 0;

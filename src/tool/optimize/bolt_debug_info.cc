@@ -106,7 +106,7 @@ void make_file_names_unique(const std::string& path, ElfEditor& input) {
   if (lines == nullptr || strings == nullptr) return;
   std::map<u64, std::string> renamed;
   const elf::File file(input.bytes(), path);
-  const symbols::DwarfFile dwarf(file, "", llvm::consumeError);
+  const symbols::DwarfFile dwarf(file, llvm::consumeError);
   for (const auto& unit : dwarf->compile_units()) choose_unique_names(*unit, input.content(*lines), renamed);
 
   // BOLT keeps the offsets in this section only if no string is in it twice.

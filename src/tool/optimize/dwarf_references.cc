@@ -131,8 +131,8 @@ std::vector<llvm::DWARFDie> entries_of(llvm::DWARFUnit& unit) {
 
 void update_expression_references(const elf::File& original, ElfEditor& copy) {
   const elf::File output(copy.bytes(), "BOLT's output");
-  const symbols::DwarfFile before(original, "", llvm::consumeError);
-  const symbols::DwarfFile after(output, "", llvm::consumeError);
+  const symbols::DwarfFile before(original, llvm::consumeError);
+  const symbols::DwarfFile after(output, llvm::consumeError);
   const auto old_units = llvm::to_vector(llvm::make_pointer_range(before->compile_units()));
   const auto new_units = llvm::to_vector(llvm::make_pointer_range(after->compile_units()));
   if (old_units.size() != new_units.size()) fail("BOLT lost compilation units");

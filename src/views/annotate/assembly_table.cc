@@ -6,7 +6,6 @@
 
 #include "base/support/phrases.h"
 #include "base/support/text.h"
-#include "profile/names/demangle.h"
 #include "views/annotate/frame.h"
 
 namespace tally::annotate {
@@ -63,7 +62,7 @@ class Table {
 
   std::string source_line(const symbols::SourceLine& at) {
     if (at.line == 0) return "(no line)";
-    std::string text = symbols::displayed_line(sources_.read(at.file, *listing_.binary).line(at.line));
+    std::string text = symbols::displayed_line(sources_.read(at.source).line(at.line));
     text.erase(0, text.find_first_not_of(' '));
     return fmt::format("{}:{}  {}", base_name(at.file), at.line, text);
   }
@@ -77,7 +76,7 @@ class Table {
     for (; level < frames.size(); level++) {
       const SourceFrame& frame = frames[level];
       if (level > 0 && (level >= shown_.size() || shown_[level].function != frame.function)) {
-        add_note(indent(level) + "inlined " + demangle(frame.function->linkage_name));
+        add_note(indent(level) + "inlined " + symbols::source_function_name(*frame.function));
       }
       add_note(indent(level) + source_line(frame.at));
     }

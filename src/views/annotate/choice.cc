@@ -6,6 +6,7 @@
 #include "base/support/error.h"
 #include "base/support/greatest_first.h"
 #include "base/support/hash.h"
+#include "binary/elf/code_hash.h"
 #include "binary/symbols/module_choice.h"
 #include "profile/analysis/counts.h"
 #include "profile/model/query.h"
@@ -37,13 +38,13 @@ std::vector<Chosen> listed_functions(const Profile& profile, const std::vector<b
   return listed;
 }
 
-// Also finds a function that ran by another of its names.
 void add_from_binary(const Profile& profile, ModuleId id, const symbols::Binary& binary, const std::string& pattern,
                      std::map<Frame, Chosen>& found) {
-  const Module whole{.functions = functions_in(binary)};
+  Module whole{.functions = functions_in(binary)};
+  symbols::add_aliases(whole, binary.symbols());
   const FunctionFilter filter({&whole, 1}, {pattern});
   for (const Function& function : whole.functions) {
-    if (!filter.matches(function.symbol, function.address)) continue;
+    if (!filter.matches(whole, function)) continue;
     const Function* ran = function_starting_at(profile.modules[id], function.address);
     found.try_emplace({id, function.address}, Chosen{id, ran != nullptr ? *ran : function});
   }
@@ -57,7 +58,7 @@ std::vector<Chosen> matching_functions(const Profile& profile, symbols::Binaries
     const FunctionFilter filter(profile.modules, {pattern});
     std::map<Frame, Chosen> found;
     for (const Chosen& chosen : listed) {
-      if (filter.matches(chosen.function.symbol, chosen.function.address))
+      if (filter.matches(profile.modules[chosen.module], chosen.function))
         found.try_emplace({chosen.module, chosen.function.address}, chosen);
     }
     for (ModuleId id = 0; id < profile.modules.size() && found.empty(); id++) {
@@ -95,7 +96,7 @@ Profile profile_of_binary(const std::string& path, const symbols::SearchOptions&
   const symbols::Binary binary(path, search);
   const u16 type = binary.elf().header().e_type;
   if (type != ET_EXEC && type != ET_DYN) fail("{} is not a program or a shared library; link it first", path);
-  if (!symbols::has_code(binary.elf())) fail("{} holds debug info and no code; name the binary itself", path);
+  if (!binary.elf().has_code()) fail("{} holds debug info and no code; name the binary itself", path);
   Module module{.path = binary.path(), .is_program = true, .functions = functions_in(binary)};
   if (module.functions.empty())
     fail("{} has neither symbols nor unwind info to find functions by; record it first", path);
@@ -106,8 +107,10 @@ const Module& bind_binary(Profile& profile, const std::string& path) {
   const symbols::OpenElf file(path);
   const std::string build_id = file.elf.build_id();
   const std::string hash = content_hash(file.elf.bytes());
+  const std::string code_hash = elf::code_hash(file.elf);
   const auto module = std::ranges::find_if(profile.modules, [&](const Module& candidate) {
-    return candidate.build_id.empty() ? candidate.content_hash == hash : candidate.build_id == build_id;
+    if (candidate.build_id.empty()) return candidate.content_hash == hash;
+    return candidate.build_id == build_id && (candidate.code_hash.empty() || candidate.code_hash == code_hash);
   });
   if (module == profile.modules.end()) {
     fail("{} does not match any module of the profile; record it again, or name no profile", path);

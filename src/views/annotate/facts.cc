@@ -1,6 +1,7 @@
 #include "views/annotate/facts.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>
@@ -38,6 +39,20 @@ std::string describe_address(const Listing& listing) {
   return offset && !listing.binary->is_image() ? fmt::format("{}, file offset {:#x}", address, *offset) : address;
 }
 
+// Aliases, and functions that the linker folded into this one.
+std::string other_names(const Listing& listing) {
+  constexpr size_t kMaxShown = 6;
+  std::vector<std::string> names;
+  for (const std::string_view symbol : listing.binary->symbols().names_at(listing.function.address)) {
+    std::string name = symbol_name(symbol, 0);
+    if (name != function_name(listing.function) && std::ranges::count(names, name) == 0)
+      names.push_back(std::move(name));
+    if (names.size() > kMaxShown) break;
+  }
+  if (names.size() > kMaxShown) names.back() = "...";
+  return fmt::format("{}", fmt::join(names, ", "));
+}
+
 bool affects(const Gap& gap, const Listing& listing) {
   return spoils_counts(gap.kind) && (gap.module == kNoModule || gap.module == listing.module) &&
          (gap.address == 0 || gap.address - listing.function.address < listing.size);
@@ -50,6 +65,7 @@ std::vector<Fact> header_facts(const Listing& listing, const Profile& profile, u
   std::vector<Fact> facts;
   if (!function.symbol.empty() && function.symbol != function_name(function))
     facts.push_back({"symbol", function.symbol});
+  if (const std::string others = other_names(listing); !others.empty()) facts.push_back({"also named", others});
   facts.push_back({"module", profile.modules[listing.module].path});
   facts.push_back({"address", describe_address(listing)});
   if (!listing.rows.empty() && !listing.rows[0].frames.empty()) {

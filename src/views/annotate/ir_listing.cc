@@ -24,7 +24,8 @@ std::string successors_text(const ir::CountedBlock& block) {
 
 }  // namespace
 
-std::string list_ir_function(const Module& module, const Function& function, const SourceTextOf& source_text) {
+std::string list_ir_function(const Module& module, const Function& function, const symbols::DebugInfo& lines,
+                             symbols::SourceFiles& sources) {
   const std::vector<ir::CountedBlock> blocks = ir::blocks_of(module, function);
   std::string text = fmt::format("{} in {}: {} calls, {} blocks of LLVM IR\n", printable(function_name(function)),
                                  printable(module.path), with_separators(function.calls), blocks.size());
@@ -32,7 +33,8 @@ std::string list_ir_function(const Module& module, const Function& function, con
     const ir::CountedBlock& block = blocks[id];
     text += fmt::format("{:>{}}  block {}{}\n", with_separators(block.count), kCountWidth, id, successors_text(block));
     for (const auto& [file, line] : block.lines) {
-      const std::string source = source_text(file, line);
+      const std::string source =
+          symbols::displayed_line(sources.read(lines.shared_source(std::string(file))).line(line));
       text += fmt::format("{:{}}    {}:{}{}{}\n", "", kCountWidth, printable(base_name(file)), line,
                           source.empty() ? "" : "  ", source);
     }

@@ -12,6 +12,7 @@ namespace {
 constexpr u32 kContextLines = 3;
 
 struct FileCounts {
+  const symbols::SourceFile* source = nullptr;
   u64 own = 0;
   std::map<u32, LineView> lines;
 };
@@ -24,6 +25,7 @@ std::map<std::string_view, FileCounts> count_lines(const Listing& listing) {
     for (const symbols::SourceFrame& frame : row.frames) {
       if (frame.at.line == 0 || frame.at.file.empty()) continue;
       FileCounts& file = files[frame.at.file];
+      file.source = frame.at.source;
       LineView& line = file.lines[frame.at.line];
       line.has_code = true;
       if (counted.insert(&line).second) add_to(line.inclusive, row.count);
@@ -31,6 +33,13 @@ std::map<std::string_view, FileCounts> count_lines(const Listing& listing) {
       add_to(line.own, row.count);
       add_to(file.own, row.count);
     }
+  }
+  const u64 start = listing.function.address;
+  for (const symbols::Statement& statement : listing.binary->debug_info().statements(start, start + listing.size)) {
+    const auto file = files.find(statement.at.file);
+    if (file == files.end() || statement.at.line == 0) continue;
+    LineView& line = file->second.lines[statement.at.line];
+    line.is_optimised_away = !line.has_code;
   }
   return files;
 }
@@ -56,8 +65,7 @@ std::vector<FileView> view_source(const Listing& listing, symbols::SourceFiles& 
   const std::map<std::string_view, FileCounts> files = count_lines(listing);
   std::vector<FileView> views;
   views.reserve(files.size());
-  for (const auto& [path, file] : files)
-    views.push_back({path, with_context(file.lines, sources.read(path, *listing.binary))});
+  for (const auto& [path, file] : files) views.push_back({path, with_context(file.lines, sources.read(file.source))});
   const auto first = std::ranges::find_if(listing.rows, [](const Row& row) { return !row.frames.empty(); });
   sort_greatest_first(views, [&](const FileView& view) {
     return std::pair(view.path == first->frames[0].at.file, files.at(view.path).own);

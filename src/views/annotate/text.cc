@@ -20,7 +20,7 @@ std::string fact_table(const std::vector<Fact>& facts) {
 }
 
 std::string source_row(const LineView& line, u64 instructions, size_t width) {
-  const std::string own = line.has_code ? with_separators(line.own) : "";
+  const std::string own = line.has_code ? with_separators(line.own) : line.is_optimised_away ? "optimised away" : "";
   const std::string inclusive = line.inclusive > line.own ? with_separators(line.inclusive) : "";
   const std::string share = line.inclusive > 0 ? share_text(line.inclusive, instructions) : "";
   std::string row =
@@ -44,7 +44,7 @@ TextAnnotator::TextAnnotator(const Profile& profile, symbols::Binaries& binaries
 std::string TextAnnotator::annotate(const Chosen& chosen) {
   const Module& module = profile_.modules[chosen.module];
   if (module.architecture == Architecture::llvm_ir)
-    return list_ir(module, chosen.function, binaries_.search(), sources_);
+    return list_ir_function(module, chosen.function, binaries_.debug_info(chosen.module), sources_);
   const Listing listing = lister_.list(chosen.module, chosen.function);
   std::string text =
       printable(function_name(chosen.function)) + '\n' + fact_table(header_facts(listing, profile_, total_));
@@ -80,13 +80,6 @@ std::vector<std::string> TextAnnotator::advice() const {
   std::vector<std::string> lines = binaries_.advice();
   for (std::string& line : sources_.advice()) lines.push_back(std::move(line));
   return lines;
-}
-
-std::string list_ir(const Module& module, const Function& function, const symbols::SearchOptions& search,
-                    symbols::SourceFiles& sources) {
-  return list_ir_function(module, function, [&](std::string_view file, u32 line) {
-    return symbols::displayed_line(sources.read_local(symbols::map_source_path(std::string(file), search)).line(line));
-  });
 }
 
 }  // namespace tally::annotate

@@ -42,8 +42,4 @@ class TextAnnotator {
   std::optional<InstrumentedCode> instrumented_;
 };
 
-// The blocks of a function that the compiler plugin counted.
-std::string list_ir(const Module& module, const Function& function, const symbols::SearchOptions& search,
-                    symbols::SourceFiles& sources);
-
 }  // namespace tally::annotate

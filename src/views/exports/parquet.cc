@@ -1,7 +1,16 @@
-// DuckDB turns JSON into Parquet. Text from the profile reaches it only as data in files, never within SQL.
+// DuckDB turns JSON into Parquet. Text from the profile reaches it only as data, never within SQL.
+//
+// The JSON and the results pass through files that have no name, which DuckDB opens as /dev/fd/N. So nothing is left
+// behind however the export ends, and DuckDB never sees a folder such as `job=7`, which it would take for a column.
 #include "views/exports/parquet.h"
 
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
 #include <cstdlib>
+#include <deque>
+#include <map>
 
 #include "base/support/error.h"
 #include "base/support/folders.h"
@@ -17,6 +26,11 @@ namespace tally::fleet {
 namespace {
 
 using table::Cell;
+
+// Every row repeats the labels, and a sum of thousands of runs has thousands. Those past a limit are only in their own
+// table.
+constexpr size_t kMaxLabelsInRow = 64;
+constexpr size_t kMaxLabelBytesInRow = 4096;
 
 struct Field {
   std::string name;
@@ -36,61 +50,123 @@ std::string find_duckdb() {
 
 Cell text_or_null(std::string_view text) { return text.empty() ? Cell() : std::string(text); }
 
-std::string sql_string(std::string_view text) {
-  std::string quoted = "'";
-  for (const char c : text) quoted.append(c == '\'' ? 2 : 1, c);
-  return quoted + "'";
+// A file with no name, which programs that tally starts inherit.
+class SharedFile {
+ public:
+  SharedFile() : file_(unnamed_temporary_file()) { fcntl(file_.get(), F_SETFD, 0); }
+
+  std::string path() const { return fmt::format("/dev/fd/{}", file_.get()); }
+  int descriptor() const { return file_.get(); }
+
+ private:
+  Descriptor file_;
+};
+
+// Rows for DuckDB to read.
+class JsonTable {
+ public:
+  JsonTable(size_t rows, const std::vector<Field>& fields) {
+    const auto write = [&](std::string& text) {
+      if (::write(file_.descriptor(), text.data(), text.size()) != std::ssize(text)) {
+        fail("cannot write to {}; free some space, or set TMPDIR", temporary_root());
+      }
+      text.clear();
+    };
+    std::string text;
+    for (size_t row = 0; row < rows; row++) {
+      for (const Field& field : fields) {
+        text += fmt::format("{}\"{}\":{}", &field == fields.data() ? '{' : ',', field.name,
+                            table::to_json(field.cell(row)));
+      }
+      text += "}\n";
+      if (text.size() > (1 << 20)) write(text);
+    }
+    write(text);
+    for (const Field& field : fields)
+      types_ += fmt::format("{}'{}': '{}'", types_.empty() ? "" : ", ", field.name, field.sql_type);
+  }
+
+  std::string sql() const {
+    return fmt::format("read_json('{}', format = 'newline_delimited', columns = {{{}}})", file_.path(), types_);
+  }
+
+ private:
+  SharedFile file_;
+  std::string types_;
+};
+
+// Each key with its values joined by commas. The shortest are kept if not all fit.
+std::map<std::string, std::string> labels_for_rows(const Profile& profile) {
+  std::vector<Label> joined;
+  for (const Label& label : profile.labels) {
+    if (!joined.empty() && joined.back().key == label.key) {
+      joined.back().value += "," + label.value;
+    } else {
+      joined.push_back(label);
+    }
+  }
+  const auto size_of = [](const Label& label) { return label.key.size() + label.value.size(); };
+  std::ranges::stable_sort(joined, {}, size_of);
+  std::map<std::string, std::string> kept;
+  size_t bytes = 0;
+  for (const Label& label : joined) {
+    bytes += size_of(label);
+    if (kept.size() == kMaxLabelsInRow || bytes > kMaxLabelBytesInRow) {
+      tell_user(fmt::format(
+          "the labels are too many to repeat in each row, so some, such as '{}', are only in labels.parquet",
+          label.key));
+      break;
+    }
+    kept.emplace(label.key, label.value);
+  }
+  return kept;
+}
+
+JsonTable run_table(const Profile& profile) {
+  std::vector<std::string> keys;
+  std::vector<std::string> values;
+  for (const auto& [key, value] : labels_for_rows(profile)) {
+    keys.push_back(key);
+    values.push_back(value);
+  }
+  return {1,
+          {{"label_keys", "VARCHAR[]", [&](size_t) { return keys; }},
+           {"label_values", "VARCHAR[]", [&](size_t) { return values; }},
+           {"runs", "UBIGINT", [&](size_t) { return profile.runs; }}}};
 }
 
 class Converter {
  public:
-  explicit Converter(const Profile& profile) : duckdb_(find_duckdb()) {
-    std::vector<std::string> keys;
-    std::vector<std::string> values;
-    for (const Label& label : profile.labels) {
-      if (!keys.empty() && keys.back() == label.key) {
-        values.back() += "," + label.value;
-      } else {
-        keys.push_back(label.key);
-        values.push_back(label.value);
-      }
-    }
-    run_ = stage("run", 1,
-                 {{"label_keys", "VARCHAR[]", [&](size_t) { return keys; }},
-                  {"label_values", "VARCHAR[]", [&](size_t) { return values; }},
-                  {"runs", "UBIGINT", [&](size_t) { return profile.runs; }}});
+  explicit Converter(const Profile& profile) : duckdb_(find_duckdb()), run_(run_table(profile)) {}
+
+  // Adds the columns `labels` and `runs` to each row.
+  MappedFile convert(size_t rows, const std::vector<Field>& fields) const {
+    const JsonTable table(rows, fields);
+    return parquet_of(fmt::format("SELECT t.*, map(r.label_keys, r.label_values) AS labels, r.runs FROM {} t, {} r",
+                                  table.sql(), run_.sql()));
   }
 
-  MappedFile convert(const std::string& name, size_t rows, const std::vector<Field>& fields) const {
-    const std::string path = fmt::format("{}/{}.parquet", scratch_.path(), name);
-    const std::string sql = fmt::format(
-        "COPY (SELECT t.*, map(r.label_keys, r.label_values) AS labels, r.runs FROM {} t, {} r) "
-        "TO {} (FORMAT parquet, COMPRESSION zstd)",
-        stage(name, rows, fields), run_, sql_string(path));
+  MappedFile parquet_of(const std::string& query) const {
+    const SharedFile parquet;
+    const std::string sql =
+        fmt::format("SET temp_directory = ''; COPY ({}) TO '{}' (FORMAT parquet, COMPRESSION zstd, USE_TMP_FILE false)",
+                    query, parquet.path());
     const ProgramResult result = run_program({duckdb_, "-init", "/dev/null", "-batch", "-bail", "-c", sql});
     if (!result.succeeded()) fail("{} could not write Parquet: {}", duckdb_, result.output.substr(0, 300));
-    return MappedFile(path);
+    return {parquet.descriptor(), "DuckDB's output"};
   }
 
  private:
-  // Writes rows as JSON, and returns the SQL that reads them.
-  std::string stage(const std::string& name, size_t rows, const std::vector<Field>& fields) const {
-    table::Table table{.rows = rows};
-    std::string types;
-    for (const Field& field : fields) {
-      table.columns.push_back({field.name, "", field.cell});
-      types += fmt::format("{}'{}': '{}'", types.empty() ? "" : ", ", field.name, field.sql_type);
-    }
-    OutputFile out(fmt::format("{}/{}.json", scratch_.path(), name));
-    table::write_json(table, out);
-    out.commit();
-    return fmt::format("read_json({}, format = 'array', columns = {{{}}})", sql_string(out.path()), types);
-  }
-
   std::string duckdb_;
-  TemporaryFolder scratch_;
-  std::string run_;
+  JsonTable run_;
 };
+
+MappedFile convert_labels(const Converter& converter, const Profile& profile) {
+  const JsonTable table(profile.labels.size(),
+                        {{"key", "VARCHAR", [&](size_t i) { return profile.labels[i].key; }},
+                         {"value", "VARCHAR", [&](size_t i) { return profile.labels[i].value; }}});
+  return converter.parquet_of("SELECT * FROM " + table.sql());
+}
 
 MappedFile convert_functions(const Converter& converter, const Profile& profile,
                              const std::function<bool(ModuleId)>& is_wanted) {
@@ -98,7 +174,7 @@ MappedFile convert_functions(const Converter& converter, const Profile& profile,
   std::erase_if(rows, [&](const FunctionTotal& row) { return !is_wanted(row.frame.module); });
   const std::vector<bool> exact = exact_modules(profile);
   return converter.convert(
-      "functions", rows.size(),
+      rows.size(),
       {{"module", "VARCHAR", [&](size_t i) { return profile.modules[rows[i].frame.module].path; }},
        {"build_id", "VARCHAR", [&](size_t i) { return text_or_null(profile.modules[rows[i].frame.module].build_id); }},
        {"address", "UBIGINT", [&](size_t i) { return rows[i].frame.address; }},
@@ -129,32 +205,34 @@ MappedFile convert_branches(const Converter& converter, const Profile& profile,
   };
   const std::vector<bool> exact = exact_modules(profile);
   return converter.convert(
-      "branches", rows.size(),
-      {{"module", "VARCHAR", [&](size_t i) { return modules[rows[i].module].path; }},
-       {"build_id", "VARCHAR", [&](size_t i) { return text_or_null(modules[rows[i].module].build_id); }},
-       {"from_function", "VARCHAR", [&](size_t i) { return name_at(rows[i].module, rows[i].from); }},
-       {"from_address", "UBIGINT", [&](size_t i) { return rows[i].from; }},
-       {"to_module", "VARCHAR", [&](size_t i) { return modules[rows[i].to_module].path; }},
-       {"to_function", "VARCHAR", [&](size_t i) { return name_at(rows[i].to_module, rows[i].to); }},
-       {"to_address", "UBIGINT", [&](size_t i) { return rows[i].to; }},
-       {"kind", "VARCHAR", [&](size_t i) { return std::string(word_for(rows[i].kind)); }},
-       {"indirect", "BOOLEAN", [&](size_t i) { return rows[i].indirect; }},
-       {"count", "UBIGINT", [&](size_t i) { return rows[i].count; }},
-       {"exact", "BOOLEAN", [&](size_t i) -> bool { return exact[rows[i].module]; }}});
+      rows.size(), {{"module", "VARCHAR", [&](size_t i) { return modules[rows[i].module].path; }},
+                    {"build_id", "VARCHAR", [&](size_t i) { return text_or_null(modules[rows[i].module].build_id); }},
+                    {"from_function", "VARCHAR", [&](size_t i) { return name_at(rows[i].module, rows[i].from); }},
+                    {"from_address", "UBIGINT", [&](size_t i) { return rows[i].from; }},
+                    {"to_module", "VARCHAR", [&](size_t i) { return modules[rows[i].to_module].path; }},
+                    {"to_function", "VARCHAR", [&](size_t i) { return name_at(rows[i].to_module, rows[i].to); }},
+                    {"to_address", "UBIGINT", [&](size_t i) { return rows[i].to; }},
+                    {"kind", "VARCHAR", [&](size_t i) { return std::string(word_for(rows[i].kind)); }},
+                    {"indirect", "BOOLEAN", [&](size_t i) { return rows[i].indirect; }},
+                    {"count", "UBIGINT", [&](size_t i) { return rows[i].count; }},
+                    {"exact", "BOOLEAN", [&](size_t i) -> bool { return exact[rows[i].module]; }}});
 }
 
 }  // namespace
 
 void write_parquet(const Profile& profile, const std::function<bool(ModuleId)>& is_wanted, const std::string& folder) {
-  if (folder == "-") fail("Parquet is a folder of two tables, so it cannot go to stdout; name a folder with -o");
+  if (folder == "-") fail("Parquet is a folder of tables, so it cannot go to stdout; name a folder with -o");
   const Converter converter(profile);
+  const MappedFile functions = convert_functions(converter, profile, is_wanted);
+  const MappedFile branches = convert_branches(converter, profile, is_wanted);
+  const MappedFile labels = convert_labels(converter, profile);
   make_folders(folder);
-  OutputFile functions(folder + "/functions.parquet");
-  OutputFile branches(folder + "/branches.parquet");
-  functions.write(convert_functions(converter, profile, is_wanted).bytes());
-  branches.write(convert_branches(converter, profile, is_wanted).bytes());
-  functions.commit();
-  branches.commit();
+  // No table replaces an old one until all are written.
+  std::deque<OutputFile> files;
+  files.emplace_back(folder + "/functions.parquet").write(functions.bytes());
+  files.emplace_back(folder + "/branches.parquet").write(branches.bytes());
+  files.emplace_back(folder + "/labels.parquet").write(labels.bytes());
+  for (OutputFile& file : files) file.commit();
 }
 
 }  // namespace tally::fleet

@@ -7,8 +7,8 @@
 
 namespace tally::fleet {
 
-// Writes functions.parquet and branches.parquet into `folder`, which is made if need be. It runs DuckDB: $TALLY_DUCKDB,
-// or else `duckdb` on $PATH.
+// Writes functions.parquet, branches.parquet and labels.parquet into `folder`, which is made if need be. It runs
+// DuckDB: $TALLY_DUCKDB, or else `duckdb` on $PATH.
 void write_parquet(const Profile& profile, const std::function<bool(ModuleId)>& is_wanted, const std::string& folder);
 
 }  // namespace tally::fleet

@@ -1,41 +1,26 @@
 tally_stage(html tally_annotate tally_diff tally_report)
 
-# The page is put together here, from the files in page/ and from Debian's packages, and embedded in tally.
+# esbuild bundles the scripts in page/ with two libraries. The result goes into the template, and that into tally.
+find_program(TALLY_ESBUILD esbuild REQUIRED)
 set(TALLY_NODE_MODULES /usr/share/nodejs CACHE PATH "The folder that holds dagre and d3-hierarchy")
 set(TALLY_PACKAGE_DOCS /usr/share/doc CACHE PATH "The folder that holds the copyright files of their packages")
 
-function(append_file variable path)
-  if(NOT EXISTS ${path})
-    message(FATAL_ERROR "${path} is missing; install the packages in packages/build.txt")
-  endif()
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
-  file(READ ${path} text)
-  set(${variable} "${${variable}}\n${text}" PARENT_SCOPE)
-endfunction()
+file(GLOB page_files CONFIGURE_DEPENDS page/*.js page/*.css page/*.html)
+add_custom_command(
+  OUTPUT page.html
+  BYPRODUCTS page.js
+  COMMAND ${CMAKE_COMMAND} -E env NODE_PATH=${TALLY_NODE_MODULES}
+          ${TALLY_ESBUILD} ${CMAKE_CURRENT_SOURCE_DIR}/page/main.js --bundle --format=esm --minify --legal-comments=none
+          --log-level=warning --outfile=page.js
+  COMMAND ${CMAKE_COMMAND} -DPROJECT_VERSION=${PROJECT_VERSION} -DPACKAGE_DOCS=${TALLY_PACKAGE_DOCS}
+          -P ${CMAKE_CURRENT_SOURCE_DIR}/fill_template.cmake
+  DEPENDS ${page_files} fill_template.cmake
+  VERBATIM)
 
-append_file(LIBRARIES ${TALLY_NODE_MODULES}/d3-hierarchy/dist/d3-hierarchy.min.js)
-append_file(LIBRARIES ${TALLY_NODE_MODULES}/dagre/dist/dagre.min.js)
-string(REGEX REPLACE "//# sourceMappingURL=[^\n]*" "" LIBRARIES "${LIBRARIES}")
-
-# dagre's bundle holds graphlib and parts of lodash.
-foreach(package d3-hierarchy dagre-layout graphlibrary lodash)
-  set(notice "")
-  append_file(notice ${TALLY_PACKAGE_DOCS}/node-${package}/copyright)
-  string(FIND "${notice}" "\nFiles: " start)
-  string(SUBSTRING "${notice}" ${start} -1 notice)
-  string(APPEND LICENCES "== ${package} ==${notice}\n")
-endforeach()
-
-append_file(STYLE ${CMAKE_CURRENT_SOURCE_DIR}/page/page.css)
-
-# The scripts are modules, for the linter's sake. In this order they also work as one.
-foreach(script dom numbers state table summary functions changes flame code graph function main)
-  append_file(SCRIPT ${CMAKE_CURRENT_SOURCE_DIR}/page/${script}.js)
-endforeach()
-string(REGEX REPLACE "\nimport [^\n]*" "" SCRIPT "${SCRIPT}")
-string(REPLACE "\nexport " "\n" SCRIPT "${SCRIPT}")
-
-configure_file(page/page.html page.html @ONLY)
-file(SHA1 ${CMAKE_CURRENT_BINARY_DIR}/page.html PAGE_HASH)
-configure_file(page.S.in page.S @ONLY)
-target_sources(tally_html PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/page.S)
+# A compiler cache does not see the files that .incbin reads, so the template is embedded by the linker instead.
+add_custom_command(
+  OUTPUT page.o
+  COMMAND ${CMAKE_LINKER} -r -b binary -z noexecstack page.html -o page.o
+  DEPENDS page.html
+  VERBATIM)
+target_sources(tally_html PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/page.o)

@@ -89,7 +89,7 @@ Json flame_data(const Profile& profile, const FunctionList& functions, const Pro
     depths[i] = node.parent == kNoNode ? 0 : depths[node.parent] + 1;
     std::vector<Json> row{functions.link_to(node.frame), depths[i], weights[i], node.self, node.calls};
     if (is_paired) row.insert(row.end(), {paired[i].own, paired[i].other});
-    rows.push_back(Json::array(row));
+    rows.emplace_back(std::move(row));
   }
   if (dropped > 0) {
     left_out.push_back(
@@ -97,7 +97,7 @@ Json flame_data(const Profile& profile, const FunctionList& functions, const Pro
                     "widths include them.",
                     with_separators(dropped), with_separators(nodes.size()), with_separators(too_light)));
   }
-  return Json::array(rows);
+  return rows;
 }
 
 Json arc_data(const Profile& profile, const FunctionList& functions, std::vector<std::string>& left_out) {
@@ -114,7 +114,7 @@ Json arc_data(const Profile& profile, const FunctionList& functions, std::vector
         fmt::format("Callers and callees leave out {} of {} pairs: the lightest, and those of folded frames.",
                     with_separators(all - arcs.size()), with_separators(all)));
   }
-  return Json::array_of(arcs, [&](const CallArc& arc) {
+  return array_of(arcs, [&](const CallArc& arc) {
     return Json::array({functions.link_to(arc.caller), functions.link_to(arc.callee), arc.calls,
                         has_stacks(profile) ? Json(arc.inclusive) : Json()});
   });

@@ -37,7 +37,7 @@ class Places {
     return place ? Json(*place) : Json();
   }
 
-  Json json() const { return Json::array(rows_); }
+  Json json() const { return rows_; }
 
  private:
   static std::string short_name(const symbols::SourceFunction& function) {
@@ -50,7 +50,7 @@ class Places {
 };
 
 Json file_data(const FileView& file) {
-  const Json lines = Json::array_of(file.lines, [](const annotate::LineView& line) {
+  const Json lines = array_of(file.lines, [](const annotate::LineView& line) {
     return line.has_code ? Json::array({line.number, line.text, line.inclusive, line.own})
                          : Json::array({line.number, line.text});
   });
@@ -59,7 +59,7 @@ Json file_data(const FileView& file) {
 
 Json block_data(const annotate::BasicBlock& block) {
   const Json successors =
-      Json::array_of(block.successors, [](const annotate::Successor& to) { return Json::array({to.block, to.count}); });
+      array_of(block.successors, [](const annotate::Successor& to) { return Json::array({to.block, to.count}); });
   return Json::array({block.first, block.end, block.count, block.loop_depth, block.is_loop_header, successors});
 }
 
@@ -77,25 +77,25 @@ Json code_data(const annotate::Listing& listing, const Profile& profile, u64 tot
     const Function* function = function_at(profile.modules[to.module], to.address);
     const bool is_inside = function != nullptr && to.address - function->address < std::max<u64>(function->size, 1);
     return Json::array(
-        {shortened(to.name), to.count, {}, is_inside ? functions.link_to({to.module, function->address}) : Json()});
+        {shortened(to.name), to.count, nullptr, is_inside ? functions.link_to({to.module, function->address}) : Json()});
   };
-  const Json rows = Json::array_of(listing.rows, [&](const Row& row) {
+  const Json rows = array_of(listing.rows, [&](const Row& row) {
     std::vector<Json> fields{fmt::format("{:x}", row.instruction.address), row.instruction.mnemonic,
                              row.instruction.operands, places.place_of(row)};
     if (!row.reference.empty() || !row.destinations.empty() || row.instruction.is_conditional) {
-      fields.insert(fields.end(), {shortened(row.reference), Json::array_of(row.destinations, destination_data),
+      fields.insert(fields.end(), {shortened(row.reference), array_of(row.destinations, destination_data),
                                    row.instruction.is_conditional ? Json(row.taken) : Json()});
     }
-    return Json::array(fields);
+    return Json(fields);
   });
-  return Json::object({{"facts", Json::array_of(facts,
+  return Json::object({{"facts", array_of(facts,
                                                 [](const annotate::Fact& fact) {
                                                   return Json::array({fact.name, shortened(fact.value)});
                                                 })},
-                       {"files", Json::array_of(files, file_data)},
+                       {"files", array_of(files, file_data)},
                        {"places", places.json()},
                        {"rows", rows},
-                       {"blocks", Json::array_of(listing.blocks, block_data)}});
+                       {"blocks", array_of(listing.blocks, block_data)}});
 }
 
 }  // namespace tally::html

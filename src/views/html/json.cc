@@ -3,31 +3,33 @@
 #include "base/support/text.h"
 
 namespace tally::html {
+namespace {
 
-Json::Json(std::string_view text) : text_("\"") {
-  for (const char c : printable(text)) {
-    if (c == '"' || c == '\\') text_ += '\\';
-    text_ += c == '<' ? std::string_view("\\u003c") : std::string_view(&c, 1);
+constexpr u64 kMaxExactInJavaScript = (u64{1} << 53) - 1;
+
+void make_safe(Json& value) {
+  if (value.is_structured()) {
+    for (Json& item : value) make_safe(item);
+  } else if (auto* text = value.get_ptr<std::string*>()) {
+    *text = printable(*text);
+  } else if (value.is_number_unsigned() && value.get<u64>() > kMaxExactInJavaScript) {
+    value = std::to_string(value.get<u64>());
   }
-  text_ += '"';
 }
 
-Json Json::array(const std::vector<Json>& items) {
-  Json result;
-  result.text_ = "[";
-  for (const Json& item : items) result.text_.append(&item == items.data() ? "" : ",").append(item.text_);
-  result.text_ += ']';
-  return result;
-}
+}  // namespace
 
-Json Json::object(std::initializer_list<std::pair<std::string_view, Json>> members) {
-  Json result;
-  result.text_ = "{";
-  for (const auto& [key, value] : members) {
-    result.text_.append(result.text_.size() == 1 ? "\"" : ",\"").append(key).append("\":").append(value.text_);
+std::string script_text(Json data) {
+  make_safe(data);
+  std::string text;
+  for (const char c : data.dump()) {
+    if (c == '<') {
+      text += "\\u003c";
+    } else {
+      text += c;
+    }
   }
-  result.text_ += '}';
-  return result;
+  return text;
 }
 
 }  // namespace tally::html

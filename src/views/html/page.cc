@@ -9,7 +9,9 @@
 #include "views/html/limits.h"
 #include "views/html/run_data.h"
 
-extern "C" const char tally_html_page[];
+// The linker names these after the file that it embeds.
+extern "C" const char page_start[] asm("_binary_page_html_start");
+extern "C" const char page_end[] asm("_binary_page_html_end");
 
 namespace tally::html {
 namespace {
@@ -33,21 +35,21 @@ Json change_data(diff::Comparison comparison, const std::vector<Links>& links) {
   const auto costs = [](const diff::Costs& side) {
     return Json::array({side.instructions, side.calls, side.taken_branches});
   };
-  const Json rows = Json::array_of(comparison.functions, [&](const diff::FunctionChange& change) {
-    const Json indexes = Json::array_of(
+  const Json rows = array_of(comparison.functions, [&](const diff::FunctionChange& change) {
+    const Json indexes = array_of(
         links, [&](const Links& side) { return side.contains(change.name) ? Json(side.at(change.name)) : Json(); });
     return Json::array({shortened(change.name), change.module, costs(change.before), costs(change.after), indexes});
   });
   return Json::object({{"before", costs(comparison.before.total)},
                        {"after", costs(comparison.after.total)},
-                       {"notes", Json::strings(comparison.notes)},
+                       {"notes", comparison.notes},
                        {"count", count},
                        {"rows", rows}});
 }
 
-void write_data(OutputFile& output, const std::string& id, const Json& data) {
+void write_data(OutputFile& output, const std::string& id, const std::string& text) {
   output.write(fmt::format("<script type=\"application/json\" id=\"{}\">", id));
-  output.write(data.text());
+  output.write(text);
   output.write("</script>\n");
 }
 
@@ -58,24 +60,30 @@ std::vector<std::string> write_page(std::vector<diff::NamedProfile> runs, const 
     const FunctionFilter in_first(runs.front().profile.modules, {glob});
     if (in_first.unmatched() != nullptr) FunctionFilter(runs.back().profile.modules, {glob}).require_matches();
   }
-  const std::string_view page = tally_html_page;
+  const std::string_view page(page_start, page_end);
   output.write(page.substr(0, page.find(kDataMark)));
   const bool compares = runs.size() == 2;
   std::vector<std::string> advice;
   std::vector<Links> links;
+  size_t source_files = 0;
   for (size_t side = 0; side < runs.size(); side++) {
     const FunctionList functions(runs[side].profile);
-    const RunData data = run_data(runs[side], functions, compares ? &runs[1 - side].profile : nullptr, options);
-    write_data(output, fmt::format("run-{}", side), data.overview);
+    RunData data = run_data(runs[side], functions, compares ? &runs[1 - side].profile : nullptr, options);
+    write_data(output, fmt::format("run-{}", side), script_text(std::move(data.overview)));
     for (const auto& [index, code] : data.code) write_data(output, fmt::format("code-{}-{}", side, index), code);
     for (const std::string& line : data.advice) {
       if (std::ranges::count(advice, line) == 0) advice.push_back(line);
     }
+    source_files += data.source_files;
     if (compares) links.push_back(links_by_name(runs[side].profile, functions));
   }
   if (compares)
-    write_data(output, "changes", change_data(diff::compare(std::move(runs[0]), std::move(runs[1]), {}), links));
+    write_data(output, "changes", script_text(change_data(diff::compare(std::move(runs[0]), std::move(runs[1]), {}), links)));
   output.write(page.substr(page.find(kDataMark) + kDataMark.size()));
+  if (source_files > 0) {
+    advice.push_back(fmt::format("the page holds source text from {} file{}; --no-source leaves it out", source_files,
+                                 source_files == 1 ? "" : "s"));
+  }
   return advice;
 }
 

@@ -15,6 +15,7 @@ namespace tally::html {
 struct Options {
   symbols::SearchOptions search;
   disasm::Syntax syntax = disasm::Syntax::intel;
+  bool no_source = false;
   std::optional<u64> top;              // how many functions get their code, or 0 for all; by default as many as fit
   std::vector<std::string> functions;  // globs of others that do
 };

@@ -13,7 +13,7 @@
 #include "profile/names/function_filter.h"
 #include "profile/names/names.h"
 #include "views/annotate/images.h"
-#include "views/annotate/text.h"
+#include "views/annotate/ir_listing.h"
 #include "views/html/call_data.h"
 #include "views/html/code_data.h"
 #include "views/html/limits.h"
@@ -31,7 +31,8 @@ class CodeCollector {
         asked_for_(profile.modules, options.functions),
         total_(instruction_total(profile)),
         binaries_(profile, options.search),
-        lister_(profile, binaries_, options.syntax) {
+        lister_(profile, binaries_, options.syntax),
+ sources_(options.no_source ? symbols::SourceFiles::Need::nothing : symbols::SourceFiles::Need::text) {
     annotate::adopt_images(profile, binaries_);
   }
 
@@ -48,9 +49,8 @@ class CodeCollector {
       std::optional<Json> code =
           has_room || asked_for_.matches(profile_, row.frame) ? code_of(row.frame) : std::nullopt;
       if (!code) continue;
-      bytes += code->text().size();
       add_to(instructions, row.instructions);
-      data.code.emplace_back(index, std::move(*code));
+      bytes += data.code.emplace_back(index, script_text(std::move(*code))).second.size();
     }
     if (data.code.size() < ran) {
       left_out.push_back(
@@ -58,6 +58,8 @@ class CodeCollector {
                       "--function GLOB or --top N.",
                       with_separators(data.code.size()), with_separators(ran), share_text(instructions, total_)));
     }
+    if (options_.no_source) left_out.emplace_back("The text of source lines is left out, as --no-source asked.");
+    data.source_files = sources_.count();
     data.advice = binaries_.advice();
     std::ranges::move(sources_.advice(), std::back_inserter(data.advice));
   }
@@ -67,9 +69,9 @@ class CodeCollector {
     const Module& module = profile_.modules[frame.module];
     const Function& function = *function_starting_at(module, frame.address);
     if (module.architecture == Architecture::llvm_ir) {
-      const std::string text = annotate::list_ir(module, function, options_.search, sources_);
-      const std::vector<std::string_view> lines = symbols::split_lines(text);
-      return Json::object({{"text", Json::array({lines.begin(), lines.end()})}});
+      const std::string text =
+          annotate::list_ir_function(module, function, binaries_.debug_info(frame.module), sources_);
+      return Json::object({{"text", symbols::split_lines(text)}});
     }
     if (binaries_.find(frame.module) == nullptr) return std::nullopt;
     const annotate::Listing listing = lister_.list(frame.module, function);
@@ -89,9 +91,9 @@ class CodeCollector {
 
 Json module_data(const Profile& profile) {
   const std::vector<bool> is_exact = exact_modules(profile);
-  return Json::array_of(profile.modules, [&](const Module& module) {
+  return array_of(profile.modules, [&](const Module& module) {
     return Json::array(
-        {module.path, instruction_total(module), is_exact[&module - profile.modules.data()], module.is_program});
+        {module.path, instruction_total(module), static_cast<bool>(is_exact[&module - profile.modules.data()]), module.is_program});
   });
 }
 
@@ -105,14 +107,14 @@ Json thread_data(const Profile& profile, std::vector<std::string>& left_out) {
         fmt::format("The summary lists the {} busiest of {} threads.", kMaxThreads, with_separators(threads.size())));
     threads.resize(kMaxThreads);
   }
-  return Json::array_of(threads, [](const auto& entry) {
+  return array_of(threads, [](const auto& entry) {
     const auto& [instructions, thread] = entry;
     return Json::array({thread->name, word_for(thread->kind), thread->id, instructions});
   });
 }
 
 Json function_data(const Profile& profile, const FunctionList& functions) {
-  return Json::array_of(functions.rows(), [&](const FunctionTotal& row) {
+  return array_of(functions.rows(), [&](const FunctionTotal& row) {
     return Json::array({shortened(frame_name(profile, row.frame)), row.frame.module,
                         fmt::format("{:#x}", row.frame.address), row.calls, row.instructions, row.inclusive});
   });
@@ -141,23 +143,23 @@ RunData run_data(const diff::NamedProfile& run, const FunctionList& functions, c
   data.overview = Json::object({
       {"file", run.file},
       {"commands",
-       Json::array_of(profile.commands, [](const auto& words) { return Json(shortened(command_text(words))); })},
+       array_of(profile.commands, [](const auto& words) { return Json(shortened(command_text(words))); })},
       {"labels",
-       Json::array_of(profile.labels, [](const Label& label) { return Json::array({label.key, label.value}); })},
+       array_of(profile.labels, [](const Label& label) { return Json::array({label.key, label.value}); })},
       {"recordings", profile.runs},
       {"total", instruction_total(profile)},
       {"calls", calls},
       {"functionCount", functions.rows().size() + functions.left_out()},
       {"hasStacks", has_stacks(profile)},
       {"isExact", std::ranges::none_of(profile.gaps, spoils_counts, &Gap::kind)},
-      {"gaps", Json::strings(report::gap_notes(profile))},
-      {"advice", Json::strings(data.advice)},
-      {"leftOut", Json::strings(left_out)},
+      {"gaps", report::gap_notes(profile)},
+      {"advice", data.advice},
+      {"leftOut", left_out},
       {"modules", module_data(profile)},
       {"threads", threads},
       {"functions", function_data(profile, functions)},
       {"flame", flame},
-      {"flameLeftOut", Json::strings(flame_left_out)},
+      {"flameLeftOut", flame_left_out},
       {"arcs", arcs},
   });
   return data;

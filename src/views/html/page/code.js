@@ -1,7 +1,7 @@
 // Source beside assembly. Choosing a line on one side marks what belongs to it on the other.
 
 import {arrowKeys, baseName, h} from './dom.js';
-import {count, greatest, heat, share} from './numbers.js';
+import {count, greatest, shade, share} from './numbers.js';
 import {embedded, remember, viewLink} from './state.js';
 
 // A function's listing with its rows as objects; null if the page does not hold it.
@@ -49,7 +49,7 @@ function assemblyRow(run, fn, code, row, block, hottest) {
   const chain = chainOf(row.place).map(at => placeText(code, at) + (at.inlined ? ` in ${at.inlined}` : ''));
   const where = h(chain.length > 1 ? 'span.where.inlined' : 'span.where',
     {title: chain.join('\ninlined at ')}, placeText(code, row.place));
-  const element = h('.row', {style: heat(block.runs, hottest)},
+  const element = h('.row', {style: shade(block.runs, hottest)},
     h('span.count', {}, ran && count(block.runs)),
     h('span.address', {}, row.address),
     h('span.text', {}, h('b', {}, row.mnemonic.padEnd(7)), ` ${row.operands}`, h('span.remark', {}, remark)),
@@ -88,7 +88,7 @@ function sourceFiles(code) {
       const title = inclusive !== own && `${count(own)} of its own, the rest in inlined calls`;
       return [
         i > 0 && file.lines[i - 1][0] + 1 !== number && h('.gap'),
-        h(kind, {style: heat(inclusive, hottest), 'data-line': `${index}:${number}`},
+        h(kind, {style: shade(inclusive, hottest), 'data-line': `${index}:${number}`},
           h('span.count', {title}, hasCode && count(inclusive)),
           h('span.address', {}, `${number}`),
           h('span.text', {}, text)),

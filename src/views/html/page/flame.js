@@ -1,5 +1,7 @@
 // The flame graph, with its roots on top. Only frames that are wide enough to see become elements.
 
+import {hierarchy, partition} from 'd3-hierarchy';
+
 import {h, hasModifier} from './dom.js';
 import {count, difference, growth, share, signed} from './numbers.js';
 import {functionLink, linkTo, matcher, RUNS, viewLink} from './state.js';
@@ -36,11 +38,11 @@ function flameNodes(run) {
   const otherRun = RUNS[1 - run.side];
   if (otherRun && RUNS.every(side => side.hasStacks)) Object.assign(top, {paired: run.total, other: otherRun.total});
   (run.hasStacks ? framesFromStacks : framesFromModules)(run, top);
-  const root = d3.hierarchy(top).each(node => {
+  const root = hierarchy(top).each(node => {
     node.value = Number(node.data.inclusive);
   });
   const nodes = [];
-  d3.partition()(root.sort((a, b) => b.value - a.value)).eachBefore(node => {
+  partition()(root.sort((a, b) => b.value - a.value)).eachBefore(node => {
     node.id = nodes.push(node) - 1;
   });
   flameTrees.set(run, nodes);

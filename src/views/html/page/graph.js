@@ -1,8 +1,10 @@
 // The control-flow graph of a function, laid out by dagre.
 
+import dagre from 'dagre/dist/dagre.min.js';
+
 import {placeText} from './code.js';
 import {h, svg} from './dom.js';
-import {count, greatest, heat, share} from './numbers.js';
+import {count, greatest, shade, share} from './numbers.js';
 import {viewLink} from './state.js';
 
 // dagre's time grows faster than the graph.
@@ -68,7 +70,7 @@ function smoothPath([first, ...rest]) {
 }
 
 function drawEdge(edge) {
-  return svg(Number(edge.runs) > 0 ? 'g.edge' : 'g.edge.cold', {style: `--heat:${edge.strength}`},
+  return svg(Number(edge.runs) > 0 ? 'g.edge' : 'g.edge.cold', {style: `--shade:${edge.strength}`},
     svg('path', {d: smoothPath(edge.points), 'stroke-width': 1 + 2.5 * edge.strength, 'marker-end': 'url(#arrow)'}),
     svg('text', {x: edge.x, y: edge.y + 4}, edge.text));
 }
@@ -76,7 +78,7 @@ function drawEdge(edge) {
 function drawNode(run, fn, {block, lines, x, y, width, height}, hottest) {
   const kind = (block.cost > 0 ? '' : '.cold') + (block.isLoopHeader ? '.header' : '');
   const href = viewLink(run, 'function', {fn: fn.index, block: block.index});
-  return svg(`a.node${kind}`, {href, style: heat(block.cost, hottest)},
+  return svg(`a.node${kind}`, {href, style: shade(block.cost, hottest)},
     svg('g', {transform: `translate(${x - width / 2},${y - height / 2})`},
       svg('rect', {width, height, rx: 6}),
       lines.map((line, i) =>

@@ -33,15 +33,15 @@ function sideLink(run, side, state) {
 
 function drawHeader(run, state) {
   const view = viewOf(state);
-  const link = (href, title, isCurrent) => h('a', {href, 'aria-current': isCurrent && 'page'}, title);
+  const link = (href, text, isCurrent) => h('a', {href, 'aria-current': isCurrent && 'page'}, text);
   document.getElementById('views').replaceChildren(...VIEWS.filter(other => other.title).map(other =>
     link(viewLink(run, other.name, {q: other.isSearchable ? state.q : null}), other.title, other === view)));
   const sides = RUNS.length > 1 && view.name !== 'changes' ? RUNS : [];
   document.getElementById('sides').replaceChildren(...sides.map(side =>
     link(sideLink(run, side, state), side.side === 0 ? 'Old' : 'New', side === run)));
-  const subject = run.commands[0] || run.file;
-  document.getElementById('command').textContent = subject;
-  document.title = `${subject} - tally`;
+  const title = run.commands[0] || run.file;
+  document.getElementById('command').textContent = title;
+  document.title = `${title} - tally`;
 }
 
 function draw() {

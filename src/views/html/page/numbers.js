@@ -42,9 +42,9 @@ export function greatest(values) {
   return values.reduce((most, value) => Math.max(most, Number(value || 0)), 0);
 }
 
-// A style for the shades of page.css. The root keeps warm code visible beside hot code.
-export function heat(value, hottest) {
-  return `--heat:${Math.sqrt(Number(value || 0) / (hottest || 1)).toFixed(2)}`;
+// A style for the shades of page.css. The square root keeps light counts visible beside heavy ones.
+export function shade(value, hottest) {
+  return `--shade:${Math.sqrt(Number(value || 0) / (hottest || 1)).toFixed(2)}`;
 }
 
 export function shareBar(part, whole) {

@@ -1,4 +1,4 @@
-#include "binary/symbols/stated_lines.h"
+#include "binary/symbols/ir_lines.h"
 
 #include <charconv>
 #include <utility>
@@ -13,7 +13,8 @@ constexpr u64 kMaxFunctionSize = 1 << 24;
 
 }  // namespace
 
-StatedLines::StatedLines(const Module& module, const SearchOptions& search) {
+IrLines::IrLines(const Module& module, const SearchOptions& search)
+    : DebugInfo({.search = search, .module = module_key(module)}) {
   const Function* current = nullptr;
   SourceLine at;
   for (const auto& [address, key, value] : module.attributes) {
@@ -24,22 +25,23 @@ StatedLines::StatedLines(const Module& module, const SearchOptions& search) {
       at = {};
     }
     if (key == "file") {
-      at.file = value.empty() ? "" : std::string_view(*paths_.insert(map_source_path(value, search)).first);
+      at.source = value.empty() ? nullptr : shared_source(value);
+      at.file = at.source != nullptr ? at.source->path : "";
     } else {
       std::from_chars(value.data(), value.data() + value.size(), at.line);
     }
     SourceFunction& source = functions_.back();
-    if (source.line == 0) source = {source.linkage_name, source.name, at.file, at.line};
+    if (source.line == 0) source = {source.linkage_name, source.name, at.file, at.line, 0, at.source};
     frames_.paint(address, function->address + std::min(function->size, kMaxFunctionSize), {&source, at});
   }
 }
 
-SourceFrame StatedLines::frame_at(u64 address) const {
+SourceFrame IrLines::frame_at(u64 address) const {
   const SourceFrame* frame = frames_.find(address);
   return frame != nullptr ? *frame : SourceFrame{&no_function_};
 }
 
-void StatedLines::for_each_line(const std::function<void(const LineRange&)>& visit) const {
+void IrLines::for_each_line(const std::function<void(const LineRange&)>& visit) const {
   for (const auto& [address, range] : frames_) visit({address, range.end, range.value.at});
 }
 

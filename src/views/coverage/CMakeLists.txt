@@ -1,0 +1,1 @@
+tally_stage(coverage tally_analysis tally_disasm tally_names tally_symbols)
