@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Any
 
 from harness import ROOT
 
@@ -10,6 +11,10 @@ GOLDEN = ROOT / "tests/golden/version1.tally"
 GOLDEN_TEXT = ROOT / "tests/golden/version1.txt"
 GOLDEN_2 = ROOT / "tests/golden/version2.tally"
 GOLDEN_2_TEXT = ROOT / "tests/golden/version2.txt"
+
+
+def fields(rows: list[dict[str, Any]], *keys: str) -> list[tuple[Any, ...]]:
+    return [tuple(row[key] for key in keys) for row in rows]
 
 
 def quoted(text: str) -> str:

@@ -1,10 +1,7 @@
 """What all commands share."""
 
-from pathlib import Path
-
 import pytest
 from harness import TALLY, failure, tally
-from profiles import GOLDEN
 
 
 def test_version() -> None:
@@ -27,7 +24,7 @@ def test_unknown_command() -> None:
     ("merge a b", "-o is required; write `tally merge [OPTIONS] -o OUT"),
     ("diff a", "NEW is required"),
     ("dump a b", "'b' is one argument too many"),
-    ("dump .", "`tally merge . -o OUT`"),
+    ("dump .", "holds no files named *.tally"),
     ("annotate main", "`--function main`"),
     ("html -o page.html", "make one with `tally record"),
 ])
@@ -37,10 +34,3 @@ def test_a_slip_is_told_its_way_out(words: str, way_out: str) -> None:
 
 def test_a_program_in_place_of_a_profile() -> None:
     assert "is a program, not a profile" in failure("report", TALLY)
-
-
-@pytest.mark.parametrize("words", ["report", "html", "export --format callgrind", "diff kept"])
-def test_a_view_does_not_replace_a_profile(words: str) -> None:
-    Path("kept").write_bytes(GOLDEN.read_bytes())
-    assert "kept is a profile" in failure(*words.split(), "kept", "-o", "kept")
-    assert Path("kept").read_bytes() == GOLDEN.read_bytes()

@@ -82,11 +82,11 @@ def test_a_limit_that_is_no_percentage(limit: str) -> None:
 
 
 def test_focus_gates_only_what_ran_under_it() -> None:
-    Path("new").write_text(
-        GOLDEN_TEXT.read_text().replace("0x1900 3 lengths", "0x1900 30 lengths").replace(" 3 6\n", " 3 60\n")
-    )
-    tally("diff", GOLDEN, "new", "--fail-above", 5, status=1)
-    assert diff(GOLDEN, "new", "--fail-above", 5, "--focus", "main")["new"]["instructions"] == 155
+    ended = GOLDEN_TEXT.read_text().replace("gap still_running", "# gap")
+    Path("old").write_text(ended)
+    Path("new").write_text(ended.replace("0x1900 3 lengths", "0x1900 30 lengths").replace(" 3 6\n", " 3 60\n"))
+    tally("diff", "old", "new", "--fail-above", 5, status=1)
+    assert diff("old", "new", "--fail-above", 5, "--focus", "main")["new"]["instructions"] == 155
     assert "renamed or inlined" in failure("diff", GOLDEN, "new", "--focus", "absent")
     assert "--stacks" in failure("diff", GOLDEN, write_flat_profile("flat", {"main": 1}), "--focus", "main")
 

@@ -131,7 +131,7 @@ def test_a_running_guest_is_written_at_intervals_and_on_ctrl_c(kind: str) -> Non
         Path("profile.tally").rename("early.tally")
         os.killpg(guest.pid, signal.SIGINT)
     early = report("module", "early.tally")
-    assert all(row["exact"] for row in early)
+    assert not any(row["exact"] for row in early)
     assert 0 < sum(row["instructions"] for row in early) <= total()
     assert stacks() and is_exact()
 
@@ -163,7 +163,7 @@ def test_every_view_reads_a_guest_profile() -> None:
     tally("merge", "profile.tally", "profile.tally", "-o", "twice.tally")
     assert [2 * row["instructions"] for row in report("thread")] == [
         row["instructions"] for row in report("thread", "twice.tally")]
-    tally("diff", "profile.tally", "twice.tally", "--fail-above", 50, status=1)
+    tally("diff", "profile.tally", "twice.tally", "--fail-above", 50, "--allow-inexact", status=1)
     for name, text in (("callgrind", f"summary: {whole}"), ("lcov", "switch_arm.h")):
         assert text in tally("export", "--format", name, "-o", "-").stdout
     tally("html", "-o", "page.html")

@@ -43,7 +43,7 @@ def test_the_default_name_and_every_reader() -> None:
     assert "word" in tally("dump", raw).stdout
     assert "fib" in tally("annotate", raw).stdout
     tally("html", raw, "-o", "page.html")
-    tally("diff", raw, raw, "--fail-above", "0")
+    tally("diff", raw, raw, "--fail-above", "0", "--allow-inexact")
     assert "main;fib;fib " in tally("export", "--format", "collapsed", raw, "-o", "-").stdout
 
 

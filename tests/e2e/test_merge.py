@@ -128,6 +128,14 @@ def test_weights_and_lists() -> None:
     assert "positive" in failure("merge", "--weighted", "0,a b", "-o", "out")
 
 
+def test_a_dry_run_prints_a_list_of_the_inputs() -> None:
+    for name in ('runs/a "b".tally', "runs/deeper/c\n.tally"):
+        write_flat_profile(name, {"f": 1})
+    listed = tally("merge", "--weighted", "3,runs", "--dry-run", "-o", "sum").stdout
+    assert len(listed.splitlines()) == 2 and not Path("sum").exists()
+    assert merged("--list", "-", input=listed) == merged("--weighted", "3,runs")
+
+
 def test_counts_saturate_with_a_warning() -> None:
     big = binary(write_flat_profile("big", {"f": 2**63, "g": 1}))
     assert "64-bit" in tally("merge", big, big, big, "-o", "sum").stderr
@@ -144,7 +152,7 @@ def test_a_bad_input_fails_by_name_or_is_skipped() -> None:
     assert Path("sum").read_text() == "the old file"
     warnings = tally("merge", "runs", "missing", "--skip-bad", "-o", "sum").stderr.splitlines()
     assert len(warnings) == 2 and "cut.tally" in warnings[0] and "missing" in warnings[1]
-    assert Path("sum").read_bytes() == good.read_bytes()
+    assert counts("sum") == {"f": 1} and "the sum lacks an input: runs/cut.tally" in tally("report", "sum").stdout
     assert "no readable profile" in tally("merge", "missing", "--skip-bad", "-o", "sum", status=2).stderr
     Path("empty").mkdir()
     assert "*.tally" in failure("merge", "empty", "-o", "sum")

@@ -8,18 +8,13 @@ import os
 import pty
 import subprocess
 from pathlib import Path
-from typing import Any
 
 import pytest
 from harness import TALLY, failure, report, run, tally
-from profiles import GOLDEN, write_flat_profile
+from profiles import GOLDEN, GOLDEN_TEXT, fields, write_flat_profile
 
 STEP = "demo::step(int)"
 ODD_NAMES = ['=cmd|"x",y', "+1", " @a", "new\nline\x1b[31m", "bad\udcff", "semi;colon", "é"]
-
-
-def fields(rows: list[dict[str, Any]], *keys: str) -> list[tuple[Any, ...]]:
-    return [tuple(row[key] for key in keys) for row in rows]
 
 
 def collapsed(*argv: object) -> dict[str, int]:
@@ -53,7 +48,9 @@ def test_functions() -> None:
 
 
 def test_modules_include_those_that_ran_uncounted() -> None:
-    assert fields(report("module", GOLDEN), "module", "build_id", "instructions", "exact") == [
+    assert not any(row["exact"] for row in report("module", GOLDEN)), "its processes were still running"
+    Path("ended").write_text(GOLDEN_TEXT.read_text().replace("gap still_running", "# gap"))
+    assert fields(report("module", "ended"), "module", "build_id", "instructions", "exact") == [
         ("/opt/app", "0a1b2c3d", 157, True),
         ("/lib/libc.so.6", None, 4, True),
         ("[vdso]", None, 0, False),
@@ -222,7 +219,7 @@ def test_200000_open_frames() -> None:
     tally("merge", text, text, "-o", "profile.tally")
     assert fields(report("function"), "name", "inclusive") == [("f", 2 * depth), ("g", 2 * depth - 2)]
     assert len(report("thread")[0]["stack"]) == depth
-    assert fields(report("callers"), "inclusive") == [(2 * depth - 2,), (2 * depth - 4,)]
+    assert fields(report("callees"), "inclusive") == [(2 * depth - 2,), (2 * depth - 4,)]
     assert len(report("bottom-up")) == 32
     assert len(tally("report", "--by", "top-down", "--top", 0, "--focus", "g").stdout) < 200 * depth
     stacks = collapsed()

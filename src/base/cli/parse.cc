@@ -1,16 +1,21 @@
+#include <unistd.h>
+
 #include <CLI/CLI.hpp>
 
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <csignal>
 #include <cstdio>
 #include <new>
+#include <tuple>
 
 #include "base/cli/command.h"
 #include "base/cli/help.h"
 #include "base/cli/suggest.h"
 #include "base/support/error.h"
 #include "base/support/process.h"
+#include "base/support/temporary_path.h"
 
 namespace tally::cli {
 namespace {
@@ -137,6 +142,22 @@ int parse_and_run(const Command& command, std::vector<std::string> words) {
   return command.run();
 }
 
+// A command that runs a program must outlive the reader of its stderr, as in `tally record -- make 2>&1 | head`. Unlike
+// SIG_IGN, a handler is not passed on to that program. The other commands map binaries and sources, and reading a
+// mapped file that was cut short raises SIGBUS.
+void prepare_signals(const Command& command) {
+  if (command.program != nullptr) {
+    if (std::signal(SIGPIPE, [](int) {}) == SIG_IGN) std::signal(SIGPIPE, SIG_IGN);
+    return;
+  }
+  std::signal(SIGBUS, [](int) {
+    constexpr std::string_view kMessage = "tally: a binary or source file was cut short while it was being read\n";
+    std::ignore = write(STDERR_FILENO, kMessage.data(), kMessage.size());
+    TemporaryPath::remove_all();
+    _exit(2);
+  });
+}
+
 const Command& find_command(const std::vector<Command>& commands, const std::string& name) {
   const auto command = std::ranges::find(commands, name, &Command::name);
   if (command != commands.end()) return *command;
@@ -165,6 +186,7 @@ int run_command_line(const std::vector<Command>& commands, int argc, char** argv
     } else {
       const Command& command = find_command(commands, first);
       failure_status = command.failure_status;
+      prepare_signals(command);
       status = parse_and_run(command, {argv + 2, argv + argc});
     }
     if (std::fflush(stdout) != 0) fail_with_errno("cannot write the output");

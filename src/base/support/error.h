@@ -29,6 +29,9 @@ template <typename... Args>
 // Throws "`what`: <the text of errno>".
 [[noreturn]] void fail_with_errno(const std::string& what);
 
+// Output on stderr is lost if nobody reads it, and that is never an error: `record` must still exit as its program did.
+void write_to_stderr(const std::string& text);
+
 // Prints "tally: `message`" on stderr, with control characters escaped.
 void tell_user(const std::string& message);
 

@@ -6,33 +6,52 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <atomic>
 #include <cerrno>
-#include <cstdlib>
-#include <memory>
+#include <filesystem>
+#include <mutex>
+#include <tuple>
 
 #include "base/support/error.h"
 
 namespace tally {
 namespace {
 
-constexpr size_t kBufferSize = 1 << 16;
-constexpr size_t kMaxPipedSize = size_t{2} << 30;
+// The time of the last change keeps a new file from being taken for a deleted one whose inode it got.
+using FileIdentity = std::tuple<dev_t, ino_t, time_t, long>;
 
-std::string folder_of(const std::string& path) {
-  const size_t slash = path.rfind('/');
-  return slash == std::string::npos ? "." : path.substr(0, slash + 1);
+FileIdentity identity_of(const struct stat& status) {
+  return {status.st_dev, status.st_ino, status.st_mtim.tv_sec, status.st_mtim.tv_nsec};
 }
 
-std::string unique_sibling(const std::string& path) {
-  static std::atomic<unsigned> serial;
-  return fmt::format("{}/.tally-{}-{}.tmp", folder_of(path), getpid(), serial++);
+// Which sources and binaries a command needs shows only as it runs, so they are noted here, where all are opened.
+struct FilesRead {
+  std::mutex mutex;
+  std::vector<FileIdentity> files;
+};
+
+FilesRead& files_read() {
+  static FilesRead all;
+  return all;
 }
 
-Descriptor open_to_read(const std::string& path) {
-  Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  if (!file) fail_with_errno("cannot open " + path);
-  return file;
+struct stat start_reading(int fd, const std::string& name) {
+  struct stat status{};
+  if (fstat(fd, &status) != 0) fail_with_errno("cannot read " + name);
+  if (S_ISCHR(status.st_mode) || S_ISBLK(status.st_mode)) fail("cannot read {}: it is a device, not a file", name);
+  const std::scoped_lock lock(files_read().mutex);
+  files_read().files.push_back(identity_of(status));
+  return status;
+}
+
+[[noreturn]] void fail_as_changed(const std::string& name) { fail("{} was cut short while it was being read", name); }
+
+void read_exactly(int fd, const std::string& name, u8* start, off_t offset, off_t end) {
+  while (offset < end) {
+    const ssize_t size = pread(fd, start + offset, end - offset, offset);
+    if (size == 0) fail_as_changed(name);
+    if (size < 0 && errno != EINTR) fail_with_errno("cannot read " + name);
+    offset += std::max<ssize_t>(size, 0);
+  }
 }
 
 }  // namespace
@@ -41,25 +60,66 @@ Descriptor::~Descriptor() {
   if (fd_ >= 0) close(fd_);
 }
 
+Descriptor open_to_read(const std::string& path) {
+  Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!file) fail_with_errno("cannot open " + path);
+  return file;
+}
+
 MappedFile::MappedFile(const std::string& path) : MappedFile(open_to_read(path).get(), path) {}
 
 MappedFile::MappedFile(int fd, const std::string& name) {
-  struct stat status{};
-  if (fstat(fd, &status) != 0) fail_with_errno("cannot read " + name);
-  if (S_ISREG(status.st_mode) && status.st_size > 0) {
-    void* start = mmap(nullptr, status.st_size, PROT_READ, MAP_PRIVATE, fd, 0);
-    if (start == MAP_FAILED) fail_with_errno("cannot read " + name);
-    mapping_ = {static_cast<const u8*>(start), static_cast<size_t>(status.st_size)};
+  const struct stat status = start_reading(fd, name);
+  if (!S_ISREG(status.st_mode) || status.st_size == 0) {
+    read_stream(fd, name, SIZE_MAX);
     return;
   }
-  if (S_ISCHR(status.st_mode) || S_ISBLK(status.st_mode)) fail("cannot read {}: it is a device, not a file", name);
-  for (u8 chunk[kBufferSize];;) {
+  void* start = mmap(nullptr, status.st_size, PROT_READ, MAP_PRIVATE, fd, 0);
+  if (start == MAP_FAILED) fail_with_errno("cannot read " + name);
+  mapping_ = {static_cast<const u8*>(start), static_cast<size_t>(status.st_size)};
+}
+
+MappedFile MappedFile::copy_of(int fd, const std::string& name, const std::function<void(Bytes)>& check_start) {
+  // Mapping memory for a small file costs more than reading it, and unmapping it interrupts the other threads.
+  constexpr off_t kMaxSmallSize = 1 << 20;
+  const struct stat status = start_reading(fd, name);
+  const bool is_stream = !S_ISREG(status.st_mode) || status.st_size == 0;
+  MappedFile file;
+  if (is_stream) {
+    file.read_stream(fd, name, kStartSize);
+  } else {
+    file.buffer_.resize(status.st_size <= kMaxSmallSize ? status.st_size : kStartSize);
+    read_exactly(fd, name, file.buffer_.data(), 0, std::ssize(file.buffer_));
+  }
+  check_start(Bytes(file.buffer_).first(std::min(file.buffer_.size(), kStartSize)));
+  if (is_stream) file.read_stream(fd, name, SIZE_MAX);
+  if (status.st_size > kMaxSmallSize) file.copy_sparse(fd, name, status.st_size);
+  return file;
+}
+
+void MappedFile::read_stream(int fd, const std::string& name, size_t until) {
+  constexpr size_t kMaxSize = size_t{2} << 30;
+  for (u8 chunk[kStartSize]; buffer_.size() < until;) {
     const ssize_t size = read(fd, chunk, sizeof chunk);
     if (size == 0) return;
     if (size < 0 && errno != EINTR) fail_with_errno("cannot read " + name);
     if (size > 0) buffer_.insert(buffer_.end(), chunk, chunk + size);
-    if (buffer_.size() > kMaxPipedSize) fail("{} is longer than the 2 GiB allowed for a pipe; save it to a file", name);
+    if (buffer_.size() > kMaxSize) fail("{} is longer than the 2 GiB allowed for a pipe; save it to a file", name);
   }
+}
+
+// Files of raw counters are mostly holes, which take no memory here either.
+void MappedFile::copy_sparse(int fd, const std::string& name, size_t size) {
+  void* start = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (start == MAP_FAILED) fail_with_errno("cannot read " + name);
+  mapping_ = {static_cast<const u8*>(start), size};
+  const auto end = static_cast<off_t>(size);
+  for (off_t hole = 0, data = 0; hole < end && (data = lseek(fd, hole, SEEK_DATA)) >= 0;) {
+    hole = std::min(lseek(fd, data, SEEK_HOLE), end);
+    if (hole < 0) fail_as_changed(name);
+    read_exactly(fd, name, static_cast<u8*>(start), data, hole);
+  }
+  if (lseek(fd, 0, SEEK_END) < end) fail_as_changed(name);
 }
 
 MappedFile& MappedFile::operator=(MappedFile&& other) noexcept {
@@ -72,79 +132,27 @@ MappedFile::~MappedFile() {
   if (!mapping_.empty()) munmap(const_cast<u8*>(mapping_.data()), mapping_.size());
 }
 
-OutputFile::OutputFile(std::string path, int mode) : path_(std::move(path)) {
+bool was_read(const std::string& path) {
   struct stat status{};
-  if (path_.empty()) fail("the name of the output file is empty");
-  errno = 0;
-  if (path_ == "-") {
-    file_ = Descriptor(fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 3));
-  } else if (stat(path_.c_str(), &status) == 0 && !S_ISREG(status.st_mode)) {
-    file_ = Descriptor(open(path_.c_str(), O_WRONLY | O_CLOEXEC));
-  } else if (errno != ENAMETOOLONG) {
-    target_ = real_path(path_);
-    // A file with no name leaves nothing behind after a kill, but not every file system has them.
-    file_ = Descriptor(open(folder_of(target_).c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, mode));
-    if (!file_) {
-      temporary_ = unique_sibling(target_);
-      file_ = Descriptor(open(temporary_.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, mode));
-    }
-  }
-  if (!file_) fail_with_errno("cannot write " + path_);
+  const std::scoped_lock lock(files_read().mutex);
+  return stat(path.c_str(), &status) == 0 && std::ranges::count(files_read().files, identity_of(status)) > 0;
 }
 
-OutputFile::~OutputFile() {
-  if (!temporary_.empty()) unlink(temporary_.c_str());
-}
-
-void OutputFile::write(Bytes bytes) {
-  if (buffer_.size() + bytes.size() > kBufferSize) flush();
-  if (bytes.size() > kBufferSize) return write_through(bytes);
-  buffer_.insert(buffer_.end(), bytes.begin(), bytes.end());
-}
-
-void OutputFile::skip(u64 size) {
-  flush();
-  if (!target_.empty() && lseek(file_.get(), static_cast<off_t>(size), SEEK_CUR) >= 0) return;
-  for (; size > 0; size -= std::min<u64>(size, kBufferSize)) write(std::vector<u8>(std::min<u64>(size, kBufferSize)));
-}
-
-void OutputFile::flush() {
-  write_through(buffer_);
-  buffer_.clear();
-}
-
-void OutputFile::write_through(Bytes bytes) {
-  while (!bytes.empty()) {
-    const ssize_t written = ::write(file_.get(), bytes.data(), bytes.size());
-    if (written < 0 && errno != EINTR) fail_with_errno("cannot write " + path_);
-    if (written > 0) bytes = bytes.subspan(written);
-  }
-}
-
-void OutputFile::commit() {
-  flush();
-  if (target_.empty()) return;
-  if (temporary_.empty()) {
-    temporary_ = unique_sibling(target_);
-    const std::string self = fmt::format("/proc/self/fd/{}", file_.get());
-    if (linkat(AT_FDCWD, self.c_str(), AT_FDCWD, temporary_.c_str(), AT_SYMLINK_FOLLOW) != 0) {
-      fail_with_errno("cannot write " + path_);
-    }
-  }
-  file_ = {};
-  if (rename(temporary_.c_str(), target_.c_str()) != 0) fail_with_errno("cannot write " + path_);
-  temporary_.clear();
+bool is_same_file(const std::string& a, const std::string& b) {
+  std::error_code error;
+  return std::filesystem::equivalent(a, b, error);
 }
 
 std::string real_path(const std::string& path) {
-  const std::unique_ptr<char, decltype(&std::free)> resolved(realpath(path.c_str(), nullptr), &std::free);
-  return resolved ? resolved.get() : path;
+  std::error_code error;
+  const std::filesystem::path resolved = std::filesystem::canonical(path, error);
+  return error ? path : resolved.string();
 }
 
 std::string_view base_name(std::string_view path) { return path.substr(path.rfind('/') + 1); }
 
 std::string installed_file(std::string_view name) {
-  const std::string folder = folder_of(real_path("/proc/self/exe"));
+  const std::string folder = std::filesystem::path(real_path("/proc/self/exe")).remove_filename();
   for (const char* place : {"lib/tally/", "../lib/tally/"}) {
     const std::string path = fmt::format("{}{}{}", folder, place, name);
     if (access(path.c_str(), R_OK) == 0) return real_path(path);

@@ -75,6 +75,7 @@ int pass_on_wait_status(int wait_status) {
   if (!WIFSIGNALED(wait_status)) return WEXITSTATUS(wait_status);
   const int signal_number = WTERMSIG(wait_status);
   std::fflush(nullptr);
+  TemporaryPath::remove_all();
   const rlimit no_core{0, 0};  // a core file of tally would replace the program's
   setrlimit(RLIMIT_CORE, &no_core);
   std::signal(signal_number, SIG_DFL);

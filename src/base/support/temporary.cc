@@ -1,10 +1,10 @@
 #include "base/support/temporary.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <unistd.h>
 
 #include <cstdlib>
+#include <filesystem>
 
 #include "base/support/error.h"
 
@@ -12,6 +12,12 @@ namespace tally {
 namespace {
 
 [[noreturn]] void fail_to_create() { fail_with_errno("cannot write to " + temporary_root() + " (set TMPDIR)"); }
+
+std::string make_private_folder() {
+  std::string path = real_path(temporary_root()) + "/tally-XXXXXX";
+  if (mkdtemp(path.data()) == nullptr) fail_to_create();
+  return path;
+}
 
 }  // namespace
 
@@ -28,24 +34,12 @@ Descriptor unnamed_temporary_file() {
   return file;
 }
 
-TemporaryFolder::TemporaryFolder() : path_(real_path(temporary_root()) + "/tally-XXXXXX") {
-  if (mkdtemp(path_.data()) == nullptr) fail_to_create();
-}
-
-TemporaryFolder::~TemporaryFolder() {
-  for (const std::string& name : file_names()) unlink((path_ + "/" + name).c_str());
-  rmdir(path_.c_str());
-}
+TemporaryFolder::TemporaryFolder() : path_(make_private_folder()) {}
 
 std::vector<std::string> TemporaryFolder::file_names() const {
   std::vector<std::string> names;
-  DIR* folder = opendir(path_.c_str());
-  if (folder == nullptr) return names;
-  while (const dirent* entry = readdir(folder)) {
-    const std::string_view name = entry->d_name;
-    if (name != "." && name != "..") names.emplace_back(name);
-  }
-  closedir(folder);
+  std::error_code error;
+  for (const auto& entry : std::filesystem::directory_iterator(path(), error)) names.push_back(entry.path().filename());
   return names;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "base/support/file.h"
 
@@ -12,20 +13,17 @@ std::string temporary_root();
 // An empty file, open for reading and writing, that vanishes when it is closed.
 Descriptor unnamed_temporary_file();
 
-// A private folder for plain files, which is removed with them.
+// A private folder. It is removed with all that it holds, also when a signal such as SIGINT ends tally.
 class TemporaryFolder {
  public:
   TemporaryFolder();
-  TemporaryFolder(const TemporaryFolder&) = delete;
-  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
-  ~TemporaryFolder();
 
   // Absolute.
-  const std::string& path() const { return path_; }
+  const std::string& path() const { return path_.get(); }
   std::vector<std::string> file_names() const;
 
  private:
-  std::string path_;
+  TemporaryPath path_;
 };
 
 }  // namespace tally

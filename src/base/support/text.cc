@@ -1,6 +1,9 @@
 #include "base/support/text.h"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <fnmatch.h>
+#include <utf8.h>
 
 #include <algorithm>
 #include <cctype>
@@ -12,21 +15,8 @@
 namespace tally {
 namespace {
 
-// The length of the printable UTF-8 character that starts `text`, or 0.
-size_t printable_length(std::string_view text) {
-  const u8 lead = text[0];
-  if (lead < 0x80) return lead >= 0x20 && lead != 0x7f ? 1 : 0;
-  const size_t length = lead >= 0xf0 ? 4 : lead >= 0xe0 ? 3 : 2;
-  if (lead < 0xc2 || lead > 0xf4 || text.size() < length) return 0;
-  u32 code = lead & (0x7f >> length);
-  for (size_t i = 1; i < length; i++) {
-    if ((text[i] & 0xc0) != 0x80) return 0;
-    code = code << 6 | (text[i] & 0x3f);
-  }
-  const u32 least = length == 2 ? 0xa0 : length == 3 ? 0x800 : 0x10000;
-  const bool is_surrogate = code >= 0xd800 && code < 0xe000;
-  return code >= least && code <= 0x10ffff && !is_surrogate ? length : 0;
-}
+// Those of C0 and C1, and DEL.
+bool is_control(u32 code) { return code < 0x20 || (code >= 0x7f && code < 0xa0); }
 
 }  // namespace
 
@@ -56,18 +46,22 @@ u64 parse_size(std::string_view text) {
   return value << (10 * power);
 }
 
-std::string to_hex(Bytes bytes) {
-  std::string text;
-  for (const u8 byte : bytes) text += fmt::format("{:02x}", byte);
-  return text;
-}
+std::string to_hex(Bytes bytes) { return fmt::format("{:02x}", fmt::join(bytes, "")); }
 
 std::string printable(std::string_view text) {
+  if (std::ranges::all_of(text, [](char c) { return c >= ' ' && c < '\x7f'; })) return std::string(text);
   std::string result;
-  while (!text.empty()) {
-    const size_t length = printable_length(text);
-    result += length > 0 ? std::string(text.substr(0, length)) : fmt::format("\\x{:02x}", static_cast<u8>(text[0]));
-    text.remove_prefix(std::max<size_t>(length, 1));
+  const auto escape = [&](char byte) { result += fmt::format("\\x{:02x}", static_cast<u8>(byte)); };
+  for (const char *next = text.data(), *end = next + text.size(); next != end;) {
+    for (const char* invalid = utf8::find_invalid(next, end); next != invalid;) {
+      const char* start = next;
+      if (is_control(utf8::unchecked::next(next))) {
+        std::for_each(start, next, escape);
+      } else {
+        result.append(start, next);
+      }
+    }
+    if (next != end) escape(*next++);
   }
   return result;
 }

@@ -96,7 +96,7 @@ std::string Store::content_hash_of(int file, const std::string& name) const {
 void Store::keep_original(const std::string& hash, Bytes bytes) const {
   const std::string path = cached_original(hash);
   if (utimensat(AT_FDCWD, path.c_str(), nullptr, 0) == 0) return;
-  OutputFile out(path);
+  OutputFile out(path, 0666, OutputFile::Inputs::may_be_replaced);
   out.write(bytes);
   out.commit();
 }
@@ -126,7 +126,7 @@ Descriptor Store::find_or_write(const std::string& key, const std::function<void
   for (;;) {
     if (Descriptor file = find(key)) return file;
     if (access(path_of(key).c_str(), F_OK) == 0) fail_with_errno("cannot read " + path_of(key));
-    OutputFile out(path_of(key), 0777);
+    OutputFile out(path_of(key), 0777, OutputFile::Inputs::may_be_replaced);
     write(out);
     out.commit();
     has_grown_ = true;

@@ -24,7 +24,11 @@ std::vector<bool> choose_modules(const Profile& profile, const std::string& patt
   std::vector<bool> is_chosen(profile.modules.size(), true);
   if (pattern.empty()) return is_chosen;
   for (const auto matches : {path_matches, means}) {
-    for (ModuleId id = 0; id < is_chosen.size(); id++) is_chosen[id] = matches(pattern, profile.modules[id].path);
+    for (ModuleId id = 0; id < is_chosen.size(); id++) {
+      const auto is_meant = [&](const std::string& path) { return matches(pattern, path); };
+      is_chosen[id] =
+          is_meant(profile.modules[id].path) || std::ranges::any_of(profile.modules[id].other_paths, is_meant);
+    }
     if (std::ranges::count(is_chosen, true) > 0) return is_chosen;
   }
   fail("no module matches '{}'; `tally report --by module` lists them", pattern);

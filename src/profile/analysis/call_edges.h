@@ -12,7 +12,7 @@ struct CallEdge {
   u64 site = 0;
   Frame callee;
   u64 count = 0;
-  bool is_tail_call = false;  // a jump to the start of another function
+  bool is_tail_call = false;  // a jump or a fall-through to the start of another function
 };
 
 // By caller, then site. Calls into code that has no listed function are left out.

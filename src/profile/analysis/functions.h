@@ -1,24 +1,25 @@
 #pragma once
 
+#include <string_view>
 #include <vector>
 
+#include "profile/model/metrics.h"
 #include "profile/model/profile.h"
 
 namespace tally {
 
+// What one function did, in one metric.
 struct FunctionTotal {
   Frame frame;
   u64 calls = 0;
-  u64 instructions = 0;  // in the function itself
-  // With all that it called, counting recursion once; 0 without stacks. `f.cold` has no frames, since its
-  // instructions are part of those of `f`; it gets just its own.
+  u64 self = 0;  // in the function itself
+  // With all that it called, counting recursion once; 0 without stacks. `f.cold` is part of the frames of `f`, and has
+  // just its own value here.
   u64 inclusive = 0;
+  bool is_inclusive_exact = true;  // see StackExactness; exact_modules() speaks for `calls` and `self`
 };
 
-// Every function with a count above zero, by frame.
-std::vector<FunctionTotal> function_totals(const Profile& profile);
-
-// The same from the stacks alone, as after focus_stacks(). Here `f` holds `f.cold`, and folded frames have a row.
-std::vector<FunctionTotal> stack_function_totals(const Profile& profile);
+// Every function with calls or a value, by frame.
+std::vector<FunctionTotal> function_totals(const Profile& profile, std::string_view metric = kInstructions);
 
 }  // namespace tally

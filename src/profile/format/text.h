@@ -16,6 +16,9 @@ constexpr std::string_view kFoldedMiddleWord = "*middle";
 // The profile must be normalized. `write` gets a line at a time.
 void dump_profile(const Profile& profile, const std::function<void(std::string_view)>& write);
 
+// Whether the first line that is not blank or a comment is the header. `start` need not be the whole text.
+bool is_text_profile(std::string_view start);
+
 // The result is normalized. `name` is for errors, which also give the line.
 Profile parse_profile(std::string_view text, const std::string& name);
 

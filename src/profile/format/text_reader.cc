@@ -399,6 +399,15 @@ class TextReader {
 
 }  // namespace
 
+bool is_text_profile(std::string_view start) {
+  if (start.starts_with(format::kByteOrderMark)) start.remove_prefix(format::kByteOrderMark.size());
+  while (!start.empty()) {
+    WordReader in(format::take_line(start));
+    if (!in.at_end()) return in.accept(kTextMagic);
+  }
+  return false;
+}
+
 Profile parse_profile(std::string_view text, const std::string& name) {
   text = format::skip_byte_order_mark(text, name);
   TextReader reader;

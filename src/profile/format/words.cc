@@ -20,7 +20,6 @@ bool parse_whole(std::string_view digits, Number& value, int base) {
 }  // namespace
 
 std::string_view skip_byte_order_mark(std::string_view text, std::string_view name) {
-  constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
   if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) fail("{} is UTF-16 text; save it as UTF-8", name);
   if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
   return text;
@@ -36,7 +35,10 @@ std::string_view take_line(std::string_view& text) {
 
 std::string to_word(std::string_view text) {
   const auto is_plain = [](char c) { return c > ' ' && c < '\x7f' && c != '"' && c != '\\' && c != '#'; };
-  if (!text.empty() && std::ranges::all_of(text, is_plain)) return std::string(text);
+  return !text.empty() && std::ranges::all_of(text, is_plain) ? std::string(text) : to_quoted_word(text);
+}
+
+std::string to_quoted_word(std::string_view text) {
   std::string escaped;
   for (const char c : text) {
     if (c == '"' || c == '\\') escaped += '\\';

@@ -1,4 +1,4 @@
-// The words of a line of the text form. Blanks part them, and `#` at the start of a word begins a comment.
+// The words of a line of the text form. Blanks separate them, and `#` at the start of a word begins a comment.
 // A word in double quotes can hold anything, with the escapes \\, \" and \xNN.
 #pragma once
 
@@ -9,6 +9,8 @@
 
 namespace tally::format {
 
+constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+
 // Fails if the mark is not that of UTF-8. `name` is for the error.
 std::string_view skip_byte_order_mark(std::string_view text, std::string_view name);
 
@@ -17,6 +19,7 @@ std::string_view take_line(std::string_view& text);
 
 // `text` as one word, in quotes only if it needs them.
 std::string to_word(std::string_view text);
+std::string to_quoted_word(std::string_view text);
 
 // Errors name what was expected; the caller adds the file and line.
 class WordReader {

@@ -14,15 +14,15 @@ namespace {
 using enum MetricKind;
 
 constexpr KnownMetric kKnownMetrics[] = {
-    {kInstructions, "count", exact, ""},
+    {kInstructions, "count", exact, "", true},
     {kCalls, "count", exact, ""},
-    {"cpu_ns", "nanoseconds", sampled, "--time"},
-    {"wait_ns", "nanoseconds", sampled, "--time"},
+    {kCpuTime, "nanoseconds", sampled, "--time", true},
+    {"wait_ns", "nanoseconds", sampled, "--time", true},
     {"syscalls", "count", exact, "--time"},
     {"syscall_errors", "count", exact, "--time"},
-    {"allocations", "count", exact, "--heap"},
-    {"allocated_bytes", "bytes", exact, "--heap"},
-    {"peak_bytes", "bytes", exact, "--heap", true},
+    {"allocations", "count", exact, "--heap", true},
+    {"allocated_bytes", "bytes", exact, "--heap", true},
+    {"peak_bytes", "bytes", exact, "--heap", false, true},
     {"leaked_bytes", "bytes", exact, "--heap"},
     {"reads", "count", exact, "--simulate"},
     {"writes", "count", exact, "--simulate"},
@@ -31,12 +31,17 @@ constexpr KnownMetric kKnownMetrics[] = {
     {"ll_misses", "count", modelled, "--simulate"},
     {"branches", "count", exact, "--simulate"},
     {"mispredicts", "count", modelled, "--simulate"},
-    {"cost", "count", modelled, "--simulate"},
+    {"cost", "count", modelled, "--simulate", true},
 };
 
 }  // namespace
 
 std::span<const KnownMetric> known_metrics() { return kKnownMetrics; }
+
+bool is_prominent(const Metric& metric) {
+  const KnownMetric* known = std::ranges::find(kKnownMetrics, metric.name, &KnownMetric::name);
+  return known != std::end(kKnownMetrics) && known->is_prominent;
+}
 
 Metric known_metric(std::string_view name) {
   const KnownMetric* known = std::ranges::find(kKnownMetrics, name, &KnownMetric::name);

@@ -12,17 +12,23 @@ namespace tally {
 // Every profile has these two. They come from blocks, functions and stack nodes, and are not in Profile::metrics.
 constexpr std::string_view kInstructions = "instructions";
 constexpr std::string_view kCalls = "calls";
+// Views divide this one by instructions.
+constexpr std::string_view kCpuTime = "cpu_ns";
 
 struct KnownMetric {
   std::string_view name;
   std::string_view unit;
   MetricKind kind;
-  std::string_view flag;  // of `tally record`; empty if the metric is always recorded
+  std::string_view flag;      // of `tally record`; empty if the metric is always recorded
+  bool is_prominent = false;  // text tables show it beside the chosen metric
   bool is_peak = false;
 };
 
 // In the order in which views show them.
 std::span<const KnownMetric> known_metrics();
+
+bool is_prominent(const Metric& metric);
+inline bool is_time(const Metric& metric) { return metric.unit == "nanoseconds"; }
 
 // The row for Profile::metrics. Fails if `name` is none of known_metrics().
 Metric known_metric(std::string_view name);

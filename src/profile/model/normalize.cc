@@ -207,16 +207,6 @@ void note_missing_metrics(Profile& profile, const Profile& other) {
   }
 }
 
-Module without_counts(const Module& module) {
-  return {.path = module.path,
-          .build_id = module.build_id,
-          .content_hash = module.content_hash,
-          .architecture = module.architecture,
-          .is_program = module.is_program,
-          .other_paths = module.other_paths,
-          .code_hash = module.code_hash};
-}
-
 }  // namespace
 
 void normalize(Profile& profile) {
@@ -260,12 +250,25 @@ void add_profile(Profile& sum, Profile other) {
   normalize_the_rest(sum);
 }
 
+Module without_counts(const Module& module) {
+  return {.path = module.path,
+          .build_id = module.build_id,
+          .content_hash = module.content_hash,
+          .architecture = module.architecture,
+          .is_program = module.is_program,
+          .other_paths = module.other_paths,
+          .code_hash = module.code_hash};
+}
+
 void align_modules(Profile& a, Profile& b) {
   const size_t own_modules = a.modules.size();
   for (const Module& module : b.modules) a.modules.push_back(without_counts(module));
   for (const Module& module : std::span(a.modules).first(own_modules)) b.modules.push_back(without_counts(module));
-  normalize(a);
-  normalize(b);
+  for (Profile* profile : {&a, &b}) {
+    unite_modules({profile});
+    normalize_counts(*profile);
+    normalize_gaps(profile->gaps);
+  }
 }
 
 void drop_timeline(Profile& profile) {

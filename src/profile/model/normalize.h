@@ -17,6 +17,9 @@ void normalize(Profile& profile);
 // Adds one normalized profile to another. Timelines cannot be summed, so the result has none.
 void add_profile(Profile& sum, Profile other);
 
+// The module's identity and paths, and none of its rows.
+Module without_counts(const Module& module);
+
 // Gives two normalized profiles the same list of modules, so that an id means the same in both. Each keeps its counts.
 void align_modules(Profile& a, Profile& b);
 

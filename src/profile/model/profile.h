@@ -230,25 +230,23 @@ struct Timeline {
   bool operator==(const Timeline&) const = default;
 };
 
-// The ways in which a profile can fall short. `Gap::count` says how often, or how many.
+// The ways in which a profile can fall short. `Gap::count` says how often, or how many. query.h says which counts each
+// kind makes inexact.
 enum class GapKind : u8 {
-  // These make the counts of `module` inexact, or those of every module if it is kNoModule.
-  uncounted_code,   // control went to code that was not counted: generated code, the vDSO, a module left out
-  missing_entries,  // uncounted code may have entered the function at `address` unseen
-  cut_off,          // threads were stopped while running; each leaves an error of at most 1 in one function's counts
-  saturated,        // a sum reached the largest 64-bit count
-  unexplained,      // a transfer fitted no rule, or the counters contradict each other
-  // These leave the listed counts exact.
+  uncounted_code,     // control went to code that was not counted: generated code, the vDSO, a module left out
+  missing_entries,    // uncounted code may have entered the function at `address` unseen
+  cut_off,            // threads were stopped while running; each leaves an error of at most 1 in one function's counts
+  saturated,          // a sum reached the largest 64-bit count
+  unexplained,        // a transfer fitted no rule, or the counters contradict each other
   uncounted_process,  // the program in `detail` ran natively
   still_running,      // processes had not ended when the profile was written
-  stacks_folded,      // stacks passed a limit; the totals hold
+  stacks_folded,      // stacks passed a limit; see fold.h
   trace_cut,          // the timeline passed its size limit, or leaves out short slices
-
-  stacks_lost,     // frames are missing or misplaced, so inclusive counts are not exact; flat counts are
-  old_stacks,      // recorded by a release in which a tail call replaced its caller's frame
-  missing_input,   // a sum was made without the input in `detail`
-  own_fault,       // tally failed on `module`, which therefore ran uncounted
-  functions_only,  // a part was chosen by its stacks: each function is one block, whose count is its instructions
+  stacks_lost,        // frames are missing or misplaced, so inclusive counts are not exact; flat counts are
+  old_stacks,         // `count` runs are from a release in which a tail call replaced its caller's frame
+  missing_input,      // a sum was made without the input in `detail`
+  own_fault,          // tally failed on `module`, which therefore ran uncounted
+  functions_only,     // a part was chosen by its stacks: each function is one block, whose count is its instructions
 };
 
 struct Gap {

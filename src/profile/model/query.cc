@@ -29,7 +29,7 @@ std::string headline(const Gap& gap, const std::string& place) {
     case GapKind::unexplained: return "some counts" + where + " are not exact";
     case GapKind::uncounted_process: return "a process ran uncounted";
     case GapKind::still_running: return "processes were still running when the profile was written";
-    case GapKind::stacks_folded: return "some stacks are folded, though their totals hold";
+    case GapKind::stacks_folded: return "some stacks are folded";
     case GapKind::trace_cut: return "the timeline is not complete";
     case GapKind::stacks_lost: return "some stacks lack frames, so inclusive counts are not exact";
     case GapKind::old_stacks: return "the stacks are from tally 1.0, where a tail call replaced its caller's frame";
@@ -58,6 +58,15 @@ u64 instruction_total(const Thread& thread) {
   u64 total = 0;
   for (const StackNode& node : thread.stacks) add_to(total, node.self);
   return total;
+}
+
+bool has_ir(const Profile& profile) {
+  return std::ranges::count(profile.modules, Architecture::llvm_ir, &Module::architecture) > 0;
+}
+
+bool has_machine_code(const Profile& profile) {
+  return std::ranges::count(profile.modules, Architecture::llvm_ir, &Module::architecture) <
+         std::ssize(profile.modules);
 }
 
 size_t row_count(const Profile& profile) {
@@ -97,8 +106,27 @@ std::vector<Frame> open_frames(const Thread& thread) {
   return frames;
 }
 
+bool has_gap(const Profile& profile, GapKind kind) { return std::ranges::count(profile.gaps, kind, &Gap::kind) > 0; }
+
+bool spoils_totals(const Profile& profile, const Gap& gap) {
+  if (gap.kind == GapKind::uncounted_code)
+    return gap.module == kNoModule || profile.modules[gap.module].path != "[vdso]";
+  return spoils_counts(gap.kind) || gap.kind == GapKind::uncounted_process || gap.kind == GapKind::missing_input;
+}
+
+bool is_exact(const Profile& profile) {
+  return std::ranges::none_of(profile.gaps, [&](const Gap& gap) { return spoils_totals(profile, gap); });
+}
+
 std::vector<bool> exact_modules(const Profile& profile) {
-  std::vector<bool> exact(profile.modules.size(), true);
+  // Counts that were taken from stacks are only as good as those, and what is in no function may be any function's.
+  const auto holds_unplaced = [](const Module& module) {
+    return module.path == kFoldedModule && !module.blocks.empty();
+  };
+  const bool is_placed =
+      !has_gap(profile, GapKind::functions_only) ||
+      !(has_gap(profile, GapKind::stacks_lost) || std::ranges::any_of(profile.modules, holds_unplaced));
+  std::vector<bool> exact(profile.modules.size(), is_placed);
   for (const Gap& gap : profile.gaps) {
     if (!spoils_counts(gap.kind)) continue;
     if (gap.module == kNoModule) return std::vector<bool>(exact.size(), false);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "profile/model/profile.h"
@@ -13,6 +14,10 @@ u64 instruction_total(const Profile& profile);
 u64 instruction_total(const Thread& thread);
 
 inline bool has_stacks(const Profile& profile) { return !profile.threads.empty(); }
+
+// Instructions of the compiler's IR and of a machine are different units.
+bool has_ir(const Profile& profile);
+bool has_machine_code(const Profile& profile);
 
 // The rows of all tables: a measure of memory, and of the work of one pass.
 size_t row_count(const Profile& profile);
@@ -37,8 +42,21 @@ inline BlockExtent extent_of(const Module& module, const Block& block) {
 // The frames that were open at the end, outermost first.
 std::vector<Frame> open_frames(const Thread& thread);
 
-// Whether a gap of this kind makes counts inexact.
-constexpr bool spoils_counts(GapKind kind) { return kind <= GapKind::unexplained; }
+bool has_gap(const Profile& profile, GapKind kind);
+
+// The module of instructions that are known only to have run in folded or lost frames; see analysis/select.h.
+constexpr std::string_view kFoldedModule = "[folded]";
+
+// Whether a gap of this kind makes the counts of its module inexact, or with kNoModule those of all.
+constexpr bool spoils_counts(GapKind kind) {
+  return kind <= GapKind::unexplained || kind == GapKind::still_running || kind == GapKind::own_fault;
+}
+
+// Whether this gap makes the profile's totals inexact. The vDSO does not: it is the kernel's code, like a system call.
+bool spoils_totals(const Profile& profile, const Gap& gap);
+
+// Whether the totals are exact: nothing ran uncounted, nothing was still running, and no count is in doubt.
+bool is_exact(const Profile& profile);
 
 // For each module, whether all its counts are exact.
 std::vector<bool> exact_modules(const Profile& profile);

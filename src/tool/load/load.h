@@ -18,17 +18,19 @@ struct WeightedFile {
   u64 weight = 1;  // as if the file were named this many times
 };
 
+// Replaces each folder with the files named *.tally below it. Fails if `output` is one of those.
+std::vector<WeightedFile> expand_folders(const std::vector<WeightedFile>& inputs, const std::string& output);
+
 struct SumOptions {
-  bool skip_bad = false;     // warn of a file that cannot be read, rather than fail
+  bool skip_bad = false;     // warn of a file that cannot be read, and leave a gap, rather than fail
   bool sum_threads = false;  // see forget_thread_ids()
   bool warn_of_lost_timelines = false;
-  std::string output;  // where the sum will go, which must not be found in a folder of inputs
 };
 
-// Reads the files on all cores. A folder stands for the files named *.tally below it.
-Profile sum_profiles(const std::vector<WeightedFile>& inputs, const SumOptions& options);
+// Reads the files on all cores. Fails on inputs whose sum would mean nothing; see sum_checks.h.
+Profile sum_profiles(const std::vector<WeightedFile>& files, const SumOptions& options);
 
-// The same with weights of 1. No paths at all mean ./profile.tally.
+// The same for files and folders, with weights of 1. No paths at all mean ./profile.tally.
 Profile load_profiles(const std::vector<std::string>& paths, const SumOptions& options = {});
 
 }  // namespace tally

@@ -1,20 +1,19 @@
 // Two runs or two builds, function by function. Addresses differ between builds, so functions are paired by name.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
-#include "profile/model/profile.h"
+#include "profile/model/metrics.h"
+#include "views/diff/benchmarks.h"
 
 namespace tally::diff {
 
-struct Costs {
-  u64 instructions = 0;
-  u64 calls = 0;
-  u64 taken_branches = 0;
-
-  bool operator==(const Costs&) const = default;
-};
+// A value for each of Comparison::measures.
+using Costs = std::vector<u64>;
+// The first measures of every comparison.
+enum : u8 { kInstructionsAt, kCallsAt, kTakenBranchesAt };
 
 struct FunctionChange {
   std::string name;
@@ -27,21 +26,42 @@ struct Side {
   std::string file;
   Costs total;
   bool exact = true;
+  Evidence gated;  // the total of the chosen metric
 };
 
+// One that vanished has no `after`, and a new one no `before`.
+struct Benchmark {
+  std::string name;
+  std::optional<BenchmarkCost> before;
+  std::optional<BenchmarkCost> after;
+};
+
+struct Request {
+  std::string metric{kInstructions};
+  std::vector<std::string> focus;
+  std::vector<std::string> each;
+  bool each_region = false;
+  std::string part;  // which part of the profiles these are, in words
+
+  bool wants_benchmarks() const { return each_region || !each.empty(); }
+};
+
+// Taken branches come from edges, so they are no metric, and are not known after --focus or --thread.
+constexpr std::string_view kTakenBranches = "taken_branches";
+
 struct Comparison {
+  Request request;
+  std::vector<Metric> measures;  // the metrics that both sides have, with taken branches after calls
+  size_t chosen = 0;
+  bool has_taken_branches = true;
   Side before;
   Side after;
-  std::vector<std::string> focus;         // with any, taken branches are not known
   std::vector<FunctionChange> functions;  // those that changed, the biggest change first
+  std::vector<Benchmark> benchmarks;      // by name
+  std::vector<std::string> mismatches;    // why the sides cannot be gated against each other
   std::vector<std::string> notes;
 };
 
-struct NamedProfile {
-  std::string file;
-  Profile profile;
-};
-
-Comparison compare(NamedProfile before, NamedProfile after, const std::vector<std::string>& focus);
+Comparison compare(NamedProfile before, NamedProfile after, const Request& request);
 
 }  // namespace tally::diff

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
+#include <tuple>
 
 #include "base/support/error.h"
 #include "base/support/text.h"
@@ -13,21 +15,6 @@ namespace {
 using table::Cell;
 using table::Change;
 using table::Table;
-using table::to_json;
-
-struct Measure {
-  const char* key;
-  const char* heading;
-  u64 Costs::* field;
-};
-
-constexpr Measure kMeasures[] = {{"instructions", "instructions", &Costs::instructions},
-                                 {"calls", "calls", &Costs::calls},
-                                 {"taken_branches", "taken branches", &Costs::taken_branches}};
-
-bool is_known(const Comparison& comparison, const Measure& measure) {
-  return comparison.focus.empty() || measure.field != &Costs::taken_branches;
-}
 
 // Infinite for growth from nothing.
 double percent_of(Change change) {
@@ -46,19 +33,38 @@ std::string percent_text(Change change) {
   return fmt::format("{:+.{}f}%", percent, decimals);
 }
 
-Change total_change(const Comparison& comparison, u64 Costs::* field = &Costs::instructions) {
-  return {comparison.before.total.*field, comparison.after.total.*field};
+Change change_of(const Metric& measure, u64 before, u64 after) {
+  return {before, after, is_time(measure), measure.kind == MetricKind::sampled};
 }
 
+table::Amount amount_of(Change change, u64 value) { return {value, 1, change.is_time, change.is_estimate}; }
+
+Change total_change(const Comparison& comparison, size_t measure) {
+  return change_of(comparison.measures[measure], comparison.before.total[measure], comparison.after.total[measure]);
+}
+
+bool is_known(const Comparison& comparison, size_t measure) {
+  return comparison.has_taken_branches || comparison.measures[measure].name != kTakenBranches;
+}
+
+std::string heading_of(const Metric& measure) {
+  return measure.name == kTakenBranches ? "taken branches" : measure.name;
+}
+
+Cell finite_or_null(double value) { return std::isfinite(value) ? value : Cell(); }
+
 Table totals_table(const Comparison& comparison) {
-  const auto change = [&comparison](size_t row) { return total_change(comparison, kMeasures[row].field); };
-  const auto known = std::ranges::count_if(kMeasures, [&](const Measure& m) { return is_known(comparison, m); });
-  return {{{"", "total", [](size_t row) { return kMeasures[row].heading; }},
-           {"", "old", [change](size_t row) { return change(row).before; }},
-           {"", "new", [change](size_t row) { return change(row).after; }},
-           {"", "change", change},
-           {.heading = "%", .cell = [change](size_t row) { return percent_text(change(row)); }, .is_figure = true}},
-          static_cast<size_t>(known)};
+  std::vector<size_t> measures(comparison.measures.size());
+  std::iota(measures.begin(), measures.end(), 0);
+  std::erase_if(measures, [&](size_t measure) { return !is_known(comparison, measure); });
+  const auto change = [&comparison, measures](size_t row) { return total_change(comparison, measures[row]); };
+  return {
+      {{"", "total", [&comparison, measures](size_t row) { return heading_of(comparison.measures[measures[row]]); }},
+       {"", "old", [change](size_t row) { return amount_of(change(row), change(row).before); }},
+       {"", "new", [change](size_t row) { return amount_of(change(row), change(row).after); }},
+       {"", "change", change},
+       {.heading = "%", .cell = [change](size_t row) { return percent_text(change(row)); }, .is_figure = true}},
+      measures.size()};
 }
 
 Table functions_table(const Comparison& comparison, size_t rows) {
@@ -67,22 +73,28 @@ Table functions_table(const Comparison& comparison, size_t rows) {
   const auto add = [&](std::string key, std::string heading, auto cell) {
     table.columns.push_back({std::move(key), std::move(heading), cell});
   };
-  add("name", "", [&functions](size_t row) { return functions[row].name; });
-  add("module", "", [&functions](size_t row) { return functions[row].module; });
-  for (const Measure& measure : kMeasures) {
-    const bool known = is_known(comparison, measure);
-    const bool is_main = measure.field == &Costs::instructions;
-    const auto change = [&functions, field = measure.field](size_t row) {
-      return Change{functions[row].before.*field, functions[row].after.*field};
+  const auto add_measure = [&](size_t index) {
+    const Metric& measure = comparison.measures[index];
+    const bool known = is_known(comparison, index);
+    const bool is_shown =
+        index == comparison.chosen || is_prominent(measure) || measure.name == kCalls || measure.name == kTakenBranches;
+    const auto change = [&functions, &measure, index](size_t row) {
+      return change_of(measure, functions[row].before[index], functions[row].after[index]);
     };
-    add(fmt::format("old_{}", measure.key), "", [=](size_t row) { return known ? change(row).before : Cell(); });
-    add(fmt::format("new_{}", measure.key), "", [=](size_t row) { return known ? change(row).after : Cell(); });
-    add(fmt::format("{}_change", measure.key), known ? measure.heading : "",
+    add("old_" + measure.name, "", [=](size_t row) { return known ? change(row).before : Cell(); });
+    add("new_" + measure.name, "", [=](size_t row) { return known ? change(row).after : Cell(); });
+    add(measure.name + "_change", known && is_shown ? heading_of(measure) : "",
         [=](size_t row) { return known ? change(row) : Cell(); });
-    if (!is_main) continue;
+    if (index != comparison.chosen) return;
     add("", "%", [change](size_t row) { return percent_text(change(row)); });
     table.columns.back().is_figure = true;
-    add("", "now", [change](size_t row) { return change(row).after; });
+    add("", "now", [change](size_t row) { return amount_of(change(row), change(row).after); });
+  };
+  add("name", "", [&functions](size_t row) { return functions[row].name; });
+  add("module", "", [&functions](size_t row) { return functions[row].module; });
+  add_measure(comparison.chosen);
+  for (size_t index = 0; index < comparison.measures.size(); index++) {
+    if (index != comparison.chosen) add_measure(index);
   }
   add("", "module", [&functions](size_t row) { return std::string(base_name(functions[row].module)); });
   table.columns.back().fit = table::Fit::keep_start;
@@ -91,40 +103,117 @@ Table functions_table(const Comparison& comparison, size_t rows) {
   return table;
 }
 
-std::string verdict(const Comparison& comparison, const Gate& gate) {
-  const Change change = total_change(comparison);
-  const bool passed = gate.is_passed(change.before, change.after);
-  return fmt::format("{}: instructions changed by {} ({}), {} the limit of +{}%.", passed ? "Passed" : "Failed",
-                     table::to_display(change), percent_text(change), passed ? "within" : "above", gate.percent());
-}
+struct BenchmarkRow {
+  const Benchmark* benchmark;
+  Change change;
+  std::string result;  // empty with no gate, unless the benchmark is new or vanished
+};
 
-std::string side_json(const Comparison& comparison, const Side& side) {
-  std::string text = "{\"file\": " + to_json(side.file);
-  for (const Measure& measure : kMeasures) {
-    text += fmt::format(", \"{}\": {}", measure.key,
-                        to_json(is_known(comparison, measure) ? side.total.*measure.field : Cell()));
+// What needs attention comes first: failures, and then the greatest growth.
+std::vector<BenchmarkRow> benchmark_rows(const Comparison& comparison, const Presentation& presentation) {
+  constexpr const char* kResults[] = {"passed", "no verdict", "failed"};
+  std::vector<std::tuple<int, double, size_t>> order;
+  std::vector<BenchmarkRow> rows;
+  for (const Benchmark& benchmark : comparison.benchmarks) {
+    const int verdict = presentation.gate ? static_cast<int>(presentation.outcome.benchmarks[rows.size()]) : 0;
+    const Change change =
+        change_of(comparison.measures[comparison.chosen], benchmark.before ? benchmark.before->cost.value : 0,
+                  benchmark.after ? benchmark.after->cost.value : 0);
+    order.emplace_back(-verdict, -percent_of(change), rows.size());
+    rows.push_back(
+        {&benchmark, change,
+         !benchmark.after ? "vanished" : (!benchmark.before ? "new" : (presentation.gate ? kResults[verdict] : ""))});
   }
-  return text + ", \"exact\": " + to_json(side.exact) + "}";
+  std::ranges::sort(order);
+  std::vector<BenchmarkRow> sorted;
+  sorted.reserve(rows.size());
+  for (const auto& key : order) sorted.push_back(rows[std::get<2>(key)]);
+  return sorted;
 }
 
-void write_json(const Comparison& comparison, const Table& functions, const std::optional<Gate>& gate,
-                OutputFile& out) {
-  const double percent = percent_of(total_change(comparison));
-  const std::pair<const char*, std::string> fields[] = {
-      {"old", side_json(comparison, comparison.before)},
-      {"new", side_json(comparison, comparison.after)},
-      {"instructions_change", to_json(total_change(comparison))},
-      {"percent", to_json(std::isfinite(percent) ? percent : Cell())},
-      {"focus", to_json(comparison.focus)},
-      {"fail_above", to_json(gate ? gate->percent() : Cell())},
-      {"passed", to_json(passes(comparison, gate))},
-      {"notes", to_json(comparison.notes)},
+Table benchmarks_table(const Comparison& comparison, const std::vector<BenchmarkRow>& rows) {
+  const std::string& metric = comparison.request.metric;
+  const auto cell = [&rows](Cell (*get)(const BenchmarkRow&)) {
+    return [&rows, get](size_t row) { return get(rows[row]); };
   };
-  out.write("{\n");
-  for (const auto& [key, value] : fields) out.write(fmt::format("\"{}\": {},\n", key, value));
-  out.write("\"functions\": ");
-  table::write_json(functions, out);
-  out.write("\n}\n");
+  using Row = const BenchmarkRow&;
+  const bool has_other_runs = std::ranges::any_of(rows, [](Row r) {
+    return r.benchmark->before && r.benchmark->after && r.benchmark->before->runs != r.benchmark->after->runs;
+  });
+  return {{{"name", "benchmark", cell([](Row r) -> Cell { return r.benchmark->name; }), table::Fit::name},
+           {"old_" + metric, "old",
+            cell([](Row r) { return r.benchmark->before ? amount_of(r.change, r.change.before) : Cell(); })},
+           {"new_" + metric, "new",
+            cell([](Row r) { return r.benchmark->after ? amount_of(r.change, r.change.after) : Cell(); })},
+           {metric + "_change", "change", cell([](Row r) -> Cell { return r.change; })},
+           {"percent", "", cell([](Row r) { return finite_or_null(percent_of(r.change)); })},
+           {.heading = "%", .cell = cell([](Row r) -> Cell { return percent_text(r.change); }), .is_figure = true},
+           {"old_count", has_other_runs ? "old count" : "",
+            cell([](Row r) { return r.benchmark->before ? r.benchmark->before->runs : Cell(); })},
+           {"new_count", has_other_runs ? "new count" : "",
+            cell([](Row r) { return r.benchmark->after ? r.benchmark->after->runs : Cell(); })},
+           {.key = "result",
+            .heading = "result",
+            .cell = cell([](Row r) { return r.result.empty() ? Cell() : r.result; }),
+            .fit = table::Fit::keep_end,
+            .is_figure = true}},
+          rows.size()};
+}
+
+std::string verdict_text(const Comparison& comparison, const Presentation& presentation,
+                         const std::vector<BenchmarkRow>& benchmarks) {
+  const Verdict verdict = presentation.outcome.verdict;
+  const double limit = presentation.gate->percent();
+  const std::string& metric = comparison.request.metric;
+  if (verdict == Verdict::none) return "No verdict.";
+  const char* word = verdict == Verdict::passed ? "Passed" : "Failed";
+  if (comparison.request.wants_benchmarks()) {
+    const auto count = [&](const char* result) {
+      return std::ranges::count(benchmarks, result, &BenchmarkRow::result);
+    };
+    std::string text =
+        fmt::format("{}: {} of {} benchmarks grew by more than the limit of +{}% in {}", word, count("failed"),
+                    std::ssize(benchmarks) - count("new") - count("vanished"), limit, metric);
+    if (count("vanished") > 0) text += fmt::format("; {} vanished", count("vanished"));
+    if (count("new") > 0) text += fmt::format("; {} new", count("new"));
+    return text + ".";
+  }
+  const Change change = total_change(comparison, comparison.chosen);
+  return fmt::format("{}: {} changed by {} ({}), {} the limit of +{}%.", word, metric, table::to_display(change),
+                     percent_text(change), verdict == Verdict::passed ? "within" : "above", limit);
+}
+
+std::vector<std::pair<std::string, Cell>> side_fields(const Comparison& comparison, const Side& side) {
+  std::vector<std::pair<std::string, Cell>> fields = {{"file", side.file}};
+  for (size_t i = 0; i < comparison.measures.size(); i++) {
+    fields.emplace_back(comparison.measures[i].name, is_known(comparison, i) ? side.total[i] : Cell());
+  }
+  fields.emplace_back("exact", side.exact);
+  return fields;
+}
+
+void write_object(const Comparison& comparison, const Table& functions, const Presentation& presentation,
+                  OutputFile& out) {
+  const Outcome& outcome = presentation.outcome;
+  const bool has_verdict = outcome.verdict != Verdict::none;
+  std::vector<table::Member> members = {{"old", side_fields(comparison, comparison.before)},
+                                        {"new", side_fields(comparison, comparison.after)}};
+  const auto add = [&](std::string key, Cell cell) { members.push_back({std::move(key), std::move(cell)}); };
+  for (size_t i = 0; i < comparison.measures.size(); i++) {
+    add(comparison.measures[i].name + "_change", is_known(comparison, i) ? total_change(comparison, i) : Cell());
+  }
+  add("metric", comparison.request.metric);
+  add("percent", finite_or_null(percent_of(total_change(comparison, comparison.chosen))));
+  add("focus", comparison.request.focus);
+  add("fail_above", presentation.gate ? presentation.gate->percent() : Cell());
+  add("passed", has_verdict ? outcome.verdict == Verdict::passed : Cell());
+  add("no_verdict", has_verdict ? Cell() : outcome.reason);
+  add("notes", comparison.notes);
+  const std::vector<BenchmarkRow> benchmarks = benchmark_rows(comparison, presentation);
+  if (comparison.request.wants_benchmarks())
+    members.push_back({"benchmarks", benchmarks_table(comparison, benchmarks)});
+  members.push_back({"functions", functions});
+  table::write_json(members, out);
 }
 
 // Text and Markdown say the same things in the same order.
@@ -137,14 +226,20 @@ void write_page(const Comparison& comparison, const Table& functions, const Pres
     out.write("\n");
     markdown ? table::write_markdown(table, out) : table::write_text(table, terminal, out);
   };
+  const Request& request = comparison.request;
   out.write(fmt::format("From {} to {}", quote(comparison.before.file), quote(comparison.after.file)));
-  for (const std::string& pattern : comparison.focus) {
-    out.write((&pattern == comparison.focus.data() ? ", under " : " or ") + quote(pattern));
+  if (!request.part.empty()) out.write(", " + quote(request.part));
+  for (const std::string& pattern : request.focus) {
+    out.write((&pattern == request.focus.data() ? ", under " : " or ") + quote(pattern));
   }
   out.write("\n");
+  const std::vector<BenchmarkRow> benchmarks = benchmark_rows(comparison, presentation);
   if (presentation.gate) {
-    out.write(fmt::format("\n{1}{0}{1}\n", verdict(comparison, *presentation.gate), markdown ? "**" : ""));
+    const bool has_reason = presentation.outcome.verdict == Verdict::none;
+    out.write(fmt::format("\n{1}{0}{1}{2}\n", verdict_text(comparison, presentation, benchmarks), markdown ? "**" : "",
+                          has_reason ? " " + quote(presentation.outcome.reason) : ""));
   }
+  if (!benchmarks.empty()) write_table(benchmarks_table(comparison, benchmarks));
   write_table(totals_table(comparison));
   write_table(functions);
   if (comparison.functions.empty()) out.write("No function changed.\n");
@@ -160,18 +255,13 @@ void write_page(const Comparison& comparison, const Table& functions, const Pres
 
 }  // namespace
 
-bool passes(const Comparison& comparison, const std::optional<Gate>& gate) {
-  return !gate || gate->is_passed(comparison.before.total.instructions, comparison.after.total.instructions);
-}
-
 void write_comparison(const Comparison& comparison, const Presentation& presentation, OutputFile& out) {
   constexpr u64 kPageRows = 30;
   const bool json = presentation.format == "json";
   const u64 top = presentation.top.value_or(json ? 0 : kPageRows);
   const size_t all = comparison.functions.size();
   const Table functions = functions_table(comparison, top == 0 ? all : std::min<size_t>(top, all));
-  json ? write_json(comparison, functions, presentation.gate, out)
-       : write_page(comparison, functions, presentation, out);
+  (json ? write_object : write_page)(comparison, functions, presentation, out);
 }
 
 }  // namespace tally::diff

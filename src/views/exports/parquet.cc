@@ -181,7 +181,7 @@ MappedFile convert_functions(const Converter& converter, const Profile& profile,
        {"name", "VARCHAR", [&](size_t i) { return frame_name(profile, rows[i].frame); }},
        {"symbol", "VARCHAR", [&](size_t i) { return text_or_null(frame_symbol(profile, rows[i].frame)); }},
        {"calls", "UBIGINT", [&](size_t i) { return rows[i].calls; }},
-       {"instructions", "UBIGINT", [&](size_t i) { return rows[i].instructions; }},
+       {"instructions", "UBIGINT", [&](size_t i) { return rows[i].self; }},
        {"inclusive", "UBIGINT", [&](size_t i) { return has_stacks(profile) ? rows[i].inclusive : Cell(); }},
        {"exact", "BOOLEAN", [&](size_t i) -> bool { return exact[rows[i].frame.module]; }}});
 }

@@ -10,11 +10,11 @@ namespace tally::html {
 
 FunctionList::FunctionList(const Profile& profile) : rows_(function_totals(profile)) {
   if (rows_.size() > kMaxFunctions) {
-    sort_greatest_first(rows_, [](const FunctionTotal& row) { return std::max(row.instructions, row.inclusive); });
+    sort_greatest_first(rows_, [](const FunctionTotal& row) { return std::max(row.self, row.inclusive); });
     left_out_ = rows_.size() - kMaxFunctions;
     rows_.resize(kMaxFunctions);
   }
-  sort_greatest_first(rows_, &FunctionTotal::instructions);
+  sort_greatest_first(rows_, &FunctionTotal::self);
   for (const FunctionTotal& row : rows_) index_.intern(row.frame);
 }
 

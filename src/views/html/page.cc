@@ -33,7 +33,7 @@ Json change_data(diff::Comparison comparison, const std::vector<Links>& links) {
   const size_t count = comparison.functions.size();
   comparison.functions.resize(std::min(count, kMaxFunctions));
   const auto costs = [](const diff::Costs& side) {
-    return Json::array({side.instructions, side.calls, side.taken_branches});
+    return Json::array({side[diff::kInstructionsAt], side[diff::kCallsAt], side[diff::kTakenBranchesAt]});
   };
   const Json rows = array_of(comparison.functions, [&](const diff::FunctionChange& change) {
     const Json indexes = array_of(
@@ -78,7 +78,8 @@ std::vector<std::string> write_page(std::vector<diff::NamedProfile> runs, const 
     if (compares) links.push_back(links_by_name(runs[side].profile, functions));
   }
   if (compares)
-    write_data(output, "changes", script_text(change_data(diff::compare(std::move(runs[0]), std::move(runs[1]), {}), links)));
+    write_data(output, "changes",
+               script_text(change_data(diff::compare(std::move(runs[0]), std::move(runs[1]), {}), links)));
   output.write(page.substr(page.find(kDataMark) + kDataMark.size()));
   if (source_files > 0) {
     advice.push_back(fmt::format("the page holds source text from {} file{}; --no-source leaves it out", source_files,

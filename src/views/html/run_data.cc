@@ -32,7 +32,7 @@ class CodeCollector {
         total_(instruction_total(profile)),
         binaries_(profile, options.search),
         lister_(profile, binaries_, options.syntax),
- sources_(options.no_source ? symbols::SourceFiles::Need::nothing : symbols::SourceFiles::Need::text) {
+        sources_(options.no_source ? symbols::SourceFiles::Need::nothing : symbols::SourceFiles::Need::text) {
     annotate::adopt_images(profile, binaries_);
   }
 
@@ -43,13 +43,13 @@ class CodeCollector {
     size_t ran = 0;
     for (size_t index = 0; index < functions_.rows().size(); index++) {
       const FunctionTotal& row = functions_.rows()[index];
-      if (row.instructions == 0) break;
+      if (row.self == 0) break;
       ran++;
       const bool has_room = options_.top ? *options_.top == 0 || index < *options_.top : bytes < kDefaultCodeBytes;
       std::optional<Json> code =
           has_room || asked_for_.matches(profile_, row.frame) ? code_of(row.frame) : std::nullopt;
       if (!code) continue;
-      add_to(instructions, row.instructions);
+      add_to(instructions, row.self);
       bytes += data.code.emplace_back(index, script_text(std::move(*code))).second.size();
     }
     if (data.code.size() < ran) {
@@ -92,8 +92,8 @@ class CodeCollector {
 Json module_data(const Profile& profile) {
   const std::vector<bool> is_exact = exact_modules(profile);
   return array_of(profile.modules, [&](const Module& module) {
-    return Json::array(
-        {module.path, instruction_total(module), static_cast<bool>(is_exact[&module - profile.modules.data()]), module.is_program});
+    return Json::array({module.path, instruction_total(module),
+                        static_cast<bool>(is_exact[&module - profile.modules.data()]), module.is_program});
   });
 }
 
@@ -116,7 +116,7 @@ Json thread_data(const Profile& profile, std::vector<std::string>& left_out) {
 Json function_data(const Profile& profile, const FunctionList& functions) {
   return array_of(functions.rows(), [&](const FunctionTotal& row) {
     return Json::array({shortened(frame_name(profile, row.frame)), row.frame.module,
-                        fmt::format("{:#x}", row.frame.address), row.calls, row.instructions, row.inclusive});
+                        fmt::format("{:#x}", row.frame.address), row.calls, row.self, row.inclusive});
   });
 }
 
@@ -142,16 +142,14 @@ RunData run_data(const diff::NamedProfile& run, const FunctionList& functions, c
   const Json arcs = arc_data(profile, functions, left_out);
   data.overview = Json::object({
       {"file", run.file},
-      {"commands",
-       array_of(profile.commands, [](const auto& words) { return Json(shortened(command_text(words))); })},
-      {"labels",
-       array_of(profile.labels, [](const Label& label) { return Json::array({label.key, label.value}); })},
+      {"commands", array_of(profile.commands, [](const auto& words) { return Json(shortened(command_text(words))); })},
+      {"labels", array_of(profile.labels, [](const Label& label) { return Json::array({label.key, label.value}); })},
       {"recordings", profile.runs},
       {"total", instruction_total(profile)},
       {"calls", calls},
       {"functionCount", functions.rows().size() + functions.left_out()},
       {"hasStacks", has_stacks(profile)},
-      {"isExact", std::ranges::none_of(profile.gaps, spoils_counts, &Gap::kind)},
+      {"isExact", is_exact(profile)},
       {"gaps", report::gap_notes(profile)},
       {"advice", data.advice},
       {"leftOut", left_out},

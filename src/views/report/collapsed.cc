@@ -65,7 +65,7 @@ std::vector<StackNode> flat_stacks(const Profile& profile) {
   warn("the profile has no stacks, so each function stands alone; record it with --stacks");
   std::vector<StackNode> nodes;
   for (const FunctionTotal& total : function_totals(profile)) {
-    nodes.push_back({.frame = total.frame, .self = total.instructions});
+    nodes.push_back({.frame = total.frame, .self = total.self});
   }
   return nodes;
 }

@@ -1,5 +1,7 @@
 // JSON and CSV.
 #include <fmt/core.h>
+#include <llvm/Support/JSON.h>
+#include <llvm/Support/raw_ostream.h>
 
 #include <algorithm>
 #include <charconv>
@@ -17,7 +19,7 @@ void append_number(std::string& out, u64 value, int base = 10) {
   out.append(digits, std::to_chars(digits, digits + sizeof digits, value, base).ptr);
 }
 
-// The values that JSON and CSV write alike.
+// Numbers and truth values, which JSON and CSV write alike. A JSON library has no type for a 65-bit change.
 struct PlainValues {
   std::string& out;
 
@@ -25,59 +27,56 @@ struct PlainValues {
   void operator()(Id id) const { append_number(out, id.value); }
   void operator()(double value) const { out += fmt::format("{}", value); }
   void operator()(bool value) const { out += value ? "true" : "false"; }
+  void operator()(Amount amount) const {
+    if (amount.value % amount.per == 0) return append_number(out, amount.value / amount.per);
+    (*this)(static_cast<double>(amount.value) / static_cast<double>(amount.per));
+  }
   void operator()(Change change) const {
     if (change.after < change.before) out += '-';
     append_number(out, std::max(change.before, change.after) - std::min(change.before, change.after));
   }
 };
 
-struct JsonValues : PlainValues {
-  using PlainValues::operator();
+// JSON cannot hold bytes that are not UTF-8, so they appear as the text \xNN. It escapes control characters itself.
+std::string to_utf8(std::string_view text) {
+  std::string result;
+  for (;;) {
+    const std::string_view run(text.begin(), std::ranges::find_if(text, [](u8 c) { return c < ' ' || c == 0x7f; }));
+    result += printable(run);
+    if (run.size() == text.size()) return result;
+    result += text[run.size()];
+    text.remove_prefix(run.size() + 1);
+  }
+}
 
-  void operator()(std::monostate) const { out += "null"; }
+struct JsonValues {
+  llvm::json::OStream& json;
 
+  void operator()(std::monostate) const { json.value(nullptr); }
   void operator()(Address address) const {
-    append_number(out += "\"0x", address.value, 16);
-    out += '"';
+    std::string text = "0x";
+    append_number(text, address.value, 16);
+    json.value(llvm::StringRef(text));
   }
-
-  // JSON cannot hold bytes that are not UTF-8, so they appear as the text \xNN.
-  void operator()(const std::string& string) const {
-    out += '"';
-    for (std::string_view text = string; !text.empty();) {
-      const auto is_control = [](char c) { return static_cast<u8>(c) < ' ' || c == '\x7f'; };
-      const std::string_view run(text.begin(), std::ranges::find_if(text, is_control));
-      if (std::ranges::all_of(run, is_printable_ascii)) {
-        append_escaped(run);
-      } else {
-        append_escaped(printable(run));
-      }
-      if (run.size() < text.size()) out += fmt::format("\\u{:04x}", static_cast<int>(text[run.size()]));
-      text.remove_prefix(std::min(run.size() + 1, text.size()));
-    }
-    out += '"';
+  void operator()(const std::string& text) const {
+    if (std::ranges::all_of(text, is_printable_ascii)) return json.value(llvm::StringRef(text));
+    json.value(to_utf8(text));
   }
-
   void operator()(const std::vector<std::string>& list) const {
-    out += '[';
-    for (size_t i = 0; i < list.size(); i++) {
-      if (i > 0) out += ", ";
-      (*this)(list[i]);
-    }
-    out += ']';
+    json.array([&] { std::ranges::for_each(list, *this); });
   }
-
-  void append_escaped(std::string_view text) const {
-    for (;;) {
-      const std::string_view run(text.begin(),
-                                 std::ranges::find_if(text, [](char c) { return c == '"' || c == '\\'; }));
-      out += run;
-      if (run.size() == text.size()) return;
-      (out += '\\') += text[run.size()];
-      text.remove_prefix(run.size() + 1);
-    }
+  void operator()(const auto& number) const {
+    std::string text;
+    PlainValues{text}(number);
+    json.rawValue(text);
   }
 };
+
+void write_attribute(llvm::json::OStream& json, const std::string& key, const Cell& cell) {
+  json.attributeBegin(key);
+  std::visit(JsonValues{json}, cell);
+  json.attributeEnd();
+}
 
 struct CsvValues : PlainValues {
   using PlainValues::operator();
@@ -112,27 +111,67 @@ std::vector<const Column*> data_columns(const Table& table) {
   return columns;
 }
 
+void write_row(llvm::json::OStream& json, const std::vector<const Column*>& columns, size_t row) {
+  json.object([&] {
+    for (const Column* column : columns) write_attribute(json, column->key, column->cell(row));
+  });
+}
+
 }  // namespace
+
+std::optional<long double> number_in(const Cell& cell) {
+  if (const auto* count = std::get_if<u64>(&cell)) return *count;
+  if (const auto* id = std::get_if<Id>(&cell)) return id->value;
+  if (const auto* amount = std::get_if<Amount>(&cell)) return static_cast<long double>(amount->value) / amount->per;
+  if (const auto* real = std::get_if<double>(&cell)) return *real;
+  return std::nullopt;
+}
 
 std::string to_json(const Cell& cell) {
   std::string text;
-  std::visit(JsonValues{{text}}, cell);
+  llvm::raw_string_ostream stream(text);
+  llvm::json::OStream json(stream);
+  std::visit(JsonValues{json}, cell);
   return text;
 }
 
 void write_json(const Table& table, OutputFile& out) {
   const std::vector<const Column*> columns = data_columns(table);
   std::string line;
+  llvm::raw_string_ostream stream(line);
+  stream.SetBuffered();
   out.write("[");
   for (size_t row = 0; row < table.rows; row++) {
-    line = row == 0 ? "\n{" : ",\n{";
-    for (const Column* column : columns) {
-      line.append(column == columns.front() ? "\"" : ", \"").append(column->key).append("\": ");
-      std::visit(JsonValues{{line}}, column->cell(row));
-    }
-    out.write(line += '}');
+    line = row == 0 ? "\n" : ",\n";
+    llvm::json::OStream json(stream);
+    write_row(json, columns, row);
+    stream.flush();
+    out.write(line);
   }
   out.write(table.rows == 0 ? "]" : "\n]");
+}
+
+void write_json(const std::vector<Member>& object, OutputFile& out) {
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  llvm::json::OStream json(stream, 1);
+  json.object([&] {
+    for (const Member& member : object) {
+      if (const auto* cell = std::get_if<Cell>(&member.value)) {
+        write_attribute(json, member.key, *cell);
+      } else if (const auto* table = std::get_if<Table>(&member.value)) {
+        const std::vector<const Column*> columns = data_columns(*table);
+        json.attributeArray(member.key, [&] {
+          for (size_t row = 0; row < table->rows; row++) write_row(json, columns, row);
+        });
+      } else {
+        json.attributeObject(member.key, [&] {
+          for (const auto& [key, value] : std::get<1>(member.value)) write_attribute(json, key, value);
+        });
+      }
+    }
+  });
+  out.write(text + "\n");
 }
 
 void write_csv(const Table& table, OutputFile& out) {

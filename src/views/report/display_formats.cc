@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cctype>
 #include <cstdlib>
+#include <map>
 
 #include "base/support/text.h"
 #include "profile/names/abridge.h"
@@ -20,6 +21,24 @@ constexpr size_t kLeastMainWidth = 20;
 // A longer cell sticks out, rather than pad every other row to its length.
 constexpr size_t kMaxPaddedWidth = 60;
 
+std::string time_text(double nanoseconds) {
+  if (nanoseconds == 0) return "0";
+  constexpr const char* kUnits[] = {"ns", "us", "ms", "s"};
+  size_t unit = 0;
+  for (; nanoseconds >= 999.5 && unit + 1 < std::size(kUnits); unit++) nanoseconds /= 1000;
+  return fmt::format("{:.{}f} {}", nanoseconds, nanoseconds >= 99.95 ? 0 : (nanoseconds >= 9.995 ? 1 : 2),
+                     kUnits[unit]);
+}
+
+std::string amount_text(Amount amount) {
+  const double quotient = static_cast<double>(amount.value) / static_cast<double>(amount.per);
+  if (amount.is_time) return time_text(quotient);
+  if (amount.value % amount.per == 0) return with_separators(amount.value / amount.per);
+  if (quotient >= 999.5)
+    return with_separators(amount.value / amount.per + (amount.value % amount.per >= (amount.per + 1) / 2 ? 1 : 0));
+  return quotient >= 0.01 ? fmt::format("{:.2f}", quotient) : fmt::format("{:.1g}", quotient);
+}
+
 struct DisplayValues {
   std::string operator()(std::monostate) const { return ""; }
   std::string operator()(u64 value) const { return with_separators(value); }
@@ -29,9 +48,15 @@ struct DisplayValues {
   std::string operator()(Address address) const { return fmt::format("{:#x}", address.value); }
   std::string operator()(const std::string& text) const { return printable(text); }
 
+  std::string operator()(Amount amount) const {
+    return (amount.is_estimate && (amount.value > 0 || !amount.is_time) ? "~" : "") + amount_text(amount);
+  }
+
   std::string operator()(Change change) const {
-    if (change.after < change.before) return "-" + with_separators(change.before - change.after);
-    return (change.after == change.before ? "" : "+") + with_separators(change.after - change.before);
+    if (change.after == change.before) return "0";
+    const auto [least, most] = std::minmax(change.before, change.after);
+    return fmt::format("{}{}{}", change.is_estimate ? "~" : "", change.after < change.before ? '-' : '+',
+                       amount_text({.value = most - least, .is_time = change.is_time}));
   }
 
   std::string operator()(const std::vector<std::string>& list) const {
@@ -68,7 +93,8 @@ std::vector<Layout> measure(const Table& table) {
     for (size_t row = 0; row < table.rows; row++) {
       const Cell cell = column.cell(row);
       layout.width = std::max(layout.width, characters_in(to_display(cell)));
-      layout.is_count |= std::holds_alternative<u64>(cell) || std::holds_alternative<Change>(cell);
+      layout.is_count |= std::holds_alternative<u64>(cell) || std::holds_alternative<Amount>(cell) ||
+                         std::holds_alternative<Change>(cell);
       layout.on_left |= is_text(cell) && !column.is_figure;
     }
     layouts.push_back(layout);
@@ -89,14 +115,20 @@ size_t line_width(const std::vector<Layout>& layouts, const auto& width_of_colum
 
 // Returns the headings of the columns that had to go.
 std::string drop_columns(std::vector<Layout>& layouts, size_t width) {
-  const size_t first_count = std::ranges::find_if(layouts, &Layout::is_count) - layouts.begin();
-  std::string dropped;
-  for (size_t i = layouts.size() - 1; i > 0 && line_width(layouts, least_width) > width; i--) {
-    if (i == first_count || layouts[i].column->fit >= Fit::keep_end) continue;
-    dropped.insert(0, layouts[i].column->heading + (dropped.empty() ? "" : ", "));
-    layouts.erase(layouts.begin() + static_cast<long>(i));
+  const auto first_count = std::ranges::find_if(layouts, &Layout::is_count);
+  const Column* kept = first_count != layouts.end() ? first_count->column : nullptr;
+  std::map<const Column*, std::string_view> dropped;
+  for (const bool only_minor : {true, false}) {
+    for (size_t i = layouts.size() - 1; i > 0 && line_width(layouts, least_width) > width; i--) {
+      const Column* column = layouts[i].column;
+      if (column == kept || column->fit >= Fit::keep_end || (only_minor && !column->is_minor)) continue;
+      dropped[column] = column->heading;
+      layouts.erase(layouts.begin() + static_cast<long>(i));
+    }
   }
-  return dropped;
+  std::string headings;
+  for (const auto& [column, heading] : dropped) headings.append(headings.empty() ? "" : ", ").append(heading);
+  return headings;
 }
 
 // Takes room from the columns that have the most to spare, until the table fits.

@@ -3,7 +3,9 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
+#include <utility>
 #include <variant>
 #include <vector>
 
@@ -20,18 +22,31 @@ struct Id {
   u64 value = 0;
 };
 
+// The value of a metric, divided by `per`. People see a time in a fitting unit, and "~" before an estimate.
+struct Amount {
+  u64 value = 0;
+  u64 per = 1;
+  bool is_time = false;
+  bool is_estimate = false;
+};
+
 // Written as `after - before`, which may need 65 bits.
 struct Change {
   u64 before = 0;
   u64 after = 0;
+  bool is_time = false;
+  bool is_estimate = false;
 };
 
 // Strings may hold any bytes; each writer escapes them. The first alternative is "no value".
 using Cell =
-    std::variant<std::monostate, u64, Id, Change, double, bool, Address, std::string, std::vector<std::string>>;
+    std::variant<std::monostate, u64, Id, Amount, Change, double, bool, Address, std::string, std::vector<std::string>>;
+
+// None if the cell holds no number.
+std::optional<long double> number_in(const Cell& cell);
 
 // What stays of a cell when a terminal is too narrow for it. If cutting is not enough, columns are left out from the
-// right, but never the first, the first count, or one of the last two kinds.
+// right, minor ones first, but never the first, the first count, or one of the last two kinds.
 enum class Fit : u8 { whole, keep_start, keep_end, name };
 
 struct Column {
@@ -40,6 +55,7 @@ struct Column {
   std::function<Cell(size_t row)> cell;
   Fit fit = Fit::whole;
   bool is_figure = false;  // text that lines up on the right, as numbers do
+  bool is_minor = false;
 };
 
 struct Table {
@@ -63,6 +79,14 @@ void write_csv(const Table& table, OutputFile& out);
 void write_json(const Table& table, OutputFile& out);
 
 std::string to_json(const Cell& cell);
+
+// A member of a JSON object: a value, an object of values, or an array of objects.
+struct Member {
+  std::string key;
+  std::variant<Cell, std::vector<std::pair<std::string, Cell>>, Table> value;
+};
+
+void write_json(const std::vector<Member>& object, OutputFile& out);
 
 // For people, and safe on a terminal.
 std::string to_display(const Cell& cell);

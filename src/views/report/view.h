@@ -1,39 +1,20 @@
 // What the views of `tally report` share. Each turns a profile into a table, hottest row first.
+//
+// A view lists the things that could be rows, fills in the values of each metric for all of them, and calls
+// keep_hottest(). The columns for metrics then come from here, so that no view names one.
 #pragma once
 
 #include <functional>
 #include <memory>
+#include <string>
+#include <utility>
+#include <vector>
 
-#include "profile/names/function_filter.h"
-#include "views/report/report.h"
-#include "views/report/table.h"
+#include "views/report/context.h"
 
 namespace tally::report {
 
-// What a view works on. It outlives the view's table.
-class Subject {
- public:
-  // Fails if a pattern of --module or --function matches nothing.
-  Subject(Profile loaded, const Request& asked, size_t row_limit);
-
-  bool wants(ModuleId module) const { return module == kNoModule ? request.modules.empty() : modules_[module]; }
-  // By --module and --function.
-  bool wants(Frame function) const;
-
-  // Cuts the stacks down to what ran under `patterns`, which `total` then measures. Does nothing with no patterns.
-  void focus(const std::vector<std::string>& patterns);
-  // Leaves weights only on the frames of wanted modules.
-  void weigh_wanted_modules_only();
-
-  Profile profile;
-  const Request& request;
-  size_t limit;              // of rows
-  u64 total;                 // what shares are shares of
-  FunctionFilter functions;  // of --function
-
- private:
-  std::vector<bool> modules_;
-};
+using Columns = std::vector<table::Column>;
 
 struct View {
   table::Table table;
@@ -43,62 +24,116 @@ struct View {
   std::string hint;  // for people, below the table
 };
 
-// Sorts, and drops all but the first `limit`.
-void keep_least(std::vector<std::pair<u64, size_t>>& keys, size_t limit);
+// One metric's values, by candidate row. A list is empty if the view has no such figure.
+struct Values {
+  std::vector<u64> self;
+  std::vector<u64> inclusive;
+  std::vector<bool> is_self_exact;       // empty if all are
+  std::vector<bool> is_inclusive_exact;  // empty if all are
+};
 
-// The rows of a table, for its columns to share.
-template <typename Row>
-class Rows {
+enum class Scope : u8 { self, inclusive };
+
+// The values of every metric, and which candidates are the table's rows. Copies share them, so a column can hold one.
+class MetricRows {
  public:
-  explicit Rows(std::vector<Row> rows) : rows_(std::make_shared<std::vector<Row>>(std::move(rows))) {}
+  MetricRows(const Context& context, size_t candidates);
 
-  // Keeps the `limit` heaviest, heaviest first. Equal ones stay in the order that they have.
-  template <typename Weight>
-  Rows(std::vector<Row> rows, size_t limit, Weight weight) : Rows(std::vector<Row>()) {
-    std::vector<std::pair<u64, size_t>> order(rows.size());
-    for (size_t i = 0; i < rows.size(); i++) order[i] = {~std::invoke(weight, rows[i]), i};
-    keep_least(order, limit);
-    rows_->reserve(order.size());
-    for (const auto& [key, index] : order) rows_->push_back(std::move(rows[index]));
-    left_out_ = rows.size() - order.size();
+  Values& values(size_t metric) const { return state_->values[metric]; }
+  size_t candidate_at(size_t row) const { return state_->order[row]; }
+  size_t size() const { return state_->order.size(); }
+
+  // Keeps the wanted candidates that have the most of the chosen metric, up to the limit. Equal ones keep their order.
+  // Until then, every candidate is a row.
+  void keep_hottest(Scope scope, const std::function<bool(size_t)>& is_wanted) const;
+  // Whether the candidate has a value of any metric.
+  bool is_counted(size_t candidate) const;
+
+  // A field named for the metric. It has a heading too if one is given.
+  table::Column column(size_t metric, Scope scope, std::string heading = "") const;
+  table::Column share_column(size_t metric, Scope scope) const;
+  // Whether all of a row's figures of that scope are exact, sampling aside.
+  std::function<bool(size_t)> is_exact(Scope scope) const;
+
+  // The chosen metric with its share, and its inclusive value if there is one. Then add_prominent_columns().
+  void add_main_columns(Columns& columns) const;
+  // The other metrics that text shows, such as time beside instructions.
+  void add_prominent_columns(Columns& columns, Scope scope) const;
+  // The column of calls, unless that is the chosen metric and so is there already.
+  void add_calls_column(Columns& columns) const;
+
+  // Appends a field for each figure that `columns` lack.
+  View view(Columns columns) const;
+
+ private:
+  struct State {
+    std::vector<Values> values;
+    std::vector<size_t> order;
+    size_t left_out = 0;
+  };
+
+  const std::vector<u64>& list(size_t metric, Scope scope) const {
+    return scope == Scope::self ? values(metric).self : values(metric).inclusive;
   }
+  bool is_incidental(size_t metric) const;
+  void keep_prominent(std::vector<size_t>& order, Scope scope) const;
+
+  const Context* context_;
+  std::shared_ptr<State> state_;
+};
+
+// MetricRows with what else a view knows of each candidate.
+template <typename Row>
+class Rows : public MetricRows {
+ public:
+  Rows(const Context& context, std::vector<Row> candidates)
+      : MetricRows(context, candidates.size()),
+        candidates_(std::make_shared<std::vector<Row>>(std::move(candidates))) {}
+
+  const std::vector<Row>& candidates() const { return *candidates_; }
 
   // A function from a row's index to a member of the row, or to what a function makes of it.
   template <typename Get>
   auto operator[](const Get& get) const {
-    return [rows = rows_, get](size_t row) { return std::invoke(get, (*rows)[row]); };
+    return [rows = *this, get](size_t row) { return std::invoke(get, rows.candidates()[rows.candidate_at(row)]); };
   }
 
-  View view(std::vector<table::Column> columns) const { return {{std::move(columns), rows_->size()}, left_out_}; }
-
  private:
-  std::shared_ptr<std::vector<Row>> rows_;
-  size_t left_out_ = 0;
+  std::shared_ptr<std::vector<Row>> candidates_;
 };
 
-using CountOf = std::function<u64(size_t)>;
+// The caller of a thread's first function, of a signal handler, or of one that uncounted code called.
+constexpr Frame kNoCaller{kNoModule, ~u64{0}};
+
 using FrameOf = std::function<Frame(size_t)>;
 
-table::Column share_column(const Subject& subject, CountOf count);
-
 // The JSON fields module, address, name and symbol, each after `prefix`.
-void add_function_fields(std::vector<table::Column>& columns, const Subject& subject, const FrameOf& function,
+void add_function_fields(Columns& columns, const Context& context, const FrameOf& function,
                          const std::string& prefix = "");
 
 // The text columns for a function's module and name.
-table::Column module_column(const Subject& subject, FrameOf function);
-table::Column name_column(const Subject& subject, FrameOf function, std::string heading);
+table::Column module_column(const Context& context, FrameOf function);
+table::Column name_column(const Context& context, FrameOf function, std::string heading);
 
-View by_function(Subject& subject);
-View by_module(Subject& subject);
-View by_instruction(Subject& subject);
-View by_branch(Subject& subject);
-View by_line(Subject& subject);
-View by_file(Subject& subject);
-View by_thread(Subject& subject);
-View by_callers(Subject& subject);
-View by_callees(Subject& subject);
-View top_down(Subject& subject);
-View bottom_up(Subject& subject);
+// "main+0x1c", or just the address in a function with no name.
+std::string place_name(const Module& module, u64 address);
+
+// node_values(), with nothing for the frames of modules that --module leaves out.
+std::vector<u64> wanted_node_values(const Context& context, const Thread& thread, size_t metric);
+
+View by_function(Context& context);
+View by_module(Context& context);
+View by_instruction(Context& context);
+View by_branch(Context& context);
+View by_line(Context& context);
+View by_file(Context& context);
+View by_callers(Context& context);
+View by_callees(Context& context);
+View top_down(Context& context);
+View bottom_up(Context& context);
+View by_thread(Context& context);
+View by_process(Context& context);
+View by_region(Context& context);
+View by_system_call(Context& context);
 
 }  // namespace tally::report

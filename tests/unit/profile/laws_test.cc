@@ -6,7 +6,7 @@
 #include <map>
 
 #include "profile/analysis/counts.h"
-#include "profile/analysis/functions.h"
+#include "profile/analysis/stacks.h"
 #include "profile/format/binary.h"
 #include "profile/format/shape_sum.h"
 #include "profile/format/text.h"
@@ -169,12 +169,12 @@ RC_GTEST_PROP(Sum, ThreadsCanBeSummedAtAnyStep, (const Dice& first, const Dice& 
 RC_GTEST_PROP(Analysis, InclusiveCountsRecursionOnce, (const Dice& dice)) {
   Profile profile = RandomProfile(dice).normalized();
   for (Thread& thread : profile.threads) thread.folded.clear();
-  for (const FunctionTotal& total : stack_function_totals(profile)) {
+  for (const CallTotal& total : stack_totals(profile, kInstructions)) {
     u64 expected = 0;
     for (const Thread& thread : profile.threads) {
       for (u32 leaf = 0; leaf < thread.stacks.size(); leaf++) {
         u32 node = leaf;
-        while (node != kNoNode && thread.stacks[node].frame != total.frame) node = thread.stacks[node].parent;
+        while (node != kNoNode && thread.stacks[node].frame != total.callee) node = thread.stacks[node].parent;
         if (node != kNoNode) add_to(expected, thread.stacks[leaf].self);
       }
     }
