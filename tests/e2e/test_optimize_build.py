@@ -114,7 +114,14 @@ def test_build_that_fails_with_probes_gets_a_profile_by_lines() -> None:
         source.write('__attribute__((used)) static void named(void) {}\n__asm__(".globl f; f: jmp named");\n')
     messages = optimize(MAKE, "--", "./app", CC="clang-19").stderr
     assert "more cautious flags" in messages and "wrote fast" in messages
-    assert "CFGChecksum" not in Path("fast.prof").read_text()
+    assert "CFGChecksum" not in Path(re.findall(r"in (\S+\.prof);", messages)[-1]).read_text()
+
+
+def test_build_that_has_debug_info_already_and_removes_the_folder_of_the_output() -> None:
+    build = "rm -rf out && mkdir out && cc $CFLAGS main.c filter.c $LDFLAGS -o out/app"
+    result = tally("optimize", "--build", build, "-o", "out/fast", "--", "out/app", input=TRAINING,
+                   env=os.environ | {"CFLAGS": "-O2 -g -gno-record-gcc-switches"})
+    assert has_been_through_bolt("out/fast") and run("out/fast", input=TRAINING).stdout == result.stdout
 
 
 @pytest.mark.parametrize("build, program, complaint", [

@@ -31,7 +31,7 @@ void optimize_with_bolt_alone(const optimize::Options& options) {
 
   const record::Recording recording = record::record({.settings = {.command = options.command}});
   optimize::check_training_status(options, recording.wait_status);
-  optimize::check_output_is_no_input(options, options.output, recording.profile);
+  optimize::check_output_is_no_input(options, recording.profile);
   const pgo::ExportedModules modules(recording.profile, pgo::ExportOptions{.module = options.module});
   const optimize::BoltResult result = optimize::run_bolt(modules.only(), options.bolt);
   output.write(result.copy);
@@ -42,7 +42,7 @@ void optimize_with_bolt_alone(const optimize::Options& options) {
 
 void run_optimize(optimize::Options options) {
   if (options.output == "-") fail("stdout belongs to the command; give -o a file");
-  optimize::check_output_is_no_input(options, options.output);
+  optimize::check_output_is_no_input(options);
   options.bolt.program = find_bolt(options);
   if (options.build.empty()) return optimize_with_bolt_alone(options);
   optimize::build_and_optimize(options);

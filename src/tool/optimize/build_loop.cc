@@ -4,26 +4,26 @@
 //   2. with flags that keep the machine code close to the source, and then its training run is recorded;
 //   3. with that profile, and then it is recorded again for BOLT.
 //
-// tally knows nothing of the build system. The project's files are those that ran and that the second build changed.
+// tally knows nothing of the build system. The project's files are those that ran and that the second build wrote.
 #include "tool/optimize/build_loop.h"
 
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdio>
 #include <cstdlib>
 #include <filesystem>
-#include <list>
 #include <tuple>
 
 #include "base/support/error.h"
 #include "base/support/hash.h"
 #include "base/support/process.h"
 #include "base/support/text.h"
+#include "binary/store/cache_folder.h"
 #include "binary/symbols/module_choice.h"
 #include "profile/model/query.h"
-#include "tool/optimize/built_files.h"
-#include "tool/optimize/comparison.h"
+#include "tool/optimize/choice.h"
 #include "tool/optimize/compilers.h"
 #include "views/pgo/sample_profiles.h"
 
@@ -32,22 +32,10 @@ namespace {
 
 constexpr size_t kShownLogSize = 4000;
 
-// Shares of the instructions. BOLT saves cache misses and taken branches, and may add a few jumps for that.
-constexpr double kLeastGain = 0.005;
-constexpr double kLeastGainOverBolt = 0.03;
-
 struct Language {
   const char* flags_variable;
   InstalledCompiler compiler;
   std::string profile;  // empty if the compiler made none of the code that ran
-};
-
-struct Build {
-  Build(std::string its_name, const Paths& paths) : name(std::move(its_name)), files(paths) {}
-
-  std::string name;
-  BuiltFiles files;
-  Measurements measurements;
 };
 
 // By the name of the variable.
@@ -74,10 +62,13 @@ std::vector<Language> find_languages() {
   return languages;
 }
 
-// The files that ran and that a build could write.
+// The files that ran and that the build may own. The system's are never replaced, even if they change meanwhile.
 Paths writable_files(const Profile& profile) {
+  constexpr std::array kSystemFolders{"/bin/", "/lib/", "/lib64/", "/sbin/", "/usr/bin/", "/usr/lib", "/usr/sbin/"};
   Paths paths;
   for (const Module& module : profile.modules) {
+    if (std::ranges::any_of(kSystemFolders, [&](const char* folder) { return module.path.starts_with(folder); }))
+      continue;
     const std::filesystem::path folder = std::filesystem::path(module.path).parent_path();
     if (access(module.path.c_str(), R_OK) == 0 && access(folder.c_str(), W_OK) == 0) paths.insert(module.path);
   }
@@ -99,14 +90,16 @@ class BuildLoop {
  public:
   explicit BuildLoop(const Options& options) : options_(options), languages_(find_languages()) {}
 
-  void run(OutputFile& output) {
+  void run() {
     build_original();
     const Build& original = builds_.front();
     try {
       build_with_profile();
-      const Build& best = choose();
+      tell_user("comparing the builds on the training run");
+      time_builds(builds_, project_files_, *training_, first_run_.outcome);
+      const Build& best = fastest_build(builds_, !options_.ignores_output);
       best.files.put_back(project_files_);
-      write_output(best, output);
+      write_output(best);
     } catch (const Error&) {
       restore(original);
       throw;
@@ -151,9 +144,11 @@ class BuildLoop {
   void build_original() {
     if (!run_build("the original", {})) fail_with_build_log("the end of its output is above");
     if (!find_program(options_.command[0])) fail("the build did not make {}; give its path", options_.command[0]);
+    // The output is opened last, since each build may remove its folder and make it again.
+    if (!std::filesystem::is_fifo(options_.output)) const OutputFile can_be_written(options_.output);
     training_.emplace(options_.command);
     first_run_ = record_checked();
-    check_output_is_no_input(options_, options_.output, first_run_.profile);
+    check_output_is_no_input(options_, first_run_.profile);
     builds_.emplace_back("original", writable_files(first_run_.profile));
     builds_.back().measurements.add_recorded_run(first_run_, first_run_.outcome);
   }
@@ -173,13 +168,15 @@ class BuildLoop {
     if (main_file_.empty()) fail_as_not_rebuilt(options_.module.empty() ? "any program that ran" : options_.module);
   }
 
-  // Beside the output, since the build folder goes on naming it. No quoting in CFLAGS suits every build system.
+  // In the cache, since the build may clean its own folder, and goes on naming the file after tally has ended. The path
+  // must need no quoting, because no way of quoting in CFLAGS suits every build system.
   std::string profile_path(pgo::Compiler kind) const {
-    const char* suffix = kind == pgo::Compiler::gcc ? ".afdo" : ".prof";
-    std::string path = std::filesystem::absolute(options_.output + suffix).lexically_normal();
-    if (shell_quote(path) != path || path.starts_with("/dev/")) return scratch_.path() + "/profile" + suffix;
-    check_output_is_no_input(options_, path);
-    return path;
+    std::string folder = std::filesystem::absolute(cache_folder()) / "profiles";
+    std::error_code unusable;
+    std::filesystem::create_directory(folder, unusable);
+    if (unusable || shell_quote(folder) != folder) folder = scratch_.path();
+    return fmt::format("{}/{:016x}.{}", folder, hash64(to_bytes(main_file_)),
+                       kind == pgo::Compiler::gcc ? "afdo" : "prof");
   }
 
   void write_profile(Language& language, const pgo::ExportedModules& modules) const {
@@ -198,7 +195,7 @@ class BuildLoop {
   }
 
   void train() {
-    project_files_ = builds_.front().files.changed();
+    project_files_ = builds_.front().files.written_since();
     choose_main_file();
     trained_file_hash_ = hash64(MappedFile(main_file_).bytes());
     const Profile profile = record_checked().profile;
@@ -239,7 +236,7 @@ class BuildLoop {
     }
     if (!options_.bolt.program.empty()) flags["LDFLAGS"] = "-Wl,--emit-relocs";
     // Link-time optimisation reads the profile again. Either compiler may be the one that links.
-    if (profile_options.size() == 1) flags["LDFLAGS"] += " " + *profile_options.begin();
+    if (profile_options.size() == 1 && attempt == 0) flags["LDFLAGS"] += " " + *profile_options.begin();
     return flags;
   }
 
@@ -281,54 +278,8 @@ class BuildLoop {
     laid_out.measurements.add_recorded_run(training_->record(), first_run_.outcome);
   }
 
-  // The builds take turns, so that a change in the machine's load hits them alike.
-  void time_builds() {
-    constexpr int kLeastRuns = 3;
-    constexpr int kMostRuns = 5;
-    constexpr double kEnoughSeconds = 60;
-    double spent = 0;
-    for (int run = 0; run < kLeastRuns || (run < kMostRuns && spent < kEnoughSeconds); ++run) {
-      for (Build& build : builds_) {
-        build.files.put_back(project_files_);
-        const Outcome outcome = training_->run();
-        build.measurements.add_run(outcome, first_run_.outcome);
-        spent += outcome.cpu_seconds;
-      }
-    }
-  }
-
-  const Build& choose() {
-    tell_user("comparing the builds on the training run");
-    time_builds();
-    const Build& original = builds_.front();
-    if (const auto difference = original.measurements.difference_from(original.measurements, false)) {
-      fail("when run again, the original {}; give a training command that can be repeated", *difference);
-    }
-    if (original.measurements.output_varies() && !options_.ignores_output) {
-      warn("some lines of the output change from run to run, so those were not compared");
-    }
-    const Build* best = nullptr;
-    for (const Build& build : builds_) {
-      const auto difference = build.measurements.difference_from(original.measurements, !options_.ignores_output);
-      if (difference && best == nullptr) {
-        fail(
-            "built {}, the program {}; look for undefined behaviour in it, or add --ignore-output if its output may "
-            "vary",
-            build.name, *difference);
-      }
-      if (difference) {
-        warn("built {}, the program {}, so that build is dropped", build.name, *difference);
-        continue;
-      }
-      tell_user(fmt::format("{:27}{}", build.name + ":", build.measurements.summary(original.measurements)));
-      if (&build != &original &&
-          (best == nullptr || !best->measurements.is_faster_than(build.measurements, kLeastGainOverBolt)))
-        best = &build;
-    }
-    return best->measurements.is_faster_than(original.measurements, kLeastGain) ? *best : original;
-  }
-
-  void write_output(const Build& best, OutputFile& output) const {
+  void write_output(const Build& best) const {
+    OutputFile output(options_.output, 0777);
     const MappedFile program(best.files.copy_of(main_file_));
     output.write(program.bytes());
     output.commit();
@@ -358,14 +309,11 @@ class BuildLoop {
   Paths project_files_;
   std::string main_file_;
   u64 trained_file_hash_ = 0;
-  std::list<Build> builds_;  // the original first
+  Builds builds_;
 };
 
 }  // namespace
 
-void build_and_optimize(const Options& options) {
-  OutputFile output(options.output, 0777);
-  BuildLoop(options).run(output);
-}
+void build_and_optimize(const Options& options) { BuildLoop(options).run(); }
 
 }  // namespace tally::optimize

@@ -18,14 +18,13 @@ void write_program(const std::string& path, Bytes content) {
 
 BuiltFiles::BuiltFiles(const Paths& paths) {
   for (const std::string& path : paths) {
-    numbers_.emplace(path, numbers_.size());
+    saved_.emplace(path,
+                   Saved{fmt::format("{}/{}", folder_.path(), saved_.size()), std::filesystem::last_write_time(path)});
     replace_copy(path, MappedFile(path).bytes());
   }
 }
 
-std::string BuiltFiles::copy_of(const std::string& path) const {
-  return fmt::format("{}/{}", folder_.path(), numbers_.at(path));
-}
+std::string BuiltFiles::copy_of(const std::string& path) const { return saved_.at(path).copy; }
 
 void BuiltFiles::replace_copy(const std::string& path, Bytes content) { write_program(copy_of(path), content); }
 
@@ -36,8 +35,17 @@ bool BuiltFiles::is_changed(const std::string& path) const {
 
 Paths BuiltFiles::changed() const {
   Paths paths;
-  for (const auto& [path, number] : numbers_) {
+  for (const auto& [path, saved] : saved_) {
     if (is_changed(path)) paths.insert(path);
+  }
+  return paths;
+}
+
+Paths BuiltFiles::written_since() const {
+  Paths paths;
+  for (const auto& [path, saved] : saved_) {
+    if (!std::filesystem::exists(path)) continue;
+    if (std::filesystem::last_write_time(path) != saved.written || is_changed(path)) paths.insert(path);
   }
   return paths;
 }

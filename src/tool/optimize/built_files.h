@@ -2,6 +2,7 @@
 // that the training command can run with any build.
 #pragma once
 
+#include <filesystem>
 #include <map>
 #include <set>
 #include <string>
@@ -19,6 +20,8 @@ class BuiltFiles {
 
   // Those of the saved files that are different now.
   Paths changed() const;
+  // Those that have been written since, even with the same content.
+  Paths written_since() const;
 
   std::string copy_of(const std::string& path) const;
   void replace_copy(const std::string& path, Bytes content);
@@ -29,8 +32,13 @@ class BuiltFiles {
  private:
   bool is_changed(const std::string& path) const;
 
+  struct Saved {
+    std::string copy;
+    std::filesystem::file_time_type written;
+  };
+
   TemporaryFolder folder_;
-  std::map<std::string, size_t> numbers_;  // of the copies, by the paths of their originals
+  std::map<std::string, Saved> saved_;  // by the path of the original
 };
 
 }  // namespace tally::optimize

@@ -21,7 +21,7 @@ struct Options {
 // Fails if the training run has failed, unless that is as it should be.
 void check_training_status(const Options& options, int wait_status);
 
-// Fails if `output` is a file that the command names, or that ran in `profile`.
-void check_output_is_no_input(const Options& options, const std::string& output, const Profile& profile = {});
+// Fails if the output is a file that the command names, or that ran in `profile`.
+void check_output_is_no_input(const Options& options, const Profile& profile = {});
 
 }  // namespace tally::optimize
