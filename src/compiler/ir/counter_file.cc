@@ -70,7 +70,8 @@ std::vector<std::string> split_command(std::string_view text) {
   return words;
 }
 
-// The units fix every address, so they are the module's identity: runs of one build merge, and builds stay apart.
+// The module's hash is that of its units, which determine every address. So runs of one build can be merged, and
+// different builds stay apart.
 void add_module(Profile& profile, const std::string& path, LoadedFile& file) {
   file.id = profile.modules.size();
   ByteWriter hashes;
@@ -89,16 +90,18 @@ void add_module(Profile& profile, const std::string& path, LoadedFile& file) {
   module.is_program = file.is_program;
   if (file.lost_calls > 0) {
     profile.gaps.push_back({GapKind::unexplained, file.id, 0,
-                            "indirect calls had too many targets to list; the counts of blocks hold", file.lost_calls});
+                            "indirect calls had too many targets to list; the counts of blocks are exact",
+                            file.lost_calls});
   }
   if (file.was_shared) {
-    profile.gaps.push_back({GapKind::unexplained, file.id, 0,
-                            "a child made by _Fork or clone may have lost counts; build its maker with the plugin", 1});
+    profile.gaps.push_back(
+        {GapKind::unexplained, file.id, 0,
+         "a child made by _Fork or clone may have lost counts; build the code that made it with the plugin", 1});
   }
 }
 
 struct Target {
-  Frame frame;  // with kNoModule if libraries that were closed and opened have put several functions at the address
+  Frame frame;  // has kNoModule if dlclose and dlopen put several functions at the same address
   std::string_view symbol;
 };
 

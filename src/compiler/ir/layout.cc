@@ -12,7 +12,7 @@ namespace {
 
 constexpr u64 kFirstAddress = 0x1000;
 
-// Copies with the same key have the same counters.
+// Several units may each have a copy of an inline function. Copies with the same key have the same counters.
 struct FunctionKey {
   std::string_view symbol;
   std::string_view unit;

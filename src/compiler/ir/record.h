@@ -44,14 +44,14 @@ constexpr u64 counters_size(u64 counters) { return align_up(counters * sizeof(u6
 
 // A unit's counters end in a hash table of its indirect calls.
 struct CallSlot {
-  u64 key;  // 0 while the slot is free; then the call's number in the unit above the address of the target
+  u64 key;  // 0 while the slot is free; else the call's number << kAddressBits | the target's address
   u64 count;
 };
 
 constexpr int kAddressBits = 47;
 constexpr u64 kMaxCallSites = u64{1} << (64 - kAddressBits);
 
-// The top bit of a unit's number of lost calls. A child that the runtime has not seen start has shared its counters.
+// The top bit of a unit's count of lost calls. It is set when a child that the runtime does not know uses the counters.
 constexpr u64 kSharedWithChild = u64{1} << 63;
 
 // A unit's last counter says how its counting ended. It is still 0 if the process was killed.

@@ -1,11 +1,17 @@
-// Count mode. A block counts the edge by which it was entered: a phi picks the counter by predecessor. That gives every
-// edge and every block at one increment a block, and splits no edge, which those of `invoke`, `indirectbr` and
-// `asm goto` would not allow.
+// Count mode: adds counters to the IR.
 //
-// A locked increment is many times slower than a plain one, so the lock is jumped over while glibc's flag says that
-// there is one thread. `_Fork` and `clone` leave that flag set and run no fork handler, so their children share the
-// counters. The flag is therefore cleared before each such call. One in code that is not counted cannot be foreseen;
-// its child marks the counters as not exact when it comes into counted code.
+// Each block increments the counter of the edge by which it was entered, which a phi chooses:
+//
+//   block 3:  %counter = phi [&counters[7], block 1], [&counters[8], block 2]
+//             increment %counter
+//
+// That counts every edge and every block with one increment for each block. It also splits no edge, which the edges of
+// `invoke`, `indirectbr` and `asm goto` would not allow.
+//
+// A locked increment is many times slower than a plain one, so the lock prefix is jumped over while glibc's flag says
+// that there is one thread. `_Fork` and `clone` leave that flag set and run no fork handler, so their children would
+// race on the parent's counters. The flag is therefore cleared before each such call. A call in code that is not
+// counted cannot be foreseen, so its child marks the counters as not exact when it enters counted code.
 #include <llvm/ADT/SetVector.h>
 #include <llvm/ADT/SmallString.h>
 #include <llvm/ADT/StringMap.h>
@@ -52,7 +58,7 @@ struct BlockPlan {
   std::vector<llvm::Instruction*> later_segments;
   std::vector<llvm::CallBase*> indirect_calls;
   std::vector<llvm::CallBase*> clones;
-  std::vector<llvm::CallBase*> calls_out;  // of the file
+  std::vector<llvm::CallBase*> calls_out;  // to code outside the translation unit
   std::vector<llvm::CallBase*> endings;    // calls that end the process and run no exit handler
 };
 
@@ -63,7 +69,8 @@ bool is_counted(const llvm::Instruction& instruction) {
   return !instruction.isDebugOrPseudoInst() && !instruction.isLifetimeStartOrEnd();
 }
 
-// Whether what follows may run more or less often: the callee may exit, throw, fork or be returned to by longjmp.
+// Whether the next instruction may run more or less often than this one: a callee may exit, throw, fork or be returned
+// to by longjmp.
 bool ends_segment(const llvm::Instruction& instruction) {
   const auto* call = llvm::dyn_cast<llvm::CallInst>(&instruction);
   if (call == nullptr || call->isMustTailCall()) return false;  // nothing may stand between that and its return
@@ -71,7 +78,7 @@ bool ends_segment(const llvm::Instruction& instruction) {
   return !llvm::isa<llvm::IntrinsicInst>(call) && !(call->willReturn() && call->doesNotThrow());
 }
 
-// Whether it may start a process or thread behind libc's back.
+// Whether the call may start a process or thread without running libc's fork handlers or clearing its flag.
 bool may_clone(const llvm::CallBase& call) {
   const llvm::Value* callee = call.getCalledOperand();
   if (const auto* code = llvm::dyn_cast<llvm::InlineAsm>(callee)) {
@@ -100,10 +107,11 @@ llvm::BasicBlock::iterator after(llvm::CallBase& call) {
   return call.isTerminator() ? call.getSuccessor(0)->getFirstInsertionPt() : ++call.getIterator();
 }
 
-// Whether a child of code that is not counted can return from it.
+// Whether the callee may be uncounted code that forks, so that a child unknown to the runtime returns from this call.
 bool calls_out(const llvm::CallBase& call) {
   const llvm::Function* callee = call.getCalledFunction();
-  if (callee != nullptr && (callee->isIntrinsic() || (takes_part(*callee) && !callee->isInterposable()))) return false;
+  if (callee != nullptr && (callee->isIntrinsic() || (can_be_counted(*callee) && !callee->isInterposable())))
+    return false;
   return !call.isInlineAsm() && !call.isMustTailCall() && !call.doesNotReturn() && !call.onlyReadsMemory();
 }
 
@@ -126,7 +134,7 @@ class Describer {
     }
     for (BlockPlan& block : plan) shape.blocks.push_back(describe(block, ids));
     unit_.functions.push_back(std::move(shape));
-    // All calls share the table, so one call can have hundreds of targets.
+    // All indirect calls of the unit share one table, so a single call can have hundreds of targets.
     if (indirect_calls_ > 0)
       unit_.call_slots = std::bit_ceil(std::max(kLeastCallSlots, indirect_calls_ * kSlotsPerCall));
     return plan;
@@ -207,7 +215,7 @@ class Instrumenter {
     single_threaded_ = module.getOrInsertGlobal("__libc_single_threaded", builder_.getInt8Ty());
     auto* flag = llvm::cast<llvm::GlobalVariable>(single_threaded_);
     if (flag->isDeclaration()) flag->setLinkage(llvm::GlobalValue::ExternalWeakLinkage);
-    never_ = add_global(module, builder_.getInt8(0), false, "__tally_never");
+    always_zero_ = add_global(module, builder_.getInt8(0), false, "__tally_always_zero");
     fork_marker_ = module.getOrInsertGlobal("__tally_fork_marker_v2", builder_.getInt8Ty());
   }
 
@@ -216,14 +224,14 @@ class Instrumenter {
 
   void instrument(const FunctionPlan& plan) {
     llvm::BasicBlock& entry = *plan[0].block;
-    forget_purity(*entry.getParent());
+    remove_purity(*entry.getParent());
     builder_.SetInsertPoint(&entry, entry.getFirstNonPHIOrDbgOrAlloca());
-    flag_ = builder_.CreateSelect(builder_.CreateIsNull(single_threaded_), never_, single_threaded_);
+    flag_ = builder_.CreateSelect(builder_.CreateIsNull(single_threaded_), always_zero_, single_threaded_);
     increment(next_counter());
-    if (!entry.getParent()->hasLocalLinkage() || entry.getParent()->hasAddressTaken()) look_for_stray_child();
+    if (!entry.getParent()->hasLocalLinkage() || entry.getParent()->hasAddressTaken()) check_for_unknown_child();
     store_own_address(*entry.getParent());
     for (const BlockPlan& block : plan) {
-      if (!block.predecessors.empty()) count_ways_in(block);
+      if (!block.predecessors.empty()) count_incoming_edges(block);
       for (llvm::Instruction* segment : block.later_segments) {
         builder_.SetInsertPoint(segment);
         increment(next_counter());
@@ -235,8 +243,8 @@ class Instrumenter {
   }
 
  private:
-  // Calls of a `pure` or `const` function could be merged or dropped, and it now has an effect.
-  static void forget_purity(llvm::Function& function) {
+  // The optimiser may merge or drop calls of a `pure` or `const` function, which would lose its counts.
+  static void remove_purity(llvm::Function& function) {
     function.removeFnAttr(llvm::Attribute::Memory);
     function.removeFnAttr(llvm::Attribute::Speculatable);
     for (llvm::User* user : function.users()) {
@@ -247,7 +255,8 @@ class Instrumenter {
   llvm::Value* word(u64 index) { return builder_.CreateConstInBoundsGEP1_64(builder_.getInt64Ty(), counters_, index); }
   llvm::Value* next_counter() { return word(used_++); }
 
-  // This tells the reader which function an indirect call reached. A table of addresses would keep dead code alive.
+  // The reader needs each function's address to name the targets of indirect calls. The function stores it when it
+  // runs, because a static table of addresses would keep the linker from dropping dead code.
   void store_own_address(llvm::Function& function) {
     llvm::Value* place = word(layout_.addresses + functions_++);
     if (function.hasAvailableExternallyLinkage() || (function.hasLocalLinkage() && !function.hasAddressTaken())) return;
@@ -283,16 +292,16 @@ class Instrumenter {
     }
     for (llvm::CallBase* call : plan.calls_out) {
       builder_.SetInsertPoint(after(*call));
-      look_for_stray_child();
+      check_for_unknown_child();
     }
   }
 
-  void look_for_stray_child() {
+  void check_for_unknown_child() {
     static_assert(ir::kSharedWithChild == u64{1} << 63);
     emit("cmpb $$0, $2; jne 1f; cmpb $$0, $1; je 1f; lock btsq $$63, $0; 1:", {losses(), flag_, fork_marker_});
   }
 
-  void count_ways_in(const BlockPlan& plan) {
+  void count_incoming_edges(const BlockPlan& plan) {
     llvm::SmallDenseMap<llvm::BasicBlock*, llvm::Value*> counters;
     for (llvm::BasicBlock* predecessor : plan.predecessors) counters[predecessor] = next_counter();
     llvm::Value* counter = counters.begin()->second;
@@ -308,7 +317,7 @@ class Instrumenter {
 
   void increment(llvm::Value* counter) { emit("cmpb $$0, $1; jne 1f; lock; 1: incq $0", {counter, flag_}); }
 
-  // The code writes the word that its first operand points to, and reads a byte at each other one.
+  // Emits inline assembly. It writes the 64-bit word at the first operand, and reads one byte at each of the others.
   void emit(const char* code, llvm::ArrayRef<llvm::Value*> operands) {
     std::string constraints = "=*m";
     for (size_t i = 1; i < operands.size(); ++i) constraints += ",*m";
@@ -328,7 +337,7 @@ class Instrumenter {
   u64 call_slots_;
   llvm::GlobalVariable* counters_;
   llvm::Constant* single_threaded_;
-  llvm::Constant* never_;
+  llvm::Constant* always_zero_;
   llvm::Constant* fork_marker_;
   llvm::Value* flag_ = nullptr;  // of the current function
   u64 used_ = 0;
@@ -364,7 +373,7 @@ void link_runtime(llvm::Module& module) {
   const llvm::StringRef bitcode(tally_runtime_start, tally_runtime_end - tally_runtime_start);
   auto runtime = llvm::parseBitcodeFile({bitcode, "tally's runtime"}, module.getContext());
   if (!runtime) fail("cannot read the counting runtime: {}", llvm::toString(runtime.takeError()));
-  // The program's own settings hold.
+  // The runtime's own compiler settings must not override the program's.
   for (const char* name : {"llvm.module.flags", "llvm.ident"}) {
     if (llvm::NamedMDNode* node = (*runtime)->getNamedMetadata(name)) node->eraseFromParent();
   }
@@ -383,7 +392,7 @@ void count_blocks(llvm::Module& module) {
   Describer describer(module);
   std::vector<FunctionPlan> plans;
   for (llvm::Function& function : module) {
-    if (takes_part(function)) {
+    if (can_be_counted(function)) {
       plans.push_back(describer.add(function));
     } else if (!function.isDeclarationForLinker()) {
       describer.leave_out(function);

@@ -1,4 +1,4 @@
-// What count mode and use mode must agree on: which functions take part, the ids of their blocks, and the graph hash.
+// What count mode and use mode must agree on: which functions are counted, the ids of their blocks, and the graph hash.
 #pragma once
 
 #include <llvm/ADT/DenseMap.h>
@@ -10,8 +10,8 @@
 
 namespace tally::llvm_plugin {
 
-// A naked function is all assembly, and must not touch a register.
-inline bool takes_part(const llvm::Function& function) {
+// A naked function is all assembly, and added code would destroy its registers.
+inline bool can_be_counted(const llvm::Function& function) {
   return !function.isDeclaration() && !function.hasFnAttribute(llvm::Attribute::Naked) &&
          !function.hasFnAttribute(llvm::Attribute::NoProfile);
 }
@@ -34,7 +34,7 @@ inline BlockIds number_blocks(const llvm::Function& function) {
   return ids;
 }
 
-// Only the shape counts, so a function keeps its counts when lines move or a constant changes.
+// Only the shape of the graph is hashed, so a function keeps its counts when lines move or a constant changes.
 inline u64 graph_hash(const llvm::Function& function, const BlockIds& ids) {
   ByteWriter graph;
   for (const llvm::BasicBlock& block : function) {

@@ -19,8 +19,9 @@ Profile load_profile(const std::string& path) {
                                          : parse_profile(to_text(file.bytes()), path);
 }
 
-// The two builds may run in different folders, so paths are compared from their ends. 0 means another file.
-size_t likeness(std::string_view left, std::string_view right) {
+// The two builds may run in different folders, so paths are compared from their ends. Returns 0 for
+// different files, and more the longer the common end is.
+size_t similarity(std::string_view left, std::string_view right) {
   if (left.empty() || right.empty()) return left == right ? 1 : 0;
   if (base_name(left) != base_name(right)) return 0;
   const size_t common = std::mismatch(left.rbegin(), left.rend(), right.rbegin(), right.rend()).first - left.rbegin();
@@ -61,12 +62,12 @@ std::vector<const ProfileIndex::Copy*> ProfileIndex::candidates(const WantedFunc
   std::vector<const Copy*> best;
   const auto named = copies_.find(wanted.symbol);
   if (named == copies_.end()) return best;
-  size_t best_likeness = 1;
+  size_t best_similarity = 1;
   for (const Copy& copy : named->second) {
-    const size_t score = likeness(copy.identity.unit, wanted.unit);
-    if (score > best_likeness) best.clear();
-    if (score >= best_likeness) best.push_back(&copy);
-    best_likeness = std::max(best_likeness, score);
+    const size_t score = similarity(copy.identity.unit, wanted.unit);
+    if (score > best_similarity) best.clear();
+    if (score >= best_similarity) best.push_back(&copy);
+    best_similarity = std::max(best_similarity, score);
   }
   return best;
 }

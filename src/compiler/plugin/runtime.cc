@@ -26,7 +26,7 @@
 extern "C" [[gnu::weak, gnu::visibility("hidden")]] const Elf64_Ehdr __ehdr_start;
 #pragma weak on_exit  // musl has none
 
-// Objects from several releases may be linked together, so this name changes whenever a layout does.
+// Objects from several releases of tally may be linked together, so this name changes whenever a data layout does.
 namespace tally::counting_v2 {
 
 template <typename A = long, typename B = long, typename C = long, typename D = long, typename E = long>
@@ -41,7 +41,7 @@ inline long system_call(long number, A a = 0, B b = 0, C c = 0, D d = 0, E e = 0
   return number;
 }
 
-// Cut off at its capacity, which no path that the kernel accepts reaches.
+// A string that needs no heap. Text beyond PATH_MAX is dropped, and the kernel accepts no longer path.
 struct Text {
   char bytes[PATH_MAX + 1];
   u32 size;
@@ -66,7 +66,7 @@ struct State {
   Text pattern;  // $TALLY_OUTPUT
   Text own_path;
   Text command;
-  Text scratch;  // a thread's stack may be small
+  Text scratch;  // not on the stack, which may be small in a thread
   u64 run;
   long process;  // the id of the one that owns the counters
   bool is_program;
@@ -77,7 +77,8 @@ struct State {
 
 inline State state;
 
-// The kernel clears this page in every child, and only start_child() undoes that.
+// The kernel clears this page in every forked child (MADV_WIPEONFORK), and start_child() sets it again. Counted code
+// that finds it clear is therefore in a child that no fork handler has seen.
 struct alignas(ir::kPageSize) ForkMarker {
   bool owns_counters;
 };
@@ -137,7 +138,8 @@ inline void learn_about_process() {
   choose_pattern();
   state.folder.filled(system_call(SYS_getcwd, state.folder.bytes, PATH_MAX) - 1);
   read_command();
-  // Every library sees the same random bytes. Each half is a secret of libc's, and their sum gives neither away.
+  // All libraries of a process must agree on the run's id, so it comes from the kernel's 16 random bytes. libc keeps
+  // each half as a secret, and their sum reveals neither.
   u64 halves[2];
   __builtin_memcpy(halves, reinterpret_cast<const void*>(getauxval(AT_RANDOM)), sizeof halves);
   state.run = halves[0] + halves[1];
@@ -335,7 +337,7 @@ inline void start_child() {
   }
 }
 
-// `lost` may have been marked by code that ran before this.
+// Counted code that ran before this initialiser found the marker clear, and set kSharedWithChild by mistake.
 extern "C" [[gnu::used, gnu::noinline]] inline void __tally_watch_children_v2(u64* lost) {
   if (!__tally_fork_marker_v2.owns_counters)
     system_call(SYS_madvise, &__tally_fork_marker_v2, sizeof(ForkMarker), MADV_WIPEONFORK);
@@ -355,7 +357,8 @@ extern "C" [[gnu::used, gnu::noinline]] inline void __tally_register_v2(ir::Regi
   attach(*unit);
 }
 
-// `lost` is followed by the unit's table, whose size is a power of two. A thread takes a free slot for good.
+// Counts one indirect call in the unit's hash table, which follows `lost` and whose size is a power of two. A slot
+// never changes its key once it has one, so no lock is needed.
 extern "C" [[gnu::used, gnu::noinline]] inline void __tally_call_v2(u64* lost, u64 slots, u64 site,
                                                                     const void* target) {
   constexpr u64 kMaxProbes = 128;

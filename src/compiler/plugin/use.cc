@@ -42,7 +42,7 @@ void set_branch_weights(llvm::Instruction& terminator, const ir::CountedBlock& c
   llvm::setBranchWeights(terminator, weights, /*IsExpected=*/false);
 }
 
-// A guard precedes a promoted call, so targets that have gone stale cost time but are never wrong.
+// LLVM checks the target before it takes a promoted call, so stale targets cost time but never change the result.
 void set_call_targets(llvm::BasicBlock& block, const ir::CountedBlock& counted, const ProfileIndex& profile) {
   llvm::SmallVector<llvm::CallBase*> calls;
   for (llvm::Instruction& instruction : block) {
@@ -77,7 +77,7 @@ struct Thresholds {
 void apply_counts(llvm::Function& function, const BlockIds& ids, const std::vector<ir::CountedBlock>& blocks,
                   Thresholds thresholds) {
   const u64 greatest = std::ranges::max_element(blocks, {}, &ir::CountedBlock::count)->count;
-  // A forked child runs functions that it never entered, and an entry count of 0 would call them dead.
+  // A forked child runs functions that it never entered, and with an entry count of 0 LLVM would take them as cold.
   const u64 entries = std::max<u64>(blocks[0].count, greatest > 0 ? 1 : 0);
   function.setEntryCount(entries);
   if (entries > 0 && entries >= thresholds.hot) {
@@ -116,7 +116,7 @@ void use_profile(llvm::Module& module, const std::string& path) {
   bool has_own_functions = false;
   bool knows_any = false;
   for (llvm::Function& function : module) {
-    if (!takes_part(function)) continue;
+    if (!can_be_counted(function)) continue;
     const BlockIds ids = number_blocks(function);
     const Match match = profile.find({symbol_of(function), function.hasLocalLinkage() ? module.getSourceFileName() : "",
                                       graph_hash(function, ids), function.size()});

@@ -1,4 +1,4 @@
-// How IR stands in a profile (Architecture::llvm_ir), and how to get it out again.
+// How a profile stores counts of LLVM IR (Architecture::llvm_ir), and how to read them back as blocks.
 //
 // IR has no addresses, so functions are laid out in the order of their names, and each instruction takes one byte.
 // Functions that never ran are listed too, since a compiler must tell them from functions that it has no counts for.

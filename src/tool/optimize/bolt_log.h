@@ -23,7 +23,7 @@ const BoltFunction* bolt_function_at(const std::map<u64, BoltFunction>& function
 
 bool has_bolt_error(std::string_view log);
 
-// The first error, or else the first line that is no report of progress.
+// The first error, or else the first line that does not just report progress.
 std::string bolt_error(std::string_view log);
 
 }  // namespace tally::optimize

@@ -8,7 +8,7 @@
 
 namespace tally::pgo {
 
-// The targets of jumps, whether or not they were taken, and the instructions after conditional ones.
+// Returns the targets of all jumps, taken or not, and the instructions that follow conditional jumps.
 std::unordered_set<u64> bolt_block_starts(const ExportedModule& exported);
 
 }  // namespace tally::pgo

@@ -1,5 +1,6 @@
 // BOLT's branch profile. A line is one edge: `1 FUNCTION OFFSET 1 FUNCTION OFFSET MISPREDICTS COUNT`, where an end
-// outside the file is `0 [unknown] 0`. BOLT drops, in silence, what it cannot find under its own names.
+// outside the file is `0 [unknown] 0`. BOLT ignores, with no warning, each line whose function it does not know
+// by that name.
 #include "views/pgo/bolt_export.h"
 
 #include <algorithm>
@@ -46,7 +47,7 @@ class BoltFunctions {
     }
   }
 
-  // Whether BOLT reads the code at `address`. It only calls a PLT stub.
+  // Whether BOLT reads the code at `address`. It knows PLT stubs only as targets of calls.
   bool is_code(u64 address) const {
     const auto* function = holding(address);
     return function != nullptr && !function->second.is_stub;
@@ -64,7 +65,8 @@ class BoltFunctions {
     bool is_stub = false;
   };
 
-  // Local symbols of one name, variables too, are NAME/1, NAME/2 and so on by address.
+  // BOLT calls the local symbols of one name NAME/1, NAME/2 and so on, in the order of their addresses. Variables count
+  // too.
   void add_symbols(const elf::File& file) {
     std::vector<elf::Symbol> symbols = file.symbols(SHT_SYMTAB);
     std::ranges::sort(symbols, {},
@@ -110,7 +112,8 @@ Branches collect_branches(const ExportedModule& exported, const BoltFunctions& f
       known_entries[edge.to] += edge.count;
     }
   }
-  // A recorder need not cut a block where only a jump that was never taken leads.
+  // BOLT also starts a block at the target of a jump that was never taken. The recorded block may run straight through
+  // that address, and then the fall-through edge is made here.
   for (const Block& block : exported.module->blocks) {
     u64 address = block.address;
     for (const u8 length : exported.module->lengths_of(block).first(block.instructions - 1)) {

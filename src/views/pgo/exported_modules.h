@@ -1,4 +1,4 @@
-// The modules that an export is about, and what every export tells the user of them.
+// The programs and libraries that an export covers, and the messages that every export prints about them.
 #pragma once
 
 #include <map>
@@ -14,7 +14,7 @@ namespace tally::pgo {
 struct ExportedModule {
   ModuleId id = kNoModule;
   const Module* module = nullptr;
-  const symbols::Binary* binary = nullptr;  // the very build that was recorded
+  const symbols::Binary* binary = nullptr;  // the same build that was recorded
   u64 instructions = 0;
 
   // From separate debug info if the recorded file was stripped. Empty if there is none.

@@ -84,7 +84,7 @@ class AutoFdoWriter {
     }
   }
 
-  // GCC cuts each name at its first dot, and must not then meet one function twice.
+  // GCC cuts each name at its first dot, and fails if two functions then have one name. So dots are replaced.
   u32 name_index(const std::string& name) {
     std::string whole = name;
     std::ranges::replace(whole, '.', '_');

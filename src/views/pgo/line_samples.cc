@@ -34,7 +34,7 @@ struct Place {
   u32 copy = 0;
 };
 
-// Instructions run, by what their debug info lacks.
+// How many of the instructions that ran lack each kind of debug info.
 struct MissingInfo {
   u64 no_debug_info = 0;
   u64 no_declaration = 0;
@@ -54,7 +54,7 @@ class ModuleReader {
 
   MissingInfo read() {
     for (const InstructionCount& instruction : instruction_counts(module_)) add(instruction.address, instruction.count);
-    // A line with no record would get a guess, so those that did not run in a function that did get a zero.
+    // The compiler guesses the count of a line that has no record. So in a function that ran, other lines get a zero.
     debug_.for_each_line([&](const symbols::LineRange& range) {
       const Function* function = function_at(module_, range.address);
       const bool is_inside = function != nullptr && range.address - function->address < function->size;
@@ -73,7 +73,7 @@ class ModuleReader {
  private:
   struct FunctionFacts {
     std::string name;
-    bool has_our_discriminators = false;  // another compiler numbers its blocks in another way
+    bool is_by_consumer = false;  // another compiler's discriminators mean something else
   };
 
   // GCC knows an inlined local function by its plain name, which may hold spaces. LLVM's format allows none.
@@ -94,7 +94,7 @@ class ModuleReader {
   Place place_of(const symbols::SourceFrame& frame, const FunctionFacts& facts) {
     Place place{{(frame.at.line - frame.function->line) & kPositionMask}};
     u32 discriminator = frame.at.discriminator;
-    if (!facts.has_our_discriminators || discriminator == 0) return place;
+    if (!facts.is_by_consumer || discriminator == 0) return place;
     missing_.has_discriminators = true;
     if (consumer_ == Compiler::gcc) {
       // GCC 16 packs 8, 7 and 11 bits. The discriminators of earlier versions are small enough for the first field.
@@ -121,7 +121,7 @@ class ModuleReader {
       return nullptr;
     }
     const FunctionFacts& facts = facts_of(*function, address, *frames.back().function);
-    if (!facts.has_our_discriminators) missing_.other_compiler += count;
+    if (!facts.is_by_consumer) missing_.other_compiler += count;
     if (!can_name(facts.name) || !std::ranges::all_of(frames, [&](const symbols::SourceFrame& frame) {
           return frame.at.line != 0 && can_name(frame.function->linkage_name);
         })) {
@@ -145,7 +145,7 @@ class ModuleReader {
   }
 
   void add_callee(const Edge& edge) {
-    // GCC takes any callee as the mark of an indirect call.
+    // GCC takes every position that lists callees for an indirect call.
     if (consumer_ == Compiler::gcc && !edge.indirect) return;
     const std::optional<Callee> callee = callee_of(profile_, exported_, edge);
     if (!callee || !can_name(callee->symbol)) return;

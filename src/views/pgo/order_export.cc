@@ -1,4 +1,4 @@
-// The two files by which lld orders functions: a list of symbols, hottest first, or a graph of weighted calls.
+// The two files that make lld reorder functions: a list of symbols, hottest first, or a graph of weighted calls.
 #include <algorithm>
 #include <map>
 #include <set>
@@ -37,7 +37,7 @@ Weights instructions_by_symbol(const ExportedModule& exported) {
   return weights;
 }
 
-// Returns the symbols that it names.
+// Returns the symbols that it has written.
 std::set<std::string_view> write_call_graph(const ExportedModule& exported, OutputFile& output) {
   std::set<std::string_view> named;
   Weights calls;
@@ -54,7 +54,7 @@ std::set<std::string_view> write_call_graph(const ExportedModule& exported, Outp
   return named;
 }
 
-// A linked file shows no trace of the flag, unless the compiler wrote its options into the debug info.
+// A linked file shows no trace of -ffunction-sections, unless the compiler wrote its options into the debug info.
 void warn_of_missing_sections(const ExportedModule& exported) {
   const auto functions = exported.instructions_by_function();
   const auto hottest = std::ranges::max_element(functions, {}, [](const auto& entry) { return entry.second; });
