@@ -30,6 +30,8 @@ BOLT = "/usr/lib/llvm-22/bin/llvm-bolt"
 BOLT_OPTIONS = ["-reorder-blocks=ext-tsp", "-split-functions", "-split-all-cold", "-split-eh",
                 "-reorder-functions=cdsort"]
 LINES = "-fdebug-info-for-profiling"
+# The flags of `tally optimize --build` that clang's own instrumentation could have too.
+TUNING = "-mllvm -pgso=0 -mllvm -inline-cold-callsite-threshold=150 -mllvm -inlinecold-threshold=150"
 PROBES = "-fpseudo-probe-for-profiling"
 
 
@@ -242,8 +244,7 @@ ROUTES = {
     "clang": Route(clang_plain, "clang"),
     "clang-instrumented": Route(clang_instrumented, "clang"),
     "clang-instrumented+bolt": Route(lambda p: bolt_instrumented(p, clang_instrumented(p)), "clang"),
-    # With the one flag of tally's that does not concern the profile.
-    "clang-instrumented-no-pgso": Route(lambda p: clang_instrumented(p, "clang-no-pgso", "-mllvm -pgso=0"), "clang"),
+    "clang-instrumented-tuned": Route(lambda p: clang_instrumented(p, "clang-tuned", TUNING), "clang"),
     "optimize-build": Route(lambda p: optimize_build(p, "optimize-build", CLANG), "clang", "clang-instrumented"),
     "llvm-export-probes": Route(lambda p: llvm_export(p, "probes", PROBES), "clang", "clang-instrumented"),
     "llvm-export-lines": Route(lambda p: llvm_export(p, "lines", LINES, "-fsample-profile-use-profi"), "clang",

@@ -36,7 +36,8 @@ void optimize_with_bolt_alone(const optimize::Options& options) {
   const optimize::BoltResult result = optimize::run_bolt(modules.only(), options.bolt);
   output.write(result.copy);
   output.commit();
-  modules.tell_share(result.optimised_instructions, "functions that BOLT optimised");
+  modules.tell_share(optimize::warn_of_skipped_functions(modules.only(), result.functions),
+                     "functions that BOLT optimised");
   tell_user("wrote " + output.path());
 }
 

@@ -12,7 +12,6 @@
 #include "base/support/temporary.h"
 #include "profile/names/demangle.h"
 #include "tool/optimize/bolt_debug_info.h"
-#include "tool/optimize/bolt_log.h"
 #include "tool/optimize/bolt_repair.h"
 #include "tool/optimize/dwarf_references.h"
 #include "views/pgo/bolt.h"
@@ -134,7 +133,29 @@ const char* why_skipped(const BoltFunction* function) {
   return "its counts do not fit BOLT's graph";
 }
 
-// Returns the instructions that ran in the other functions.
+void check_file(const elf::File& file, const std::string& path) {
+  pgo::check_code_for_bolt(file, path);
+  pgo::check_symbols_for_bolt(file, path);
+  check_copy_can_work(file, path);
+}
+
+}  // namespace
+
+void check_program_for_bolt(const std::string& path) {
+  const MappedFile file(path);
+  if (!elf::has_elf_magic(file.bytes())) {
+    fail("{} is not an ELF program; if it starts the program to optimise, name that with --module", path);
+  }
+  check_file(elf::File(file.bytes(), path), path);
+}
+
+BoltResult run_bolt(const pgo::ExportedModule& exported, const BoltSettings& bolt) {
+  check_file(exported.binary->elf(), exported.module->path);
+  BoltJob job(exported, bolt);
+  std::vector<u8> copy = job.make_copy();
+  return {std::move(copy), bolt_functions(job.log())};
+}
+
 u64 warn_of_skipped_functions(const pgo::ExportedModule& exported, const std::map<u64, BoltFunction>& seen) {
   struct Skipped {
     u64 instructions;
@@ -163,29 +184,6 @@ u64 warn_of_skipped_functions(const pgo::ExportedModule& exported, const std::ma
     tell_user("with -Wl,--emit-relocs, --bolt-option=-strict lets BOLT try such functions; test the result well");
   }
   return optimised;
-}
-
-void check_file(const elf::File& file, const std::string& path) {
-  pgo::check_code_for_bolt(file, path);
-  pgo::check_symbols_for_bolt(file, path);
-  check_copy_can_work(file, path);
-}
-
-}  // namespace
-
-void check_program_for_bolt(const std::string& path) {
-  const MappedFile file(path);
-  if (!elf::has_elf_magic(file.bytes())) {
-    fail("{} is not an ELF program; if it starts the program to optimise, name that with --module", path);
-  }
-  check_file(elf::File(file.bytes(), path), path);
-}
-
-BoltResult run_bolt(const pgo::ExportedModule& exported, const BoltSettings& bolt) {
-  check_file(exported.binary->elf(), exported.module->path);
-  BoltJob job(exported, bolt);
-  std::vector<u8> copy = job.make_copy();
-  return {std::move(copy), warn_of_skipped_functions(exported, bolt_functions(job.log()))};
 }
 
 }  // namespace tally::optimize

@@ -1,9 +1,11 @@
 // Turns a profile into a faster copy of a program or library, through llvm-bolt.
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
+#include "tool/optimize/bolt_log.h"
 #include "views/pgo/exported_modules.h"
 
 namespace tally::optimize {
@@ -18,10 +20,13 @@ void check_program_for_bolt(const std::string& path);
 
 struct BoltResult {
   std::vector<u8> copy;
-  u64 optimised_instructions = 0;  // of the training run, in functions that BOLT has laid out anew
+  std::map<u64, BoltFunction> functions;  // those that BOLT has read, by address
 };
 
-// Warns of hot functions that BOLT left as they were, and of debug info that could not be kept.
+// Warns if the debug info could not be kept.
 BoltResult run_bolt(const pgo::ExportedModule& exported, const BoltSettings& bolt);
+
+// Names the hot functions that BOLT left as they were. Returns the instructions that ran in the optimised ones.
+u64 warn_of_skipped_functions(const pgo::ExportedModule& exported, const std::map<u64, BoltFunction>& seen);
 
 }  // namespace tally::optimize

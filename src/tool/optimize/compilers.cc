@@ -35,8 +35,10 @@ const Flags kKeepBlocksApart{
 // Builds give the same flags to the assembler and the linker, and often add -Werror.
 const Flags kNoWarnings{"-Wno-unused-command-line-argument", "-Wno-backend-plugin"};
 
-// Code that never ran is optimised for size. Code that ran a little is not, since other input may run it a lot.
-const Flags kTrustCounts{"-fprofile-sample-accurate", "-mllvm -pgso=0"};
+// Other input runs other code. So only code that never ran is optimised for size, and even there small functions are
+// inlined, as they are with clang's own instrumentation. LLVM's default limit for cold calls is 45, and 225 for others.
+const Flags kTrustCounts{"-fprofile-sample-accurate", "-mllvm -pgso=0", "-mllvm -inline-cold-callsite-threshold=150",
+                         "-mllvm -inlinecold-threshold=150"};
 
 ProgramResult compile_nothing(const std::string& command, std::string_view flags) {
   return run_program({"/bin/sh", "-c", fmt::format("{} {} -x c /dev/null", command, flags)});
