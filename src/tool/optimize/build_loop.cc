@@ -184,7 +184,7 @@ class BuildLoop {
     pgo::SampleTree tree = compiler.kind == pgo::Compiler::clang ? pgo::samples_by_probe(modules) : pgo::SampleTree();
     if (tree.attributed == 0) tree = pgo::samples_by_line(modules, compiler.kind);
     language.profile = profile_path(compiler.kind);
-    OutputFile file(language.profile);
+    OutputFile file(language.profile, 0666, OutputFile::Inputs::may_be_replaced);
     if (compiler.kind == pgo::Compiler::gcc) {
       file.write(pgo::gcc_profile(tree, compiler.version));
     } else {

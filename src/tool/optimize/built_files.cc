@@ -9,7 +9,7 @@ namespace tally::optimize {
 namespace {
 
 void write_program(const std::string& path, Bytes content) {
-  OutputFile file(path, 0777);
+  OutputFile file(path, 0777, OutputFile::Inputs::may_be_replaced);
   file.write(content);
   file.commit();
 }
