@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from pathlib import Path
 
@@ -9,7 +10,8 @@ import pytest
 from guests import BOARDS
 from guests import record as record_guest
 from harness import failure, report, run, tally
-from views import annotate, annotate_all, build, line_of, line_totals, number, own_functions, record
+from views import (annotate, annotate_all, build, line_of, line_totals, number, own_functions, record,
+                   record_with_metrics)
 
 ARM = "arm-none-eabi-gcc -mcpu=cortex-m4 -mthumb -mfloat-abi=hard"
 RISCV = "riscv64-unknown-elf-gcc -march=rv32imac -mabi=ilp32"
@@ -274,3 +276,24 @@ def test_an_image_is_listed_as_its_elf_file_is(board: str, form: str) -> None:
     assert executed() == expected
     result = tally("annotate")
     assert "file offset" not in result.stdout and "record with the ELF file" in result.stderr
+    tally("archive", "-o", "whole.tally")
+    assert tally("annotate", "whole.tally", env={**os.environ, "TALLY_CACHE": "empty"}).stdout == result.stdout
+
+
+def test_other_metrics_are_shown_at_their_instruction_and_line() -> None:
+    multiply = record_with_metrics()
+    text = tally("annotate", "--metric", "d1_misses").stdout
+    assert text.startswith("often\n") and "\n\n\n" not in text
+    assert "d1_misses     300 (100% of the profile; modelled)" in text
+    assert re.search(r"count +d1_misses +share", text) and re.search(rf"751 +300 +100% +{multiply:x} +imul", text)
+    source = tally("annotate", "--function", "often", "--source").stdout
+    assert re.search(r"751 +300 .* return x \* x;", source) and re.search(r" 300 .*// often", source)
+    assert annotate("seldom").facts["cpu_ns"] == "9,000,000 (100% of the profile; sampled, 9 samples)"
+    assert "--heap" in failure("annotate", "--metric", "allocations")
+
+
+def test_one_thread_has_totals_but_no_counts_of_instructions() -> None:
+    record("shapes.c", "--stacks")
+    result = tally("annotate", "--function", "often", "--thread", "prog")
+    assert f"instructions  {own_functions()['often']['instructions']:,} " in result.stdout
+    assert re.search(r"^ +[0-9a-f]+ +imul", result.stdout, re.M) and "whole functions" in result.stderr

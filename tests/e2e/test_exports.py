@@ -9,7 +9,10 @@ from pathlib import Path
 
 import pytest
 from harness import failure, report, run, tally
-from views import build, line_of, line_totals, number, own_functions, record
+from perfetto import collapsed_weights, replayed_weights
+from profiles import GOLDEN_2
+from views import (annotate, build, line_of, line_totals, number, own_functions, record, record_with_metrics,
+                   write_two_programs)
 
 FUNCTIONS = ["main", "dispatch", "often", "seldom", "descend"]
 
@@ -161,3 +164,79 @@ def test_profile_of_the_compiler_plugin() -> None:
     assert "sink = j;" in tally("annotate", "--function", "dispatch").stdout
     tally("html", "-o", "out.html")
     assert "sink = j;" in Path("out.html").read_text()
+
+
+def test_every_metric_reaches_each_viewer() -> None:
+    record_with_metrics()
+    tally("export", "--format", "callgrind", "--metric", "d1_misses", "-o", "out")
+    assert "events: d1_misses Ir cpu_ns\n" in Path("out").read_text()
+    assert callgrind_totals("--show=d1_misses")["often"] == 300
+    assert callgrind_totals("--show=d1_misses", "--inclusive=yes")["main"] == 300
+    assert callgrind_totals("--show=cpu_ns", "--sort=cpu_ns", "--inclusive=yes")["dispatch"] == 9000000
+
+    tally("export", "--format", "pprof", "--metric", "d1_misses", "-o", "out")
+    top = pprof_top()
+    assert (top["often"], top["dispatch"]) == ((300, 300), (0, 300))
+    assert pprof_top("-sample_index=d1_misses_by_line")["square (inline)"] == (300, 300)
+    assert re.search(r"9ms +100% +100% +9ms +100% +seldom", pprof("-top", "-sample_index=cpu_ns"))
+
+    stacks = tally("export", "--format", "collapsed", "--metric", "cpu_ns", "-o", "-").stdout
+    assert re.fullmatch(r"\S+;dispatch;seldom 9000000\n", stacks)
+    assert "leave out --metric" in failure("export", "--format", "lcov", "--metric", "cpu_ns", "-o", "out")
+    assert "--thread" in failure("export", "--format", "lcov", "--thread", "prog", "-o", "out")
+
+
+def test_callgrind_has_the_totals_of_folded_calls_and_the_cost_of_each_site() -> None:
+    tally("export", "--format", "callgrind", GOLDEN_2, "-o", "out")
+    inclusive = callgrind_totals("--show=Ir", "--inclusive=yes")
+    expected = {row["name"]: row["inclusive"] for row in report("function", GOLDEN_2) if row["inclusive"]}
+    assert {name: inclusive[name] for name in expected} == expected and "flush" in expected
+    assert re.search(r"^calls=10 0x1040 0\n0x100b 0 80 6000000 ", Path("out").read_text(), re.M)
+    assert "hold [folded] frames" in tally("export", "--format", "collapsed", GOLDEN_2, "-o", "out").stderr
+
+
+def test_callgrind_of_some_modules_keeps_what_the_others_called() -> None:
+    Path("prog.c").write_text("#include <stdlib.h>\nint order(const void* a, const void* b) { return a < b; }\n"
+                              "int main(void) { char v[9] = {0}; order(v, v); qsort(v, 9, 1, order); }\n")
+    run("gcc", "prog.c", "-o", "prog")
+    tally("record", "--stacks", "--", "./prog")
+    tally("export", "--format", "callgrind", "--module", "prog", "-o", "out")
+    assert callgrind_totals("--inclusive=yes")["order"] == own_functions()["order"]["inclusive"]
+
+
+def test_a_part_of_a_profile() -> None:
+    for part, weight in [(["--thread", "SysTick"], 8), (["--region", "get"], 20)]:
+        tally("export", "--format", "collapsed", GOLDEN_2, *part, "-o", "stacks")
+        tally("export", "--format", "callgrind", GOLDEN_2, *part, "-o", "out")
+        assert sum(collapsed_weights("stacks").values()) == callgrind_totals("--show=Ir")["PROGRAM TOTALS"] == weight
+
+
+def test_programs_are_roots_and_functions_of_one_name_stay_apart() -> None:
+    write_two_programs()
+    tally("export", "--format", "collapsed", "two.txt", "-o", "out")
+    assert collapsed_weights("out") == {"a;main": 1, "a;main;work": 20, "a;main;work (0x30 in a)": 3, "b;main": 4}
+    tally("export", "--format", "pprof", "two.txt", "-o", "out")
+    assert pprof_top() == {"work": (20, 20), "work (0x30 in a)": (3, 3), "main": (4, 4), "main (a)": (1, 24)}
+    assert pprof_top("-tagroot=program")["a"] == (0, 24)
+
+
+def test_pprof_has_the_line_of_each_call_site() -> None:
+    record("shapes.c", "--stacks")
+    call = annotate("dispatch").only("2 targets").address
+    text = re.sub(r"(frame .* 750 \d+)( site \w+)?(  # often)", rf"\1 site {call:#x}\3", tally("dump").stdout)
+    Path("sites.txt").write_text(text)
+    tally("export", "--format", "pprof", "sites.txt", "-o", "out")
+    assert re.search(r"\. +[\d.]+k? +\d+: +handlers\[i % 4\]", pprof("-list=dispatch"))
+
+
+def test_perfetto_keeps_the_innermost_frame_of_a_deep_stack() -> None:
+    Path("prog.c").write_text("void leaf(void) {}\nvoid down(int n) { if (n) down(n - 1); leaf(); }\n"
+                              "int main(void) { down(700); }\n")
+    run("gcc", "prog.c", "-o", "prog")
+    tally("record", "--trace", "--", "./prog")
+    tally("export", "--format", "perfetto", "-o", "out")
+    weights = replayed_weights("out")
+    assert max(stack.count(";") for stack in weights) == 509
+    for name in ("leaf", "down"):
+        own = sum(weight for stack, weight in weights.items() if stack.endswith(f";{name}"))
+        assert own == own_functions()[name]["instructions"]

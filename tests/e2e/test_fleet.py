@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
+import socket
 import subprocess
 import sys
 import time
@@ -13,8 +14,8 @@ from pathlib import Path
 from typing import Any, Callable, Iterator
 
 import pytest
-from harness import ROOT, TALLY, failure, run, tally
-from profiles import GOLDEN, write_flat_profile
+from harness import ROOT, TALLY, failure, report, run, tally
+from profiles import GOLDEN, GOLDEN_2, write_flat_profile
 
 JOB = TALLY.with_name("tally-dask-merge")
 
@@ -49,6 +50,22 @@ def test_parquet_keeps_odd_text_and_large_counts(duckdb: str) -> None:
         [name, str(2**64 - 2), "0"]
     ]
     assert query(duckdb, "SELECT count(*) FROM 'it''s/branches.parquet'") == [["0"]]
+
+
+@pytest.mark.conda
+def test_parquet_holds_every_metric(duckdb: str) -> None:
+    tally("export", "--format", "parquet", GOLDEN_2, "-o", "golden")
+    fields = ["name", "instructions", "inclusive", "cpu_ns", "inclusive_cpu_ns", "syscalls", "inclusive_peak_bytes"]
+    assert sorted(query(duckdb, f"SELECT {', '.join(fields)} FROM 'golden/functions.parquet'")) == sorted(
+        [str(row[field]) for field in fields] for row in report("function", GOLDEN_2))
+
+
+@pytest.mark.conda
+def test_parquet_has_a_table_for_labels_that_are_too_many_to_repeat(duckdb: str) -> None:
+    profile = write_flat_profile("sum", {"f": 1}, "label release 1.1", *(f"label host web-{i}" for i in range(2000)))
+    assert "'host', are only in labels.parquet" in tally("export", "--format", "parquet", profile, "-o", "t").stderr
+    assert query(duckdb, "SELECT labels['release'], cardinality(labels) FROM 't/functions.parquet'") == [["1.1", "1"]]
+    assert query(duckdb, "SELECT count(*) FROM 't/labels.parquet' WHERE key = 'host'") == [["2000"]]
 
 
 def test_parquet_without_duckdb() -> None:
@@ -167,3 +184,31 @@ def test_dask_gives_the_bytes_of_a_local_merge(start: Callable[..., subprocess.P
     assert run(sys.executable, JOB, *options, "--skip-bad", "--sum-threads").stderr.count("skipped") == 3
     tally("merge", "--weighted", "3,runs", "--skip-bad", "--sum-threads", "-o", "local")
     assert Path("sent").read_bytes() == Path("local").read_bytes()
+
+
+def test_the_documented_cluster_uses_tls(start: Callable[..., subprocess.Popen[bytes]]) -> None:
+    [recipe] = re.findall(r"```sh\n(# Once.*?)```", (ROOT / "docs/fleet.md").read_text(), re.DOTALL)
+    with socket.create_server(("127.0.0.1", 0)) as unused:
+        port = unused.getsockname()[1]
+    recipe = re.sub(r"\bhead\b", "127.0.0.1", recipe).replace("8786", str(port)).replace("/shared/runs", "runs")
+    keys, variable, *commands = [line for line in recipe.splitlines() if not line.startswith("#")]
+    run("sh", "-c", keys)
+    scheduler, worker, job = [line.replace("$tls", variable.split('"')[1]).split() for line in commands]
+    start("-m", "distributed.cli.dask_scheduler", *scheduler[2:])
+    start("-m", "distributed.cli.dask_worker", *worker[2:], "--host", "127.0.0.1", "--no-nanny",
+          "--local-directory", ".")
+
+    for i, name in enumerate(["plain", 'odd "name\\ caf\udce9']):
+        write_flat_profile(f"runs/{name}.tally", {"f": i + 1})
+    run(sys.executable, JOB, *job[1:], "--tally", TALLY)
+    tally("merge", "runs", "--sum-threads", "-o", "local")
+    assert Path("all.tally").read_bytes() == Path("local").read_bytes()
+    run(sys.executable, JOB, "all.tally", *job[1:], "--tally", TALLY)  # a running total
+    assert report("function", "all.tally")[0]["instructions"] == 6
+
+    # A client that trusts the cluster, but whose own certificate the cluster does not know, is turned away.
+    run("sh", "-c", keys.replace("dask.", "stranger."))
+    stranger = ["--tally", TALLY, "--tls-cert", "stranger.pem", "--tls-key", "stranger.key", "-o", "refused"]
+    run(sys.executable, JOB, *job[1:], *stranger, status=2,
+        env={**os.environ, "DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT": "2s"})
+    assert not Path("refused").exists()

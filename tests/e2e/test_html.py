@@ -10,10 +10,11 @@ from typing import Any
 import pytest
 from chromium import start_chromium
 from harness import failure, report, run, tally
+from profiles import GOLDEN_2
 from selenium.common.exceptions import StaleElementReferenceException
 from selenium.webdriver.common.keys import Keys
 from selenium.webdriver.support.wait import WebDriverWait
-from views import build, line_of, number, own_functions, record
+from views import build, line_of, number, own_functions, record, record_with_metrics, write_two_programs
 
 
 # The page is drawn in a task of its own after the address has changed, and a test must not look or type before that.
@@ -218,3 +219,34 @@ def test_counts_beyond_the_precision_of_javascript(page: Page) -> None:
     tally("merge", "--weighted", f"{weight},profile.tally", "-o", "big.tally")
     page.open("big.tally")
     assert number(page.texts(".tile .value")[0]) == weight * sum(row["instructions"] for row in report("module"))
+
+
+def test_the_page_says_that_it_holds_source_and_can_leave_it_out(page: Page) -> None:
+    record("shapes.c")
+    assert "source text from 2 files; --no-source" in tally("html", "-o", "out.html").stderr
+    assert "source text" not in tally("html", "--no-source", "-o", "out.html").stderr
+    assert "sink = j" not in Path("out.html").read_text()
+    page.open("--no-source", link="#view=functions&q=dispatch")
+    page.click("td a", "dispatch")
+    assert len(page.texts(".code")) > 5
+
+
+def test_another_metric(page: Page) -> None:
+    record_with_metrics()
+    page.open("--metric", "d1_misses")
+    assert "d1_misses300modelled" in page.texts(".tile") and page.texts("td a")[0] == "often"
+    page.click("td a", "often")
+    assert "300d1_misses, 100%" in page.texts(".figure") and "100% of the function" in page.texts(".label")[0]
+
+
+def test_programs_are_the_roots_of_the_flame_graph(page: Page) -> None:
+    write_two_programs()
+    page.open("two.txt", link="#view=flame")
+    assert page.texts(".frame")[:5] == ["all", "a", "b", "main", "main"]
+
+
+def test_inclusive_figures_that_folding_may_have_changed_are_marked(page: Page) -> None:
+    page.open(GOLDEN_2, link="#view=functions")
+    assert not any(cell.startswith("~") for cell in page.texts("td"))
+    page.open(GOLDEN_2, "--metric", "cpu_ns", link="#view=functions")
+    assert "~6,000,000" in page.texts("td")

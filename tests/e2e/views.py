@@ -110,3 +110,40 @@ def annotate_all(*argv: object, **options: Any) -> list[Listing]:
 def annotate(function: str, *argv: object, **options: Any) -> Listing:
     listings = annotate_all("--function", function, *argv, **options)
     return next((listing for listing in listings if listing.name == function), listings[0])
+
+
+def record_with_metrics() -> int:
+    """Records shapes.c, and adds 300 misses at the multiplication in `often` and 9 ms of CPU time in `seldom`.
+
+    Returns the address of that multiplication.
+    """
+    record("shapes.c", "--stacks")
+    multiply = annotate("often").only("imul").address
+    lines = tally("dump").stdout.splitlines()
+
+    def add_after(pattern: str, *added: str) -> None:
+        index = next(index for index, line in enumerate(lines) if re.search(pattern, line))
+        lines[index + 1:index + 1] = added
+
+    add_after("^runs", "metric cpu_ns nanoseconds sampled samples 9 per_function", "metric d1_misses count modelled")
+    seldom = own_functions()["seldom"]["address"]
+    add_after("^module prog", f"at {multiply:#x} d1_misses 300", f"at {seldom} cpu_ns 9000000")
+    add_after(r"frame .* 750 \d+ .*# often", "value d1_misses 300")
+    add_after("frame .*# seldom", "value cpu_ns 9000000")
+    Path("profile.tally").write_text("\n".join(lines) + "\n")
+    return multiply
+
+
+def write_two_programs() -> None:
+    """Writes two.txt. Both programs have a `main`, and the first has two functions named `work`."""
+    lines = []
+    programs = {"a": [("main", 1), ("work", 20), ("work", 3)], "b": [("main", 4)]}
+    for process, (program, functions) in enumerate(programs.items()):
+        lines.append(f"module {program} /{program} build_id 0{process}")
+        frames = [f"thread {process + 1} {process + 1} thread {program} {program}"]
+        for index, (name, count) in enumerate(functions):
+            address = f"{16 * index + 16:#x}"
+            lines += [f"function {address} 1 1 {name}", f"block {address} {count} lengths 1"]
+            frames.append(f"frame {min(index, 1)} {program}:{address} 1 {count}")
+        lines += frames
+    Path("two.txt").write_text("\n".join(["tally-profile 2", *lines, "end\n"]))

@@ -1,5 +1,7 @@
 #include "binary/symbols/file_index.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <filesystem>
 #include <utility>
@@ -8,8 +10,23 @@
 #include "binary/elf/file.h"
 
 namespace tally::symbols {
+namespace {
 
 namespace fs = std::filesystem;
+
+// Sorted. Links to files count, but links to folders are not followed, since they can form loops.
+std::vector<std::string> files_below(const std::string& folder) {
+  std::vector<std::string> paths;
+  std::error_code error;
+  fs::recursive_directory_iterator entry(folder, fs::directory_options::skip_permission_denied, error);
+  for (; entry != fs::end(entry); entry.increment(error)) {
+    if (entry->is_regular_file(error)) paths.push_back(entry->path());
+  }
+  std::ranges::sort(paths);
+  return paths;
+}
+
+}  // namespace
 
 std::shared_ptr<FileIndex> new_file_index() { return std::make_shared<FileIndex>(); }
 
@@ -17,12 +34,17 @@ FileIndex& FileIndex::of(const SearchOptions& search) {
   FileIndex& index = *search.index;
   if (std::exchange(index.is_open_, true)) return index;
   index.unwalked_folders_ = search.folders;
-  for (const std::string& input : search.inputs) index.add_archive(input == "-" ? "/dev/stdin" : input);
+  for (const std::string& input : search.inputs) {
+    index.add_archive(input == "-" ? "/dev/stdin" : input);
+    for (const std::string& path : files_below(input)) {
+      if (path.ends_with(".tally")) index.add_archive(path);
+    }
+  }
   return index;
 }
 
 void FileIndex::add_archive(const std::string& path) {
-  if (!is_regular_file(path)) return;
+  if (!is_regular_file(path) || access(path.c_str(), R_OK) != 0) return;
   MappedFile file(path);
   if (!is_archive(file.bytes())) return;
   const Archive& archive = archives_.emplace_back(archive_files_.emplace_back(std::move(file)).bytes(), path);
@@ -36,17 +58,9 @@ void FileIndex::add_archive(const std::string& path) {
   }
 }
 
-// Links to files count, but links to folders are not followed, since they can form loops.
 const FileIndex::Table& FileIndex::by_name() {
   for (const std::string& folder : std::exchange(unwalked_folders_, {})) {
-    std::vector<std::string> paths;
-    std::error_code error;
-    fs::recursive_directory_iterator entry(folder, fs::directory_options::skip_permission_denied, error);
-    for (; entry != fs::end(entry); entry.increment(error)) {
-      if (entry->is_regular_file(error)) paths.push_back(entry->path());
-    }
-    std::ranges::sort(paths);
-    for (const std::string& path : paths) {
+    for (const std::string& path : files_below(folder)) {
       by_name_[std::string(base_name(path))].emplace_back(path);
       unread_files_.push_back(path);
     }

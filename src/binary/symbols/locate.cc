@@ -280,9 +280,9 @@ std::unique_ptr<OpenElf> locate_shared_debug_file(const elf::File& debug, const 
     const std::optional<Link> own = shared_file_link(file);  // in DWARF 5, the shared file states its own identity
     return own ? own->path.empty() && to_hex(own->identity) == id : file.build_id() == id;
   };
-  const Locations paths = joined({usual_paths(link->path, search),
-                                  {folder_part(real_path(debug.name())) + link->path},
-                                  build_id_paths(id, ".debug", search)});
+  Locations paths = joined({usual_paths(link->path, search),
+                            {folder_part(real_path(debug.name())) + link->path},
+                            build_id_paths(id, ".debug", search)});
   FileIndex& index = FileIndex::of(search);
   return Search()
       .in([&] { return paths; }, matches)

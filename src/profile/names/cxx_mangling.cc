@@ -50,8 +50,8 @@ class GccParser : public AbstractManglingParser<GccParser, NodeAllocator> {
     return make<TemplateArgumentPack>(popTrailingNodeArray(first));
   }
 
-  Node* parseOperatorName(NameState* state) {
-    return consumeIf("pm") ? make<NameType>("operator->*") : AbstractManglingParser::parseOperatorName(state);
+  Node* parseOperatorName(NameState* namestate) {
+    return consumeIf("pm") ? make<NameType>("operator->*") : AbstractManglingParser::parseOperatorName(namestate);
   }
 
   Node* parseSpecialName() {

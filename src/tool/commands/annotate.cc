@@ -26,26 +26,32 @@ struct Arguments {
   std::string syntax = "intel";
   std::optional<u64> top;
   bool is_instrumented = false;
+  ViewOptions view;
   annotate::Choice choice;
   annotate::TextOptions text;
   symbols::SearchOptions search;
 };
 
-// perf takes a function in this place.
+// `perf annotate` takes a function where tally takes a profile, so that mistake gets a message of its own.
 bool is_bare_name(const std::string& word) {
   return !word.empty() && word != "-" && word.find_first_of("./") == std::string::npos &&
          access(word.c_str(), F_OK) != 0;
 }
 
-Profile load_subject(Arguments& arguments) {
-  if (!arguments.binary.empty() && arguments.file.empty())
+Profile load_input(Arguments& arguments) {
+  if (!arguments.binary.empty() && arguments.file.empty()) {
+    if (arguments.view.metric != kInstructions || !arguments.view.describe_part().empty()) {
+      fail("--binary alone shows no counts; name a profile, or leave out --metric, --thread, --region and --since");
+    }
     return annotate::profile_of_binary(arguments.binary, arguments.search);
+  }
   if (is_bare_name(arguments.file))
     fail("there is no profile named {0}; for a function, write `--function {0}`", arguments.file);
-  Profile profile = load_profile(arguments.file);
+  auto [file, profile, metric] = load_view({arguments.file}, arguments.view);
+  search_in_inputs(arguments.search, {file});
   if (!arguments.binary.empty()) arguments.choice.module = annotate::bind_binary(profile, arguments.binary).path;
   symbols::name_functions(profile, arguments.search, arguments.choice.functions);
-  return profile;
+  return std::move(profile);
 }
 
 void write_one_file(annotate::TextAnnotator& annotator, const annotate::Selection& selection, const std::string& path) {
@@ -61,7 +67,7 @@ void write_folder(annotate::TextAnnotator& annotator, const annotate::Selection&
   make_folders(folder);
   annotate::FileNames names;
   for (const annotate::Chosen& chosen : selection.functions) {
-    OutputFile output(folder + '/' + names.next(function_name(chosen.function)));
+    OutputFile output(checked_output(folder + '/' + names.next(function_name(chosen.function))));
     output.write(annotator.annotate(chosen));
     output.commit();
   }
@@ -74,7 +80,8 @@ int run(Arguments& arguments) {
   }
   if (arguments.is_instrumented) arguments.text.explain = rewrite::explain;
   arguments.text.syntax = disasm::syntax_named(arguments.syntax);
-  const Profile profile = load_subject(arguments);
+  arguments.text.metric = arguments.choice.metric = arguments.view.metric;
+  const Profile profile = load_input(arguments);
   arguments.choice.top =
       arguments.top.value_or(arguments.choice.functions.empty() && profile.runs > 0 ? kDefaultTop : 0);
 
@@ -144,6 +151,7 @@ cli::Command annotate_command() {
                    {"tally annotate --function 'parse*' --source", "Counts for each source line."},
                    {"tally annotate --binary ./app --function main", "Read a function with no profile."}},
       .run = [arguments] { return run(*arguments); }};
+  add_view_options(command.options, arguments->view);
   add_search_options(command.options, arguments->search);
   return command;
 }

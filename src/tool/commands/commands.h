@@ -15,6 +15,7 @@ cli::Command diff_command();
 cli::Command merge_command();
 cli::Command dump_command();
 cli::Command export_command();
+cli::Command archive_command();
 cli::Command optimize_command();
 cli::Command cache_command();
 cli::Command flags_command();

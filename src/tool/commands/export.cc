@@ -13,13 +13,17 @@ struct Arguments {
   std::string file;
   std::string format;
   std::string output;
+  ViewOptions view;
   exports::Options options;
 };
 
-int run(const Arguments& arguments) {
-  Profile profile = load_profile(arguments.file);
+int run(Arguments& arguments) {
+  checked_output(arguments.output);
+  auto [file, profile, metric] = load_view({arguments.file}, arguments.view);
+  arguments.options.metric = metric.name;
+  search_in_inputs(arguments.options.search, {file});
   symbols::name_functions(profile, arguments.options.search);
-  exports::export_profile(profile, arguments.format, arguments.options, checked_output(arguments.output));
+  exports::export_profile(profile, arguments.format, arguments.options, arguments.output);
   return 0;
 }
 
@@ -60,6 +64,7 @@ cli::Command export_command() {
                    {"tally export --format lcov -o coverage.info", "Coverage of the program as it was built."},
                    {"tally export --format llvm -o app.prof", "Feed clang's -fprofile-sample-use."}},
       .run = [arguments] { return run(*arguments); }};
+  add_view_options(command.options, arguments->view);
   add_search_options(command.options, arguments->options.search);
   return command;
 }

@@ -14,6 +14,7 @@ struct Arguments {
   std::vector<std::string> files;
   std::string output;
   std::string syntax = "intel";
+  ViewOptions view;
   html::Options options;
 };
 
@@ -23,10 +24,14 @@ int run(Arguments& arguments) {
   arguments.options.syntax = disasm::syntax_named(arguments.syntax);
   OutputFile output(checked_output(arguments.output));
   std::vector<diff::NamedProfile> runs;
-  for (const std::string& file : arguments.files) {
-    runs.push_back({file.empty() ? kDefaultProfile : file, load_profile(file)});
-    symbols::name_functions(runs.back().profile, arguments.options.search, arguments.options.functions);
+  search_in_inputs(arguments.options.search, arguments.files);
+  for (LoadedView& loaded : load_views(arguments.files, arguments.view)) {
+    runs.push_back({loaded.file, std::move(loaded.profile)});
   }
+  for (auto& [file, profile] : runs)
+    symbols::name_functions(profile, arguments.options.search, arguments.options.functions);
+  arguments.options.metric = arguments.view.metric;
+  arguments.options.part = arguments.view.describe_part();
   const std::vector<std::string> advice = html::write_page(std::move(runs), arguments.options, output);
   output.commit();
   for (const std::string& line : advice) tell_user(line);
@@ -66,6 +71,7 @@ cli::Command html_command() {
       .examples = {{"tally html -o profile.html", "The last recording; with --stacks it has a full flame graph."},
                    {"tally html old.tally new.tally -o change.html", "What changed between two runs or builds."}},
       .run = [arguments] { return run(*arguments); }};
+  add_view_options(command.options, arguments->view);
   add_search_options(command.options, arguments->options.search);
   return command;
 }

@@ -1,1 +1,1 @@
-tally_stage(annotate tally_analysis tally_disasm tally_names tally_symbols tally_unwind)
+tally_stage(annotate tally_analysis tally_disasm tally_names tally_report tally_symbols tally_unwind)

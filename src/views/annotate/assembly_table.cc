@@ -7,6 +7,7 @@
 #include "base/support/phrases.h"
 #include "base/support/text.h"
 #include "views/annotate/frame.h"
+#include "views/annotate/metric_columns.h"
 
 namespace tally::annotate {
 namespace {
@@ -19,8 +20,8 @@ constexpr size_t kMaxIndentedLevels = 64;
 
 class Table {
  public:
-  Table(const Listing& listing, symbols::SourceFiles& sources, const AssemblyOptions& options)
-      : listing_(listing), sources_(sources), options_(options) {
+  Table(const Listing& listing, symbols::SourceFiles& sources, bool with_unwind_rules)
+      : listing_(listing), sources_(sources), with_unwind_rules_(with_unwind_rules), metrics_(listing) {
     for (const BasicBlock& block : listing.blocks) {
       count_width_ = std::max(count_width_, with_separators(block.count).size() + 2);
       max_loop_depth_ = std::max<size_t>(max_loop_depth_, block.loop_depth);
@@ -29,7 +30,7 @@ class Table {
   }
 
   std::string write() {
-    add_line("count", "share", "address", "");
+    add_line("count", metrics_.headings(), "share", "address", "");
     for (u32 index = 0; index < listing_.rows.size(); index++) {
       const Row& row = listing_.rows[index];
       if (row.block != kNoBlock && listing_.blocks[row.block].first == index) start_block(row.block);
@@ -40,8 +41,9 @@ class Table {
   }
 
  private:
-  void add_line(std::string_view count, std::string_view share, std::string_view address, std::string_view rest) {
-    if (options_.has_counts) text_ += fmt::format("{:>{}} {:>6}", count, count_width_, share);
+  void add_line(std::string_view count, std::string_view metrics, std::string_view share, std::string_view address,
+                std::string_view rest) {
+    if (listing_.has_counts) text_ += fmt::format("{:>{}}{} {:>6}", count, count_width_, metrics, share);
     std::string marks(loop_depth_, '|');
     marks.resize(max_loop_depth_, ' ');
     text_ += fmt::format("  {:>{}} {} {}", address, address_width_, marks, printable(rest));
@@ -49,7 +51,7 @@ class Table {
     text_ += '\n';
   }
 
-  void add_note(const std::string& note) { add_line("", "", "", note); }
+  void add_note(const std::string& note) { add_line("", metrics_.cells({}), "", "", note); }
 
   static std::string indent(size_t levels) { return std::string(2 + 2 * std::min(levels, kMaxIndentedLevels), ' '); }
 
@@ -85,9 +87,8 @@ class Table {
 
   void add_instruction(const Row& row) {
     const std::string margin = indent(shown_.size());
-    add_line(row.block != kNoBlock ? with_separators(row.count) : "",
-             row.count > 0 ? share_text(row.count, listing_.instructions) : "",
-             fmt::format("{:x}", row.instruction.address),
+    add_line(row.block != kNoBlock ? with_separators(row.count) : "", metrics_.cells(row.values),
+             metrics_.share(row.count, row.values), fmt::format("{:x}", row.instruction.address),
              margin + with_remark(instruction_text(row.instruction), remark_on(row)));
     if (row.destinations.size() > 1) {
       for (const Destination& to : row.destinations) {
@@ -95,7 +96,7 @@ class Table {
                              with_separators(to.count), count_width_, label_of(to)));
       }
     }
-    if (options_.unwind && row.instruction.flow == disasm::Flow::call)
+    if (with_unwind_rules_ && row.instruction.flow == disasm::Flow::call)
       add_note(margin + "  unwind: " + unwind_rule(row));
   }
 
@@ -108,7 +109,8 @@ class Table {
 
   const Listing& listing_;
   symbols::SourceFiles& sources_;
-  AssemblyOptions options_;
+  bool with_unwind_rules_;
+  MetricColumns metrics_;
   size_t count_width_ = 7;
   size_t address_width_ = 7;
   size_t max_loop_depth_ = 0;
@@ -120,8 +122,8 @@ class Table {
 
 }  // namespace
 
-std::string assembly_table(const Listing& listing, symbols::SourceFiles& sources, const AssemblyOptions& options) {
-  return Table(listing, sources, options).write();
+std::string assembly_table(const Listing& listing, symbols::SourceFiles& sources, bool with_unwind_rules) {
+  return Table(listing, sources, with_unwind_rules).write();
 }
 
 std::string instruction_text(const disasm::Instruction& instruction) {

@@ -7,13 +7,8 @@
 
 namespace tally::annotate {
 
-struct AssemblyOptions {
-  bool has_counts = false;
-  bool unwind = false;  // adds the unwind rule at each call
-};
-
-// The disassembly, indented under its source lines and inlined calls.
-std::string assembly_table(const Listing& listing, symbols::SourceFiles& sources, const AssemblyOptions& options);
+// The disassembly, indented under its source lines and inlined calls. The unwind rules are those at each call.
+std::string assembly_table(const Listing& listing, symbols::SourceFiles& sources, bool with_unwind_rules);
 
 // The mnemonic and the operands, in two columns.
 std::string instruction_text(const disasm::Instruction& instruction);

@@ -8,7 +8,7 @@
 #include "base/support/hash.h"
 #include "binary/elf/code_hash.h"
 #include "binary/symbols/module_choice.h"
-#include "profile/analysis/counts.h"
+#include "profile/analysis/values.h"
 #include "profile/model/query.h"
 #include "profile/names/function_filter.h"
 
@@ -27,13 +27,14 @@ std::vector<Function> functions_in(const symbols::Binary& binary) {
   return functions;
 }
 
-std::vector<Chosen> listed_functions(const Profile& profile, const std::vector<bool>& is_chosen) {
+std::vector<Chosen> listed_functions(const Profile& profile, const std::vector<bool>& is_chosen,
+                                     std::string_view metric) {
   std::vector<Chosen> listed;
   for (ModuleId id = 0; id < profile.modules.size(); id++) {
     const Module& module = profile.modules[id];
     if (!is_chosen[id] || module.path.starts_with('[')) continue;
-    const std::vector<u64> instructions = function_instructions(module);
-    for (size_t i = 0; i < module.functions.size(); i++) listed.push_back({id, module.functions[i], instructions[i]});
+    const std::vector<u64> weights = function_values(module, metric);
+    for (size_t i = 0; i < module.functions.size(); i++) listed.push_back({id, module.functions[i], weights[i]});
   }
   return listed;
 }
@@ -52,7 +53,7 @@ void add_from_binary(const Profile& profile, ModuleId id, const symbols::Binary&
 
 std::vector<Chosen> matching_functions(const Profile& profile, symbols::Binaries& binaries, const Choice& choice,
                                        const std::vector<bool>& is_chosen) {
-  const std::vector<Chosen> listed = listed_functions(profile, is_chosen);
+  const std::vector<Chosen> listed = listed_functions(profile, is_chosen, choice.metric);
   std::map<Frame, Chosen> all;
   for (const std::string& pattern : choice.functions) {
     const FunctionFilter filter(profile.modules, {pattern});
@@ -80,13 +81,13 @@ std::vector<Chosen> matching_functions(const Profile& profile, symbols::Binaries
 
 Selection choose_functions(const Profile& profile, symbols::Binaries& binaries, const Choice& choice) {
   const std::vector<bool> is_chosen = symbols::choose_modules(profile, choice.module);
-  std::vector<Chosen> functions = choice.functions.empty() ? listed_functions(profile, is_chosen)
+  std::vector<Chosen> functions = choice.functions.empty() ? listed_functions(profile, is_chosen, choice.metric)
                                                            : matching_functions(profile, binaries, choice, is_chosen);
   if (choice.functions.empty() && profile.runs > 0) {
-    std::erase_if(functions, [](const Chosen& chosen) { return chosen.instructions == 0; });
+    std::erase_if(functions, [](const Chosen& chosen) { return chosen.weight == 0; });
   }
   if (functions.empty()) fail("there is no function to annotate; `tally report --by module` shows what was counted");
-  sort_greatest_first(functions, &Chosen::instructions);
+  sort_greatest_first(functions, &Chosen::weight);
   const size_t left_out = choice.top == 0 ? 0 : functions.size() - std::min<size_t>(functions.size(), choice.top);
   functions.resize(functions.size() - left_out);
   return {std::move(functions), left_out};

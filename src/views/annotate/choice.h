@@ -12,13 +12,14 @@ namespace tally::annotate {
 struct Choice {
   std::string module;                  // a glob, or empty for all
   std::vector<std::string> functions;  // globs, or none for all
+  std::string metric;                  // by which functions are the hottest
   u64 top = 0;                         // at most so many; 0 for no limit
 };
 
 struct Chosen {
   ModuleId module = kNoModule;
   Function function;
-  u64 instructions = 0;
+  u64 weight = 0;  // in the chosen metric
 };
 
 struct Selection {

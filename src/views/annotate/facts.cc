@@ -10,8 +10,10 @@
 #include "base/support/phrases.h"
 #include "base/support/saturate.h"
 #include "base/support/text.h"
+#include "profile/analysis/values.h"
 #include "profile/model/query.h"
 #include "profile/names/names.h"
+#include "views/report/notes.h"
 
 namespace tally::annotate {
 namespace {
@@ -76,6 +78,14 @@ std::vector<Fact> header_facts(const Listing& listing, const Profile& profile, u
     facts.push_back({"calls", with_separators(function.calls)});
     facts.push_back({"instructions", fmt::format("{} ({} of the profile)", with_separators(listing.instructions),
                                                  share_text(listing.instructions, total))});
+  }
+  for (const std::vector<MetricTotal>* totals : {&listing.metrics, &listing.function_metrics}) {
+    for (const auto& [metric, value] : *totals) {
+      const std::string kind = report::describe_kind(metric);
+      facts.push_back({metric.name,
+                       fmt::format("{} ({} of the profile{}{})", with_separators(value),
+                                   share_text(value, total_of(profile, metric.name)), kind.empty() ? "" : "; ", kind)});
+    }
   }
   for (const Gap& gap : profile.gaps) {
     if (affects(gap, listing)) facts.push_back({"not exact", describe(profile, gap)});

@@ -17,7 +17,7 @@ const Row* original_row(const Listing& listing, const ExplainedCode& piece) {
 
 std::string piece_lines(const Listing& listing, const ExplainedCode& piece, size_t count_width) {
   const Row* row = original_row(listing, piece);
-  std::string count = row != nullptr && listing.instructions > 0 ? with_separators(row->count) : "";
+  std::string count = row != nullptr && listing.has_counts ? with_separators(row->count) : "";
   std::string original = piece.original ? fmt::format("{:x}", *piece.original) : "";
   std::string remark = row != nullptr && piece.reason.empty() ? remark_on(*row) : piece.reason;
   std::string text;

@@ -1,11 +1,14 @@
 #include "views/annotate/listing.h"
 
 #include <algorithm>
+#include <cstring>
+#include <span>
 
 #include "base/support/error.h"
 #include "base/support/greatest_first.h"
 #include "base/support/phrases.h"
 #include "base/support/saturate.h"
+#include "profile/analysis/values.h"
 #include "profile/model/query.h"
 #include "profile/names/demangle.h"
 #include "profile/names/names.h"
@@ -65,7 +68,8 @@ Instruction data_at(u64 address, Bytes bytes) {
           .flow = Flow::stop};
 }
 
-// What never ran may be data, so it must not swallow the start of anything that did run: that ends `code`.
+// Bytes that never ran may be data. `code` ends at the next instruction that did run, so that decoding cannot overrun
+// it.
 Row decode_unexecuted(const Listing& listing, u64 address, Bytes code) {
   u64 data_size = listing.binary->symbols().end_of_data_in_code(address) - address;
   if (data_size == 0) {
@@ -99,9 +103,10 @@ void decode_rows(Listing& listing, const Module& module) {
     }
   };
   for (const auto& [at, executed] : executed_instructions(module, listing.function)) {
+    add_to(listing.instructions, executed.count);
+    if (!listing.has_counts) continue;
     sweep_to(std::min(at, end));
     listing.rows.push_back(decode_executed(listing, at, executed));
-    add_to(listing.instructions, executed.count);
     address = std::max(address, at + executed.length);
   }
   sweep_to(end);
@@ -151,7 +156,9 @@ const Row* Listing::row_at(u64 address) const {
 
 Listing Lister::list(ModuleId module, const Function& function) {
   Listing listing{module, function, &binaries_.require(module), &disassembler_for(module)};
+  listing.has_counts = profile_.runs > 0 && !has_gap(profile_, GapKind::functions_only);
   decode_rows(listing, profile_.modules[module]);
+  add_metrics(listing);
   const symbols::DebugInfo& debug_info = binaries_.debug_info(module);
   for (Row& row : listing.rows) {
     if (row.is_data) continue;
@@ -162,6 +169,34 @@ Listing Lister::list(ModuleId module, const Function& function) {
   build_flow_graph(listing);
   name_operands(listing);
   return listing;
+}
+
+void Lister::add_metrics(Listing& listing) {
+  const Module& module = profile_.modules[listing.module];
+  if (function_starting_at(module, listing.function.address) == nullptr) return;
+  for (const Metric& metric : metrics_of(profile_)) {
+    if (metric.name == kInstructions || metric.name == kCalls) continue;
+    const auto [entry, is_new] = values_.try_emplace({listing.module, metric.name});
+    if (is_new) entry->second = address_values(module, metric.name);
+    const auto from = [&all = entry->second](u64 address) {
+      return std::ranges::lower_bound(all, address, {}, &Series::Row::place);
+    };
+    const std::span values(from(listing.function.address), from(next_function_after(module, listing.function.address)));
+    if (values.empty()) continue;
+
+    const bool has_column = !metric.is_per_function && listing.has_counts && !listing.rows.empty();
+    if (has_column && metric.name == metric_) listing.chosen_metric = listing.metrics.size();
+    MetricTotal& sum = (has_column ? listing.metrics : listing.function_metrics).emplace_back(MetricTotal{metric});
+    for (const auto [address, value] : values) {
+      add_to(sum.total, value);
+      if (!has_column) continue;
+      const auto after =
+          std::ranges::upper_bound(listing.rows, address, {}, [](const Row& r) { return r.instruction.address; });
+      Row& row = after == listing.rows.begin() ? *after : after[-1];
+      row.values.resize(listing.metrics.size());
+      add_to(row.values.back(), value);
+    }
+  }
 }
 
 disasm::Disassembler& Lister::disassembler_for(ModuleId module) {

@@ -1,8 +1,9 @@
-// One function's code joined with its counts and its source lines: what `annotate` and `html` both show.
+// One function's code, joined with its counts and its source lines. `annotate` and `html` both show it.
 #pragma once
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -28,6 +29,7 @@ struct Row {
   bool is_data = false;
   u32 block = kNoBlock;  // data and padding are in none
   u64 count = 0;
+  std::vector<u64> values;  // for each of Listing::metrics
   u64 taken = 0;
   u64 went_on = 0;                           // to the next instruction
   std::vector<Destination> destinations;     // the most frequent first
@@ -50,6 +52,12 @@ struct BasicBlock {
   bool is_loop_header = false;
 };
 
+// What the function itself did in a metric other than instructions and calls.
+struct MetricTotal {
+  Metric metric;
+  u64 total = 0;
+};
+
 struct Listing {
   ModuleId module = kNoModule;
   Function function;
@@ -58,6 +66,11 @@ struct Listing {
   u64 size = 0;                  // in bytes
   bool has_stated_size = false;  // without one, only what ran is listed
   u64 instructions = 0;          // run
+  bool has_counts = false;       // for each instruction; not with no profile, and not after --thread
+  // The metrics in which the function has anything: those that are known for each instruction, and the others.
+  std::vector<MetricTotal> metrics;
+  std::vector<MetricTotal> function_metrics;
+  std::optional<size_t> chosen_metric;  // in `metrics`
   std::vector<Row> rows;
   std::vector<BasicBlock> blocks;
 
@@ -65,11 +78,11 @@ struct Listing {
   const Row* row_at(u64 address) const;
 };
 
-// Its listings point into it and into `binaries`.
+// The listings point into this and into `binaries`, so both must outlive them.
 class Lister {
  public:
-  Lister(const Profile& profile, symbols::Binaries& binaries, disasm::Syntax syntax)
-      : profile_(profile), binaries_(binaries), syntax_(syntax) {}
+  Lister(const Profile& profile, symbols::Binaries& binaries, disasm::Syntax syntax, std::string metric)
+      : profile_(profile), binaries_(binaries), syntax_(syntax), metric_(std::move(metric)) {}
 
   // Fails if the module's file is missing or does not match.
   Listing list(ModuleId module, const Function& function);
@@ -78,10 +91,13 @@ class Lister {
   disasm::Disassembler& disassembler_for(ModuleId module);
   std::string name_of_code(ModuleId module, u64 address);
   void name_operands(Listing& listing);
+  void add_metrics(Listing& listing);
 
   const Profile& profile_;
   symbols::Binaries& binaries_;
   disasm::Syntax syntax_;
+  std::string metric_;
+  std::map<std::pair<ModuleId, std::string>, std::vector<Series::Row>> values_;  // by module and metric
   std::map<ModuleId, std::unique_ptr<disasm::Disassembler>> disassemblers_;
 };
 

@@ -28,7 +28,11 @@ std::map<std::string_view, FileCounts> count_lines(const Listing& listing) {
       file.source = frame.at.source;
       LineView& line = file.lines[frame.at.line];
       line.has_code = true;
-      if (counted.insert(&line).second) add_to(line.inclusive, row.count);
+      if (counted.insert(&line).second) {
+        add_to(line.inclusive, row.count);
+        line.values.resize(listing.metrics.size());
+        for (size_t i = 0; i < row.values.size(); i++) add_to(line.values[i], row.values[i]);
+      }
       if (&frame != &row.frames.back()) continue;
       add_to(line.own, row.count);
       add_to(file.own, row.count);

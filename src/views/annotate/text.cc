@@ -1,13 +1,13 @@
 #include "views/annotate/text.h"
 
 #include "base/support/error.h"
-#include "base/support/phrases.h"
 #include "base/support/text.h"
 #include "profile/model/query.h"
 #include "profile/names/names.h"
 #include "views/annotate/assembly_table.h"
 #include "views/annotate/facts.h"
 #include "views/annotate/ir_listing.h"
+#include "views/annotate/metric_columns.h"
 #include "views/annotate/source_view.h"
 
 namespace tally::annotate {
@@ -15,16 +15,18 @@ namespace {
 
 std::string fact_table(const std::vector<Fact>& facts) {
   std::string text;
-  for (const auto& [name, value] : facts) text += fmt::format("  {:14}{}\n", name, printable(value));
+  for (const auto& [name, value] : facts) text += fmt::format("  {:13} {}\n", name, printable(value));
   return text;
 }
 
-std::string source_row(const LineView& line, u64 instructions, size_t width) {
-  const std::string own = line.has_code ? with_separators(line.own) : line.is_optimised_away ? "optimised away" : "";
+std::string source_row(const LineView& line, const Listing& listing, const MetricColumns& metrics, size_t width) {
+  std::string own = line.has_code ? with_separators(line.own) : "";
+  if (!listing.has_counts) own.clear();
+  if (line.is_optimised_away) own = "optimised away";
   const std::string inclusive = line.inclusive > line.own ? with_separators(line.inclusive) : "";
-  const std::string share = line.inclusive > 0 ? share_text(line.inclusive, instructions) : "";
   std::string row =
-      fmt::format("{:>{}} {:>{}} {:>6} {:>6}  {}", own, width, inclusive, width, share, line.number, line.text);
+      fmt::format("{:>{}} {:>{}}{} {:>6} {:>6}  {}", own, width, inclusive, width, metrics.cells(line.values),
+                  metrics.share(line.inclusive, line.values), line.number, line.text);
   row.erase(row.find_last_not_of(' ') + 1);
   return row + '\n';
 }
@@ -37,7 +39,7 @@ TextAnnotator::TextAnnotator(const Profile& profile, symbols::Binaries& binaries
       binaries_(binaries),
       options_(options),
       total_(instruction_total(profile)),
-      lister_(profile, binaries, options.syntax) {
+      lister_(profile, binaries, options.syntax, options.metric) {
   if (options.explain) instrumented_.emplace(profile, binaries, functions, options.explain);
 }
 
@@ -53,7 +55,7 @@ std::string TextAnnotator::annotate(const Chosen& chosen) {
   } else if (instrumented_) {
     text += '\n' + instrumented_->table(listing);
   } else {
-    text += '\n' + assembly_table(listing, sources_, {.has_counts = total_ > 0, .unwind = options_.unwind});
+    text += '\n' + assembly_table(listing, sources_, options_.unwind);
   }
   if (options_.unwind) text += '\n' + exception_tables_.describe(listing);
   return text + '\n' + fact_table(statistics(listing));
@@ -63,14 +65,15 @@ std::string TextAnnotator::source_table(const Listing& listing) {
   const std::vector<FileView> files = view_source(listing, sources_);
   if (files.empty()) return "\n  The function has no source lines.\n";
   const size_t width = std::max<size_t>(with_separators(listing.instructions).size() + 2, 14);
+  const MetricColumns metrics(listing);
   std::string text;
   for (const FileView& file : files) {
-    text += fmt::format("\n{:>{}} {:>{}} {:>6} {:>6}  {}\n", "instructions", width, "with inlined", width, "share",
-                        "line", printable(file.path));
+    text += fmt::format("\n{:>{}} {:>{}}{} {:>6} {:>6}  {}\n", "instructions", width, "with inlined", width,
+                        metrics.headings(), "share", "line", printable(file.path));
     for (const LineView& line : file.lines) {
       if (&line != file.lines.data() && (&line)[-1].number + 1 != line.number)
-        text += fmt::format("{:>{}}\n", "...", 2 * width + 15);
-      text += source_row(line, listing.instructions, width);
+        text += fmt::format("{:>{}}\n", "...", 2 * width + metrics.headings().size() + 15);
+      text += source_row(line, listing, metrics, width);
     }
   }
   return text;
@@ -79,6 +82,9 @@ std::string TextAnnotator::source_table(const Listing& listing) {
 std::vector<std::string> TextAnnotator::advice() const {
   std::vector<std::string> lines = binaries_.advice();
   for (std::string& line : sources_.advice()) lines.push_back(std::move(line));
+  if (has_gap(profile_, GapKind::functions_only)) {
+    lines.emplace_back("a thread's counts are kept for whole functions, so only the headers have counts");
+  }
   return lines;
 }
 

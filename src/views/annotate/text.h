@@ -13,6 +13,7 @@ namespace tally::annotate {
 
 struct TextOptions {
   disasm::Syntax syntax = disasm::Syntax::intel;
+  std::string metric;  // which the shares are of
   bool source_only = false;
   bool unwind = false;
   Explain explain;  // if set, tally's generated code is shown in place of the original

@@ -1,24 +1,31 @@
-// Calls by their site, each with the cost of all that ran below it.
+// Calls by their site, each with the cost of all that ran below it, as the callgrind format needs them.
 //
-// A profile knows how often each site called, and with stacks what one function cost below another, but not what one
-// site cost. So where a function calls another from several sites, their exact total is split by their counts.
+// Its readers take a function's inclusive cost to be the sum of the calls into it. For that to equal tally's figure, a
+// recursive call costs nothing, and whatever no listed call accounts for comes from a made-up caller. A signal handler
+// that `main` also calls once has one call from `main`, and the rest of its cost from there.
 #pragma once
 
+#include <functional>
 #include <map>
+#include <string>
 #include <vector>
 
 #include "profile/model/profile.h"
 
 namespace tally::exports {
 
+// The made-up caller, which stands for the starts of stacks and for callers that the export leaves out.
+constexpr Frame kOutside{kNoModule, ~u64{0}};
+
 struct CallSite {
   u64 address = 0;
   Frame callee;
   u64 calls = 0;
-  u64 inclusive = 0;  // 0 without stacks, and for a callee that was on the stack already
+  std::vector<u64> inclusive;  // for each metric; 0 without stacks
 };
 
-// By caller. The costs of all calls of a function sum to its inclusive total, unless it is also a root.
-std::map<Frame, std::vector<CallSite>> call_sites(const Profile& profile);
+// By caller, for the callers that are wanted.
+std::map<Frame, std::vector<CallSite>> call_sites(const Profile& profile, const std::vector<std::string>& metrics,
+                                                  const std::function<bool(Frame)>& is_wanted);
 
 }  // namespace tally::exports

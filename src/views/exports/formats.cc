@@ -5,12 +5,10 @@
 
 #include "base/support/error.h"
 #include "binary/symbols/module_choice.h"
-#include "profile/names/names.h"
-#include "views/exports/parquet.h"
-#include "views/exports/perfetto.h"
+#include "profile/analysis/select.h"
+#include "profile/model/metrics.h"
 #include "views/exports/writers.h"
 #include "views/pgo/exports.h"
-#include "views/report/collapsed.h"
 #include "views/report/notes.h"
 
 namespace tally::exports {
@@ -23,29 +21,20 @@ void for_optimiser(const Request& request) {
         *request.file);
 }
 
-void collapsed(const Request& request) {
-  report::write_collapsed(request.profile, [&](ModuleId id) { return request.is_chosen[id]; }, *request.file);
-}
-
-void parquet(const Request& request) {
-  fleet::write_parquet(request.profile, [&](ModuleId id) { return request.is_chosen[id]; }, request.path);
-}
-
-void perfetto(const Request& request) {
-  write_perfetto(request.profile, [&](Frame frame) { return frame_name(request.profile, frame); }, *request.file);
-}
-
 constexpr std::array kFormats{
-    Format{"callgrind", "KCachegrind, callgrind_annotate", Modules::all, write_callgrind},
-    Format{"pprof", "pprof", Modules::all, write_pprof},
-    Format{"collapsed", "flamegraph.pl, speedscope", Modules::all, collapsed},
-    Format{"perfetto", "the Perfetto timeline viewer", Modules::always_all, perfetto},
-    Format{"lcov", "genhtml and other coverage tools", Modules::all, write_lcov},
-    Format{"parquet", "DuckDB and other query engines; OUT is a folder", Modules::all, parquet, true},
-    Format{"bolt", "llvm-bolt -data", Modules::own_program, for_optimiser<pgo::export_bolt>},
-    Format{"llvm", "clang -fprofile-sample-use", Modules::own_program, for_optimiser<pgo::export_llvm>},
-    Format{"gcc", "gcc -fauto-profile", Modules::own_program, for_optimiser<pgo::export_gcc>},
-    Format{"order", "lld --symbol-ordering-file", Modules::own_program, for_optimiser<pgo::export_order>},
+    Format{"callgrind", "KCachegrind, callgrind_annotate", Modules::all, Needs::functions, write_callgrind},
+    Format{"pprof", "pprof", Modules::all, Needs::functions, write_pprof},
+    Format{"collapsed", "flamegraph.pl, speedscope", Modules::all, Needs::functions, write_collapsed},
+    Format{"perfetto", "the Perfetto timeline viewer", Modules::always_all, Needs::timeline, write_perfetto},
+    Format{"lcov", "genhtml and other coverage tools", Modules::all, Needs::instructions, write_lcov},
+    Format{"parquet", "DuckDB and other query engines; OUT is a folder", Modules::all, Needs::functions, write_parquet,
+           true},
+    Format{"bolt", "llvm-bolt -data", Modules::own_program, Needs::instructions, for_optimiser<pgo::export_bolt>},
+    Format{"llvm", "clang -fprofile-sample-use", Modules::own_program, Needs::instructions,
+           for_optimiser<pgo::export_llvm>},
+    Format{"gcc", "gcc -fauto-profile", Modules::own_program, Needs::instructions, for_optimiser<pgo::export_gcc>},
+    Format{"order", "lld --symbol-ordering-file", Modules::own_program, Needs::instructions,
+           for_optimiser<pgo::export_order>},
 };
 
 }  // namespace
@@ -59,6 +48,10 @@ void export_profile(const Profile& profile, std::string_view name, const Options
   if (format->modules == Modules::always_all && !options.module.empty()) {
     fail("a {} export always holds all modules; leave out --module", name);
   }
+  if (format->needs != Needs::functions && options.metric != kInstructions) {
+    fail("a {} export cannot show {}; leave out --metric", name, options.metric);
+  }
+  if (format->needs == Needs::instructions) require_instruction_counts(profile, fmt::format("--format {}", name));
   symbols::Binaries binaries(profile, options.search);
   std::optional<OutputFile> file;
   if (!format->is_folder) file.emplace(path);

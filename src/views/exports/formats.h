@@ -3,20 +3,28 @@
 #include <span>
 #include <string_view>
 
-#include "views/exports/request.h"
+#include "views/exports/writers.h"
 
 namespace tally::exports {
 
 enum class Modules : u8 {
   all,          // unless --module chooses some
-  own_program,  // likewise; the writer makes the choice itself, and tells what its file leaves out
+  own_program,  // unless --module chooses others; the writer does that itself, and says what it leaves out
   always_all,
+};
+
+// What a format can make of a profile.
+enum class Needs : u8 {
+  functions,     // it takes --metric, and totals for whole functions will do
+  timeline,      // it shows time only
+  instructions,  // it needs the count of each instruction, and shows nothing else
 };
 
 struct Format {
   std::string_view name;
   std::string_view read_by;
   Modules modules;
+  Needs needs;
   void (*write)(const Request&);
   bool is_folder = false;
 };

@@ -2,10 +2,7 @@
 //
 // The JSON and the results pass through files that have no name, which DuckDB opens as /dev/fd/N. So nothing is left
 // behind however the export ends, and DuckDB never sees a folder such as `job=7`, which it would take for a column.
-#include "views/exports/parquet.h"
-
 #include <fcntl.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -14,15 +11,18 @@
 
 #include "base/support/error.h"
 #include "base/support/folders.h"
+#include "base/support/greatest_first.h"
 #include "base/support/process.h"
 #include "base/support/temporary.h"
 #include "profile/analysis/functions.h"
+#include "profile/analysis/values.h"
 #include "profile/model/enum_names.h"
 #include "profile/model/query.h"
 #include "profile/names/names.h"
+#include "views/exports/writers.h"
 #include "views/report/table.h"
 
-namespace tally::fleet {
+namespace tally::exports {
 namespace {
 
 using table::Cell;
@@ -66,28 +66,18 @@ class SharedFile {
 class JsonTable {
  public:
   JsonTable(size_t rows, const std::vector<Field>& fields) {
-    const auto write = [&](std::string& text) {
-      if (::write(file_.descriptor(), text.data(), text.size()) != std::ssize(text)) {
-        fail("cannot write to {}; free some space, or set TMPDIR", temporary_root());
-      }
-      text.clear();
-    };
-    std::string text;
-    for (size_t row = 0; row < rows; row++) {
-      for (const Field& field : fields) {
-        text += fmt::format("{}\"{}\":{}", &field == fields.data() ? '{' : ',', field.name,
-                            table::to_json(field.cell(row)));
-      }
-      text += "}\n";
-      if (text.size() > (1 << 20)) write(text);
-    }
-    write(text);
-    for (const Field& field : fields)
+    table::Table table{.rows = rows};
+    for (const Field& field : fields) {
+      table.columns.push_back({field.name, "", field.cell});
       types_ += fmt::format("{}'{}': '{}'", types_.empty() ? "" : ", ", field.name, field.sql_type);
+    }
+    OutputFile out(file_.path());
+    table::write_json(table, out);
+    out.commit();
   }
 
   std::string sql() const {
-    return fmt::format("read_json('{}', format = 'newline_delimited', columns = {{{}}})", file_.path(), types_);
+    return fmt::format("read_json('{}', format = 'array', columns = {{{}}})", file_.path(), types_);
   }
 
  private:
@@ -168,33 +158,63 @@ MappedFile convert_labels(const Converter& converter, const Profile& profile) {
   return converter.parquet_of("SELECT * FROM " + table.sql());
 }
 
-MappedFile convert_functions(const Converter& converter, const Profile& profile,
-                             const std::function<bool(ModuleId)>& is_wanted) {
-  std::vector<FunctionTotal> rows = function_totals(profile);
-  std::erase_if(rows, [&](const FunctionTotal& row) { return !is_wanted(row.frame.module); });
+MappedFile convert_functions(const Converter& converter, const Request& request) {
+  const Profile& profile = request.profile;
+  const std::vector<Metric> metrics = metrics_of(profile);
+  std::map<Frame, std::vector<FunctionTotal>> totals;  // for each metric
+  for (size_t i = 0; i < metrics.size(); i++) {
+    for (const FunctionTotal& total : function_totals(profile, metrics[i].name)) {
+      if (request.wants(total.frame)) totals.try_emplace(total.frame, metrics.size()).first->second[i] = total;
+    }
+  }
+  const auto index_of = [&](std::string_view name) {
+    return std::ranges::find(metrics, name, &Metric::name) - metrics.begin();
+  };
+  std::vector<std::pair<Frame, std::vector<FunctionTotal>>> rows(totals.begin(), totals.end());
+  sort_greatest_first(rows,
+                      [chosen = index_of(request.options.metric)](const auto& row) { return row.second[chosen].self; });
+
   const std::vector<bool> exact = exact_modules(profile);
-  return converter.convert(
-      rows.size(),
-      {{"module", "VARCHAR", [&](size_t i) { return profile.modules[rows[i].frame.module].path; }},
-       {"build_id", "VARCHAR", [&](size_t i) { return text_or_null(profile.modules[rows[i].frame.module].build_id); }},
-       {"address", "UBIGINT", [&](size_t i) { return rows[i].frame.address; }},
-       {"name", "VARCHAR", [&](size_t i) { return frame_name(profile, rows[i].frame); }},
-       {"symbol", "VARCHAR", [&](size_t i) { return text_or_null(frame_symbol(profile, rows[i].frame)); }},
-       {"calls", "UBIGINT", [&](size_t i) { return rows[i].calls; }},
-       {"instructions", "UBIGINT", [&](size_t i) { return rows[i].self; }},
-       {"inclusive", "UBIGINT", [&](size_t i) { return has_stacks(profile) ? rows[i].inclusive : Cell(); }},
-       {"exact", "BOOLEAN", [&](size_t i) -> bool { return exact[rows[i].frame.module]; }}});
+  const auto module = [&](size_t row) -> const Module& { return profile.modules[rows[row].first.module]; };
+  const auto self = [&](i64 metric) { return [&, metric](size_t row) { return rows[row].second[metric].self; }; };
+  const auto inclusive = [&](i64 metric) {
+    return [&, metric](size_t row) { return has_stacks(profile) ? rows[row].second[metric].inclusive : Cell(); };
+  };
+  const auto is_inclusive_exact = [&](size_t row) {
+    return has_stacks(profile) ? std::ranges::all_of(rows[row].second,
+                                                     [&](const FunctionTotal& total) {
+                                                       return total.is_inclusive_exact ||
+                                                              metrics[&total - rows[row].second.data()].name == kCalls;
+                                                     })
+                               : Cell();
+  };
+  std::vector<Field> fields{
+      {"module", "VARCHAR", [&](size_t i) { return module(i).path; }},
+      {"build_id", "VARCHAR", [&](size_t i) { return text_or_null(module(i).build_id); }},
+      {"address", "UBIGINT", [&](size_t i) { return rows[i].first.address; }},
+      {"name", "VARCHAR", [&](size_t i) { return frame_name(profile, rows[i].first); }},
+      {"symbol", "VARCHAR", [&](size_t i) { return text_or_null(frame_symbol(profile, rows[i].first)); }},
+      {"calls", "UBIGINT", self(index_of(kCalls))},
+      {"instructions", "UBIGINT", self(index_of(kInstructions))},
+      {"inclusive", "UBIGINT", inclusive(index_of(kInstructions))},
+      {"exact", "BOOLEAN", [&](size_t i) -> bool { return exact[rows[i].first.module]; }},
+      {"inclusive_exact", "BOOLEAN", is_inclusive_exact}};
+  for (const Metric& metric : profile.metrics) {
+    fields.push_back({metric.name, "UBIGINT", self(index_of(metric.name))});
+    fields.push_back({"inclusive_" + metric.name, "UBIGINT", inclusive(index_of(metric.name))});
+  }
+  return converter.convert(rows.size(), fields);
 }
 
-MappedFile convert_branches(const Converter& converter, const Profile& profile,
-                            const std::function<bool(ModuleId)>& is_wanted) {
+MappedFile convert_branches(const Converter& converter, const Request& request) {
+  const Profile& profile = request.profile;
   struct Row : Edge {
     ModuleId module = kNoModule;
   };
   const std::vector<Module>& modules = profile.modules;
   std::vector<Row> rows;
   for (ModuleId id = 0; id < modules.size(); id++) {
-    if (!is_wanted(id)) continue;
+    if (!request.is_chosen[id]) continue;
     for (const Edge& edge : modules[id].edges) {
       if (edge.kind != EdgeKind::fall_through) rows.push_back({edge, id});
     }
@@ -220,11 +240,13 @@ MappedFile convert_branches(const Converter& converter, const Profile& profile,
 
 }  // namespace
 
-void write_parquet(const Profile& profile, const std::function<bool(ModuleId)>& is_wanted, const std::string& folder) {
+void write_parquet(const Request& request) {
+  const Profile& profile = request.profile;
+  const std::string& folder = request.path;
   if (folder == "-") fail("Parquet is a folder of tables, so it cannot go to stdout; name a folder with -o");
   const Converter converter(profile);
-  const MappedFile functions = convert_functions(converter, profile, is_wanted);
-  const MappedFile branches = convert_branches(converter, profile, is_wanted);
+  const MappedFile functions = convert_functions(converter, request);
+  const MappedFile branches = convert_branches(converter, request);
   const MappedFile labels = convert_labels(converter, profile);
   make_folders(folder);
   // No table replaces an old one until all are written.
@@ -235,4 +257,4 @@ void write_parquet(const Profile& profile, const std::function<bool(ModuleId)>& 
   for (OutputFile& file : files) file.commit();
 }
 
-}  // namespace tally::fleet
+}  // namespace tally::exports

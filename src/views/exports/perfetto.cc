@@ -4,18 +4,22 @@
 // A suspended track shows nothing: its slices end, and begin again when it resumes. A slice's length is then exactly
 // what ran in it. Where many frames are open, that would cost their number at every switch, so they stay open, under
 // a slice named "[suspended]".
-#include "views/exports/perfetto.h"
-
+//
+// Perfetto drops a slice that begins below 512 others, but still obeys its end, which then closes the wrong slice. So
+// a deeper stack shows its outer frames, one slice named "[folded]", and its innermost frame.
 #include <protozero/pbf_writer.hpp>
 
 #include <algorithm>
 #include <map>
+#include <utility>
 
 #include "base/support/error.h"
 #include "base/support/text.h"
 #include "profile/model/timeline.h"
+#include "profile/names/distinct_names.h"
+#include "views/exports/writers.h"
 
-namespace tally {
+namespace tally::exports {
 namespace {
 
 using protozero::pbf_writer;
@@ -33,8 +37,10 @@ enum SliceEvent : u32 { kBegin = 1, kEnd = 2 };
 enum SequenceFlag : u32 { kStateCleared = 1, kNeedsState = 2 };
 
 constexpr size_t kMaxReopenedFrames = 64;
+constexpr size_t kMaxOuterFrames = 508;  // leaves room for "[folded]", the innermost frame and "[suspended]"
 constexpr u64 kSuspendedName = 1;
-constexpr u64 kFirstFrameName = 2;
+constexpr u64 kFoldedName = 2;
+constexpr u64 kFirstFrameName = 3;
 constexpr u64 kNanosecondsPerSecond = 1'000'000'000;
 constexpr u64 kFirstMadeUpId = 1 << 22;  // above every Linux process and thread id
 
@@ -42,10 +48,11 @@ class PerfettoWriter {
  public:
   PerfettoWriter(const Timeline& timeline, OutputFile& out) : timeline_(timeline), out_(out) {}
 
-  void write_names(const std::function<std::string(Frame)>& name_of) {
+  void write_names(const DistinctNames& names) {
     write_name(kSuspendedName, "[suspended]", kStateCleared);
+    write_name(kFoldedName, "[folded]", kNeedsState);
     for (size_t i = 0; i < timeline_.frames.size(); i++) {
-      write_name(kFirstFrameName + i, name_of(timeline_.frames[i]), kNeedsState);
+      write_name(kFirstFrameName + i, names[timeline_.frames[i]], kNeedsState);
     }
   }
 
@@ -113,11 +120,22 @@ class PerfettoWriter {
   // Slices change only once time is about to pass, so none is empty.
   void show_state() {
     const bool covers = suspended_ && open_.size() > kMaxReopenedFrames;
-    const size_t wanted = suspended_ && !covers ? 0 : open_.size();
+    const size_t depth = suspended_ && !covers ? 0 : open_.size();
+    const size_t wanted = std::min(depth, kMaxOuterFrames + 2);
+    const bool is_folded = depth > wanted;
+    size_t kept = std::min(unchanged_, wanted);
+    if (is_folded != (shown_depth_ > shown_)) {
+      kept = std::min(kept, kMaxOuterFrames);
+    } else if (is_folded && (depth != shown_depth_ || unchanged_ != depth)) {
+      kept = std::min(kept, kMaxOuterFrames + 1);
+    }
     if (std::exchange(covered_, covers)) end();
-    for (; shown_ > std::min(unchanged_, wanted); shown_--) end();
-    for (; shown_ < wanted; shown_++) begin(kFirstFrameName + open_[shown_]);
-    unchanged_ = shown_;
+    for (; shown_ > kept; shown_--) end();
+    for (; shown_ < wanted; shown_++) {
+      const u32 frame = shown_ + 1 == wanted ? open_.back() : open_[shown_];
+      begin(is_folded && shown_ == kMaxOuterFrames ? kFoldedName : kFirstFrameName + frame);
+    }
+    unchanged_ = shown_depth_ = depth;
     if (covers) begin(kSuspendedName);
   }
 
@@ -149,18 +167,22 @@ class PerfettoWriter {
   u64 clock_ = 0;
   std::vector<u32> open_;
   bool suspended_ = false;
-  size_t shown_ = 0;      // frames whose slices are open
-  size_t unchanged_ = 0;  // those of them that have not been left since
-  bool covered_ = false;  // a "[suspended]" slice is open
+  size_t shown_ = 0;        // slices of frames that are open
+  size_t shown_depth_ = 0;  // the frames that those stand for
+  size_t unchanged_ = 0;    // those frames that have not been left since
+  bool covered_ = false;    // a "[suspended]" slice is open
 };
 
 }  // namespace
 
-void write_perfetto(const Profile& profile, const std::function<std::string(Frame)>& name_of, OutputFile& out) {
-  if (profile.timeline.tracks.empty()) fail("the profile has no timeline; record it with `tally record --trace`");
-  PerfettoWriter writer(profile.timeline, out);
-  writer.write_names(name_of);
+void write_perfetto(const Request& request) {
+  const Profile& profile = request.profile;
+  if (profile.timeline.tracks.empty()) {
+    fail("the profile has no timeline; record it with `tally record --trace`, and leave out --region and --since");
+  }
+  PerfettoWriter writer(profile.timeline, *request.file);
+  writer.write_names(DistinctNames(profile, DistinctNames::Among::stacks));
   for (const Track& track : profile.timeline.tracks) writer.write_track(track);
 }
 
-}  // namespace tally
+}  // namespace tally::exports

@@ -1,7 +1,8 @@
 // pprof's profile.proto, gzipped.
 //
-// A pprof sample is a whole stack of addresses, while tally counts instructions by address and, apart from that, by
-// stack of functions. Joining the two would be a guess, so each is a sample type of its own.
+// A pprof sample is a whole stack of addresses. tally has each metric by stack of functions and, separately, by
+// instruction. Joining the two would be a guess, so each is a sample type of its own: `d1_misses` by stack, and
+// `d1_misses_by_line`. A sample has values for the types of one kind, and zeros for the others.
 #include <zlib.h>
 #include <protozero/pbf_writer.hpp>
 
@@ -9,14 +10,17 @@
 #include <array>
 #include <limits>
 #include <map>
+#include <set>
+#include <tuple>
 #include <unordered_map>
 
 #include "base/support/error.h"
 #include "base/support/text.h"
-#include "profile/analysis/counts.h"
+#include "profile/analysis/values.h"
 #include "profile/model/query.h"
-#include "profile/names/demangle.h"
+#include "profile/names/distinct_names.h"
 #include "profile/names/names.h"
+#include "views/exports/whole_stacks.h"
 #include "views/exports/writers.h"
 #include "views/report/notes.h"
 
@@ -81,11 +85,26 @@ class GzipStream {
   z_stream stream_{};
 };
 
-struct Values {
-  u64 calls = 0;
-  u64 by_line = 0;
-  u64 by_stack = 0;
+struct SampleType {
+  std::string name;
+  Metric metric;
+  bool is_by_stack = false;
 };
+
+std::vector<SampleType> sample_types(const Profile& profile) {
+  std::vector<SampleType> types;
+  for (const Metric& metric : metrics_of(profile)) {
+    const bool is_by_stack =
+        std::ranges::any_of(profile.threads, [&](const Thread& thread) { return total_of(thread, metric.name) > 0; });
+    if (is_by_stack && !metric.is_per_function) {
+      types.push_back({metric.name == kInstructions ? "lines" : metric.name + "_by_line", metric});
+    }
+    types.push_back({metric.name, metric, is_by_stack});
+  }
+  // Scripts may choose a type by its number, and `calls` has always been the first.
+  std::ranges::stable_partition(types, [](const SampleType& type) { return type.name == kCalls; });
+  return types;
+}
 
 struct Line {
   u64 function = 0;
@@ -95,7 +114,12 @@ struct Line {
 // Repeated fields may come in any order, so each string, function and location is written when it is first used.
 class Writer {
  public:
-  explicit Writer(const Request& request) : request_(request), profile_(request.profile), gzip_(*request.file) {}
+  explicit Writer(const Request& request)
+      : request_(request),
+        profile_(request.profile),
+        types_(sample_types(profile_)),
+        names_(profile_, DistinctNames::Among::all_functions),
+        gzip_(*request.file) {}
 
   void write() {
     string_id("");
@@ -108,9 +132,12 @@ class Writer {
       }
     }
     for (ModuleId id = 0; id < profile_.modules.size(); id++) {
-      if (request_.is_chosen[id]) write_instructions(id);
+      if (request_.is_chosen[id]) write_addresses(id);
     }
-    for (const Thread& thread : profile_.threads) write_stacks(thread);
+    const std::optional<std::vector<Thread>> folded = fold_if_too_deep(profile_.threads);
+    const std::vector<Thread>& threads = folded ? *folded : profile_.threads;
+    warn_of_folded_frames(threads, request_.options.metric);
+    for (const Thread& thread : threads) write_stacks(thread);
     gzip_.write(buffer_, true);
   }
 
@@ -135,15 +162,15 @@ class Writer {
   }
 
   void write_sample_types() {
-    std::vector<std::string_view> types{"calls", "instructions"};
-    if (has_stacks(profile_)) types.insert(types.begin() + 1, "lines");
-    for (const std::string_view type : types) {
+    for (const SampleType& type : types_) {
       add_message(profile_field::sample_type, [&](Message& message) {
-        message.add_uint64(value_type_field::type, string_id(type));
-        message.add_uint64(value_type_field::unit, string_id("count"));
+        message.add_uint64(value_type_field::type, string_id(type.name));
+        message.add_uint64(value_type_field::unit, string_id(type.metric.unit));
       });
+      if (type.metric.kind == MetricKind::exact || type.name != type.metric.name) continue;
+      add_to_profile(profile_field::comment, string_id(type.name + " is " + report::describe_kind(type.metric)));
     }
-    add_to_profile(profile_field::default_sample_type, string_id(types.back()));
+    add_to_profile(profile_field::default_sample_type, string_id(request_.options.metric));
   }
 
   void write_mapping(ModuleId module) {
@@ -176,10 +203,24 @@ class Writer {
   u64 function_id(Frame frame, const symbols::SourceFrame* source) {
     const auto [entry, is_new] = frame_functions_.try_emplace({frame, source != nullptr ? source->at.file : ""});
     if (is_new) {
-      entry->second = function_id(frame_symbol(profile_, frame), frame_name(profile_, frame), entry->first.second,
+      entry->second = function_id(frame_symbol(profile_, frame), names_[frame], entry->first.second,
                                   source != nullptr ? source->function->line : 0);
     }
     return entry->second;
+  }
+
+  // A mangled name identifies a function. Without one, as for two lambdas or static overloads, its place does.
+  const std::string& inlined_name(const symbols::SourceFunction& function) {
+    std::string name = symbols::source_function_name(function);
+    const bool is_mangled = function.linkage_name != function.name;
+    const auto [entry, is_new] =
+        inlined_names_.try_emplace({name, function.file, function.line, is_mangled ? 0 : function.column});
+    if (!is_new) return entry->second;
+    if (!inlined_names_in_use_.insert(name).second) {
+      name += fmt::format(" ({}:{}", base_name(function.file), function.line);
+      name += inlined_names_in_use_.insert(name).second ? ")" : fmt::format(":{})", function.column);
+    }
+    return entry->second = name;
   }
 
   u64 add_location(ModuleId module, u64 address, const std::vector<Line>& lines) {
@@ -208,8 +249,7 @@ class Writer {
       const symbols::SourceFunction& inlined = *frames[i].function;
       const auto [entry, is_new] = inlined_functions_.try_emplace({&inlined, frames[i].at.file});
       if (is_new)
-        entry->second =
-            function_id(inlined.linkage_name, demangle(inlined.linkage_name), frames[i].at.file, inlined.line);
+        entry->second = function_id(inlined.linkage_name, inlined_name(inlined), frames[i].at.file, inlined.line);
       lines.push_back({entry->second, frames[i].at.line});
     }
     lines.push_back(frames.empty() ? Line{function_id(function, nullptr)}
@@ -217,7 +257,7 @@ class Writer {
     return add_location(function.module, address, lines);
   }
 
-  // It has no line, since a stack does not say where in the function its instructions ran.
+  // This has no line, since a stack does not say where in the function its instructions ran.
   u64 frame_location(Frame frame) {
     const auto [entry, is_new] = frame_locations_.try_emplace(frame);
     if (!is_new) return entry->second;
@@ -226,48 +266,78 @@ class Writer {
     return entry->second = add_location(frame.module, frame.address, {line});
   }
 
-  void add_sample(const std::vector<u64>& locations, const Values& counts, const Thread* thread = nullptr) {
-    std::vector<u64> values{counts.calls, counts.by_line};
-    if (has_stacks(profile_)) values.push_back(counts.by_stack);
+  // The frame of a caller, at the instruction that made the call.
+  u64 site_location(Frame caller, u64 site) {
+    const auto [entry, is_new] = site_locations_.try_emplace({caller, site});
+    if (is_new) entry->second = instruction_location(caller, site);
+    return entry->second;
+  }
+
+  // Each label is the ids of two strings.
+  using Labels = std::vector<std::pair<u64, u64>>;
+
+  void add_sample(const std::vector<u64>& locations, std::vector<u64>& values, const Labels& labels = {}) {
     for (u64& value : values) value = std::min<u64>(value, std::numeric_limits<i64>::max());
     add_message(profile_field::sample, [&](Message& message) {
       message.add_packed_uint64(sample_field::location_id, locations.begin(), locations.end());
       message.add_packed_uint64(sample_field::value, values.begin(), values.end());
-      if (thread == nullptr) return;
-      Message label(message, sample_field::label);
-      label.add_uint64(label_field::key, string_id("thread"));
-      label.add_uint64(label_field::str, string_id(fmt::format("{} {}", thread->name, thread->id)));
+      for (const auto& [key, text] : labels) {
+        Message label(message, sample_field::label);
+        label.add_uint64(label_field::key, key);
+        label.add_uint64(label_field::str, text);
+      }
     });
   }
 
-  void write_instructions(ModuleId id) {
+  void write_addresses(ModuleId id) {
     const Module& module = profile_.modules[id];
-    for (const InstructionCount& instruction : instruction_counts(module)) {
-      const Frame function{id, function_at(module, instruction.address)->address};
-      add_sample({instruction_location(function, instruction.address)}, {.by_line = instruction.count});
+    std::map<std::pair<u64, bool>, std::vector<u64>> samples;
+    for (size_t i = 0; i < types_.size(); i++) {
+      if (types_[i].is_by_stack) continue;
+      for (const auto& [address, value] : address_values(module, types_[i].metric.name)) {
+        samples.try_emplace(samples.end(), {address, types_[i].metric.is_per_function}, types_.size())->second[i] =
+            value;
+      }
     }
-    if (has_stacks(profile_)) return;
-    for (const Function& function : module.functions) {
-      if (function.calls > 0) add_sample({frame_location({id, function.address})}, {.calls = function.calls});
+    for (auto& [place, values] : samples) {
+      const auto [address, is_whole_function] = place;
+      const Frame function{id, function_at(module, address)->address};
+      add_sample({is_whole_function ? frame_location(function) : instruction_location(function, address)}, values);
     }
   }
 
   void write_stacks(const Thread& thread) {
-    std::vector<u64> locations(thread.stacks.size());
+    const std::vector<StackNode>& nodes = thread.stacks;
+    std::vector<std::vector<u64>> by_type(types_.size());
+    for (size_t i = 0; i < types_.size(); i++) {
+      if (types_[i].is_by_stack) by_type[i] = node_values(thread, types_[i].metric.name);
+    }
+    Labels labels{{string_id("thread"), string_id(fmt::format("{} {}", thread.name, thread.id))}};
+    if (!thread.program.empty()) labels.emplace_back(string_id("program"), string_id(thread.program));
+    std::vector<u64> own(nodes.size());
+    std::vector<u64> called_from(nodes.size());
     std::vector<u64> stack;
-    for (u32 index = 0; index < thread.stacks.size(); index++) {
-      const StackNode& node = thread.stacks[index];
-      locations[index] = frame_location(node.frame);
-      if (node.frame.module == kNoModule ? !request_.options.module.empty() : !request_.is_chosen[node.frame.module])
-        continue;
-      stack.clear();
-      for (u32 at = index; at != kNoNode; at = thread.stacks[at].parent) stack.push_back(locations[at]);
-      add_sample(stack, {.calls = node.calls, .by_stack = node.self}, &thread);
+    std::vector<u64> values(types_.size());
+    for (u32 index = 0; index < nodes.size(); index++) {
+      const StackNode& node = nodes[index];
+      own[index] = frame_location(node.frame);
+      if (node.parent != kNoNode) {
+        const Frame caller = nodes[node.parent].frame;
+        called_from[index] =
+            node.site == 0 || caller.module == kNoModule ? own[node.parent] : site_location(caller, node.site);
+      }
+      if (!request_.wants(node.frame)) continue;
+      stack = {own[index]};
+      for (u32 at = index; nodes[at].parent != kNoNode; at = nodes[at].parent) stack.push_back(called_from[at]);
+      for (size_t i = 0; i < types_.size(); i++) values[i] = types_[i].is_by_stack ? by_type[i][index] : 0;
+      add_sample(stack, values, labels);
     }
   }
 
   const Request& request_;
   const Profile& profile_;
+  std::vector<SampleType> types_;
+  DistinctNames names_;
   GzipStream gzip_;
   std::string buffer_;
   u64 locations_ = 0;
@@ -275,7 +345,10 @@ class Writer {
   std::map<std::pair<u64, u64>, u64> functions_;  // by the strings of name and file
   std::map<std::pair<Frame, std::string_view>, u64> frame_functions_;
   std::map<std::pair<const symbols::SourceFunction*, std::string_view>, u64> inlined_functions_;
+  std::map<std::tuple<std::string, std::string_view, u32, u32>, std::string> inlined_names_;
+  std::set<std::string> inlined_names_in_use_;
   std::map<Frame, u64> frame_locations_;
+  std::map<std::pair<Frame, u64>, u64> site_locations_;
 };
 
 }  // namespace

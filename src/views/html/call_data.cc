@@ -3,22 +3,54 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <map>
 #include <unordered_map>
 
 #include "base/support/greatest_first.h"
 #include "base/support/saturate.h"
 #include "base/support/text.h"
+#include "profile/analysis/stack_exactness.h"
 #include "profile/analysis/stacks.h"
+#include "profile/analysis/values.h"
 #include "profile/model/query.h"
 #include "views/html/limits.h"
 
 namespace tally::html {
 namespace {
 
+// All stacks as one tree in preorder. If several programs ran, each has a root of its own, which is no function.
+struct FlameTree {
+  std::vector<StackNode> nodes;  // `self` is in the chosen metric
+  std::vector<bool> is_exact;
+  std::map<u32, std::string> programs;  // by node
+
+  FlameTree(const Profile& profile, std::string_view metric) {
+    const StackExactness exactness(profile);
+    const std::vector<Thread> trees = threads_by_program(profile);
+    for (const Thread& tree : trees) {
+      u32 root = kNoNode;
+      if (trees.size() > 1 && !tree.program.empty()) {
+        root = nodes.size();
+        programs[root] = tree.program;
+        nodes.emplace_back();
+        is_exact.push_back(true);
+      }
+      const u32 first = nodes.size();
+      const std::vector<u64> values = node_values(tree, metric);
+      for (size_t i = 0; i < values.size(); i++) {
+        const StackNode& node = tree.stacks[i];
+        nodes.push_back({node.frame, node.parent == kNoNode ? root : first + node.parent, node.calls, values[i]});
+      }
+      std::ranges::copy(exactness.of_nodes(tree.stacks), std::back_inserter(is_exact));
+    }
+  }
+};
+
 // Gives equal ids to stacks of two profiles whose functions have equal names.
 class StackPairing {
  public:
-  std::vector<u32> ids_of(const Profile& profile, const std::vector<StackNode>& nodes) {
+  std::vector<u32> ids_of(const Profile& profile, const FlameTree& tree) {
+    const std::vector<StackNode>& nodes = tree.nodes;
     FrameIndex frames;
     std::vector<u32> frame_names;
     std::vector<u32> ids(nodes.size());
@@ -28,7 +60,10 @@ class StackPairing {
         frame_names.push_back(names_.try_emplace(pairing_name(profile, nodes[i].frame), names_.size()).first->second);
       }
       const u64 parent = nodes[i].parent == kNoNode ? kNoNode : ids[nodes[i].parent];
-      ids[i] = stacks_.try_emplace(parent << 32 | frame_names[frame], stacks_.size()).first->second;
+      const auto program = tree.programs.find(i);
+      const u32 name = program != tree.programs.end() ? names_.try_emplace(program->second, names_.size()).first->second
+                                                      : frame_names[frame];
+      ids[i] = stacks_.try_emplace(parent << 32 | name, stacks_.size()).first->second;
     }
     return ids;
   }
@@ -45,17 +80,18 @@ struct PairedWeights {
   u64 other = 0;
 };
 
-std::vector<PairedWeights> paired_weights(const Profile& profile, const std::vector<StackNode>& nodes,
-                                          const std::vector<u64>& weights, const Profile& other) {
+std::vector<PairedWeights> paired_weights(const Profile& profile, const FlameTree& tree,
+                                          const std::vector<u64>& weights, const Profile& other,
+                                          std::string_view metric) {
   StackPairing pairing;
-  const std::vector<StackNode> other_nodes = merged_stacks(other);
-  const std::vector<u64> other_weights = inclusive_weights(other_nodes);
-  const std::vector<u32> other_ids = pairing.ids_of(other, other_nodes);
-  const std::vector<u32> ids = pairing.ids_of(profile, nodes);
+  const FlameTree other_tree(other, metric);
+  const std::vector<u64> other_weights = inclusive_weights(other_tree.nodes);
+  const std::vector<u32> other_ids = pairing.ids_of(other, other_tree);
+  const std::vector<u32> ids = pairing.ids_of(profile, tree);
   std::vector<PairedWeights> by_id(pairing.size());
   for (size_t i = 0; i < other_ids.size(); i++) add_to(by_id[other_ids[i]].other, other_weights[i]);
   for (size_t i = 0; i < ids.size(); i++) add_to(by_id[ids[i]].own, weights[i]);
-  std::vector<PairedWeights> result(nodes.size());
+  std::vector<PairedWeights> result(ids.size());
   for (size_t i = 0; i < ids.size(); i++) result[i] = by_id[ids[i]];
   return result;
 }
@@ -69,12 +105,13 @@ u64 cut_off(std::vector<u64> weights, size_t limit) {
 
 }  // namespace
 
-Json flame_data(const Profile& profile, const FunctionList& functions, const Profile* other,
+Json flame_data(const Profile& profile, const FunctionList& functions, std::string_view metric, const Profile* other,
                 std::vector<std::string>& left_out) {
-  const std::vector<StackNode> nodes = merged_stacks(profile);
+  const FlameTree tree(profile, metric);
+  const std::vector<StackNode>& nodes = tree.nodes;
   const std::vector<u64> weights = inclusive_weights(nodes);
   const bool is_paired = other != nullptr && has_stacks(*other);
-  const auto paired = is_paired ? paired_weights(profile, nodes, weights, *other) : std::vector<PairedWeights>();
+  const auto paired = is_paired ? paired_weights(profile, tree, weights, *other, metric) : std::vector<PairedWeights>();
   const u64 too_light = cut_off(weights, kMaxFlameNodes);
   std::vector<u32> depths(nodes.size(), kNoNode);
   std::vector<Json> rows;
@@ -87,21 +124,24 @@ Json flame_data(const Profile& profile, const FunctionList& functions, const Pro
       continue;
     }
     depths[i] = node.parent == kNoNode ? 0 : depths[node.parent] + 1;
-    std::vector<Json> row{functions.link_to(node.frame), depths[i], weights[i], node.self, node.calls};
+    const auto program = tree.programs.find(i);
+    const Json name = program != tree.programs.end() ? Json(program->second) : functions.link_to(node.frame);
+    std::vector<Json> row{name, depths[i], weights[i], node.self, node.calls, tree.is_exact[i] ? 1 : 0};
     if (is_paired) row.insert(row.end(), {paired[i].own, paired[i].other});
     rows.emplace_back(std::move(row));
   }
   if (dropped > 0) {
     left_out.push_back(
-        fmt::format("The flame graph leaves out {} of {} stacks, of at most {} instructions each. Their callers' "
+        fmt::format("The flame graph leaves out {} of {} stacks, of at most {} {} each. Their callers' "
                     "widths include them.",
-                    with_separators(dropped), with_separators(nodes.size()), with_separators(too_light)));
+                    with_separators(dropped), with_separators(nodes.size()), with_separators(too_light), metric));
   }
-  return rows;
+  return Json(std::move(rows));
 }
 
-Json arc_data(const Profile& profile, const FunctionList& functions, std::vector<std::string>& left_out) {
-  std::vector<CallArc> arcs = has_stacks(profile) ? call_arcs(profile) : edge_arcs(profile);
+Json arc_data(const Profile& profile, const FunctionList& functions, std::string_view metric,
+              std::vector<std::string>& left_out) {
+  std::vector<CallArc> arcs = has_stacks(profile) ? call_arcs(profile, metric) : edge_arcs(profile);
   const size_t all = arcs.size();
   std::erase_if(arcs, [&](const CallArc& arc) {
     return functions.index_of(arc.caller) == FunctionList::kAbsent ||
@@ -116,7 +156,7 @@ Json arc_data(const Profile& profile, const FunctionList& functions, std::vector
   }
   return array_of(arcs, [&](const CallArc& arc) {
     return Json::array({functions.link_to(arc.caller), functions.link_to(arc.callee), arc.calls,
-                        has_stacks(profile) ? Json(arc.inclusive) : Json()});
+                        has_stacks(profile) ? Json(arc.inclusive) : Json(), arc.is_exact ? 1 : 0});
   });
 }
 

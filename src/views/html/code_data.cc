@@ -37,7 +37,7 @@ class Places {
     return place ? Json(*place) : Json();
   }
 
-  Json json() const { return rows_; }
+  Json take() { return std::move(rows_); }
 
  private:
   static std::string short_name(const symbols::SourceFunction& function) {
@@ -50,17 +50,18 @@ class Places {
 };
 
 Json file_data(const FileView& file) {
-  const Json lines = array_of(file.lines, [](const annotate::LineView& line) {
+  Json lines = array_of(file.lines, [](const annotate::LineView& line) {
     return line.has_code ? Json::array({line.number, line.text, line.inclusive, line.own})
                          : Json::array({line.number, line.text});
   });
-  return Json::object({{"path", file.path}, {"lines", lines}});
+  return Json::object({{"path", file.path}, {"lines", std::move(lines)}});
 }
 
 Json block_data(const annotate::BasicBlock& block) {
-  const Json successors =
+  Json successors =
       array_of(block.successors, [](const annotate::Successor& to) { return Json::array({to.block, to.count}); });
-  return Json::array({block.first, block.end, block.count, block.loop_depth, block.is_loop_header, successors});
+  return Json::array(
+      {block.first, block.end, block.count, block.loop_depth, block.is_loop_header, std::move(successors)});
 }
 
 }  // namespace
@@ -76,26 +77,26 @@ Json code_data(const annotate::Listing& listing, const Profile& profile, u64 tot
     if (to.block != annotate::kNoBlock) return Json::array({annotate::label_of(to), to.count, to.block});
     const Function* function = function_at(profile.modules[to.module], to.address);
     const bool is_inside = function != nullptr && to.address - function->address < std::max<u64>(function->size, 1);
-    return Json::array(
-        {shortened(to.name), to.count, nullptr, is_inside ? functions.link_to({to.module, function->address}) : Json()});
+    return Json::array({shortened(to.name), to.count, nullptr,
+                        is_inside ? functions.link_to({to.module, function->address}) : Json()});
   };
-  const Json rows = array_of(listing.rows, [&](const Row& row) {
+  Json rows = array_of(listing.rows, [&](const Row& row) {
     std::vector<Json> fields{fmt::format("{:x}", row.instruction.address), row.instruction.mnemonic,
                              row.instruction.operands, places.place_of(row)};
     if (!row.reference.empty() || !row.destinations.empty() || row.instruction.is_conditional) {
       fields.insert(fields.end(), {shortened(row.reference), array_of(row.destinations, destination_data),
                                    row.instruction.is_conditional ? Json(row.taken) : Json()});
     }
-    return Json(fields);
+    return Json(std::move(fields));
   });
-  return Json::object({{"facts", array_of(facts,
-                                                [](const annotate::Fact& fact) {
-                                                  return Json::array({fact.name, shortened(fact.value)});
-                                                })},
-                       {"files", array_of(files, file_data)},
-                       {"places", places.json()},
-                       {"rows", rows},
-                       {"blocks", array_of(listing.blocks, block_data)}});
+  return Json::object(
+      {{"facts",
+        array_of(facts, [](const annotate::Fact& fact) { return Json::array({fact.name, shortened(fact.value)}); })},
+       {"files", array_of(files, file_data)},
+       {"instructions", listing.instructions},
+       {"places", places.take()},
+       {"rows", std::move(rows)},
+       {"blocks", array_of(listing.blocks, block_data)}});
 }
 
 }  // namespace tally::html

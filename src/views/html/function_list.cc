@@ -8,7 +8,7 @@
 
 namespace tally::html {
 
-FunctionList::FunctionList(const Profile& profile) : rows_(function_totals(profile)) {
+FunctionList::FunctionList(const Profile& profile, std::string_view metric) : rows_(function_totals(profile, metric)) {
   if (rows_.size() > kMaxFunctions) {
     sort_greatest_first(rows_, [](const FunctionTotal& row) { return std::max(row.self, row.inclusive); });
     left_out_ = rows_.size() - kMaxFunctions;

@@ -14,9 +14,9 @@ class FunctionList {
  public:
   static constexpr u32 kAbsent = FrameIndex::kAbsent;
 
-  explicit FunctionList(const Profile& profile);
+  FunctionList(const Profile& profile, std::string_view metric);
 
-  // Those with the most instructions of their own come first.
+  // Those with the greatest value of their own come first.
   const std::vector<FunctionTotal>& rows() const { return rows_; }
   size_t left_out() const { return left_out_; }
 
@@ -33,7 +33,7 @@ class FunctionList {
 // Template names can run to megabytes.
 std::string shortened(std::string name);
 
-// What pairs a function with its like in another build.
+// The name by which the same function is found in another build.
 std::string pairing_name(const Profile& profile, Frame frame);
 
 }  // namespace tally::html

@@ -32,19 +32,22 @@ Links links_by_name(const Profile& profile, const FunctionList& functions) {
 Json change_data(diff::Comparison comparison, const std::vector<Links>& links) {
   const size_t count = comparison.functions.size();
   comparison.functions.resize(std::min(count, kMaxFunctions));
-  const auto costs = [](const diff::Costs& side) {
-    return Json::array({side[diff::kInstructionsAt], side[diff::kCallsAt], side[diff::kTakenBranchesAt]});
-  };
-  const Json rows = array_of(comparison.functions, [&](const diff::FunctionChange& change) {
+  // The chosen metric comes first.
+  std::vector<size_t> shown{comparison.chosen};
+  if (comparison.chosen != diff::kCallsAt) shown.push_back(diff::kCallsAt);
+  if (comparison.has_taken_branches) shown.push_back(diff::kTakenBranchesAt);
+  const auto costs = [&](const diff::Costs& side) { return array_of(shown, [&](size_t i) { return side[i]; }); };
+  Json rows = array_of(comparison.functions, [&](const diff::FunctionChange& change) {
     const Json indexes = array_of(
         links, [&](const Links& side) { return side.contains(change.name) ? Json(side.at(change.name)) : Json(); });
     return Json::array({shortened(change.name), change.module, costs(change.before), costs(change.after), indexes});
   });
-  return Json::object({{"before", costs(comparison.before.total)},
+  return Json::object({{"measures", array_of(shown, [&](size_t i) { return comparison.measures[i].name; })},
+                       {"before", costs(comparison.before.total)},
                        {"after", costs(comparison.after.total)},
                        {"notes", comparison.notes},
                        {"count", count},
-                       {"rows", rows}});
+                       {"rows", std::move(rows)}});
 }
 
 void write_data(OutputFile& output, const std::string& id, const std::string& text) {
@@ -67,7 +70,7 @@ std::vector<std::string> write_page(std::vector<diff::NamedProfile> runs, const 
   std::vector<Links> links;
   size_t source_files = 0;
   for (size_t side = 0; side < runs.size(); side++) {
-    const FunctionList functions(runs[side].profile);
+    const FunctionList functions(runs[side].profile, options.metric);
     RunData data = run_data(runs[side], functions, compares ? &runs[1 - side].profile : nullptr, options);
     write_data(output, fmt::format("run-{}", side), script_text(std::move(data.overview)));
     for (const auto& [index, code] : data.code) write_data(output, fmt::format("code-{}-{}", side, index), code);
@@ -77,9 +80,11 @@ std::vector<std::string> write_page(std::vector<diff::NamedProfile> runs, const 
     source_files += data.source_files;
     if (compares) links.push_back(links_by_name(runs[side].profile, functions));
   }
-  if (compares)
+  if (compares) {
+    const diff::Request request{.metric = options.metric, .part = options.part};
     write_data(output, "changes",
-               script_text(change_data(diff::compare(std::move(runs[0]), std::move(runs[1]), {}), links)));
+               script_text(change_data(diff::compare(std::move(runs[0]), std::move(runs[1]), request), links)));
+  }
   output.write(page.substr(page.find(kDataMark) + kDataMark.size()));
   if (source_files > 0) {
     advice.push_back(fmt::format("the page holds source text from {} file{}; --no-source leaves it out", source_files,

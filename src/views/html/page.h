@@ -15,6 +15,8 @@ namespace tally::html {
 struct Options {
   symbols::SearchOptions search;
   disasm::Syntax syntax = disasm::Syntax::intel;
+  std::string metric;  // which tables and the flame graph show
+  std::string part;    // which part of the profile this is, in words
   bool no_source = false;
   std::optional<u64> top;              // how many functions get their code, or 0 for all; by default as many as fit
   std::vector<std::string> functions;  // globs of others that do

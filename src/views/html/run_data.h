@@ -11,7 +11,7 @@ namespace tally::html {
 
 struct RunData {
   Json overview;
-  std::vector<std::pair<size_t, std::string>> code;  // JSON for each function; the page parses each only when it is opened
+  std::vector<std::pair<size_t, std::string>> code;  // by function; the page parses each when it is opened
   std::vector<std::string> advice;
   size_t source_files = 0;  // whose text is in `code`
 };

@@ -5,7 +5,8 @@ import {count, difference, growth, signed, toneOf} from './numbers.js';
 import {CHANGES, functionLink, matcher, remember, RUNS} from './state.js';
 import {countColumn, moduleColumn, table} from './table.js';
 
-const MEASURES = ['Instructions', 'Calls', 'Taken branches'];
+const TITLES = new Map([['instructions', 'Instructions'], ['calls', 'Calls'], ['taken_branches', 'Taken branches']]);
+const MEASURES = CHANGES ? CHANGES.measures.map(name => TITLES.get(name) || name) : [];
 
 const CHANGED = CHANGES ? CHANGES.rows.map(([name, path, before, after, indexes]) =>
   ({name, module: {path, name: baseName(path)}, before, after, indexes})) : [];
@@ -43,8 +44,7 @@ export function changesView(run, state) {
     countColumn('New', row => row.after[0]),
     changeColumn('Change', 0),
     {title: 'Relative', cell: row => growth(row.before[0], row.after[0])},
-    changeColumn(MEASURES[1], 1),
-    changeColumn(MEASURES[2], 2),
+    ...MEASURES.map(changeColumn).slice(1),
   ];
   const tiles = MEASURES.map((measure, i) => {
     const [before, after] = [CHANGES.before[i], CHANGES.after[i]];

@@ -71,7 +71,7 @@ function assemblyBlocks(run, fn, code, rowOfElement) {
     const cost = BigInt(block.runs) * BigInt(block.end - block.first);
     const label = h('.label', {}, h('b', {}, `B${block.index}`),
       block.isLoopHeader && h('span.badge', {}, `loop, depth ${block.loopDepth}`),
-      h('span.quiet', {}, cost > 0 ? `${share(cost, fn.self)} of the function` : 'never ran'));
+      h('span.quiet', {}, cost > 0 ? `${share(cost, code.instructions)} of the function` : 'never ran'));
     const lines = rows.flat(Infinity).length + 1;
     const style = `--loops:${Math.min(block.loopDepth, 4)};--lines:${lines}`;
     return h(cost > 0 ? '.block' : '.block.cold', {style, 'data-block': block.index}, label, rows);
@@ -148,7 +148,7 @@ export function codePanes(run, fn, code, state) {
 
   const pane = (title, unit, body) => h('section.pane', {}, h('h2', {}, title, h('span.quiet', {}, unit)), body);
   const hasSource = code.files.length > 0;
-  const panes = h('.panes', {style: `--digits:${Math.max(count(fn.self).length, 5)}`},
+  const panes = h('.panes', {style: `--digits:${Math.max(count(code.instructions).length, 5)}`},
     hasSource && pane('Source', 'instructions by line', source),
     pane('Assembly', `times run${hasSource ? '' : '; for source, build with -g or install the debug info'}`, assembly));
 

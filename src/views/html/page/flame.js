@@ -3,7 +3,7 @@
 import {hierarchy, partition} from 'd3-hierarchy';
 
 import {h, hasModifier} from './dom.js';
-import {count, difference, growth, share, signed} from './numbers.js';
+import {count, difference, growth, markedCount, share, signed} from './numbers.js';
 import {functionLink, linkTo, matcher, RUNS, viewLink} from './state.js';
 
 const FRAME_HEIGHT = 21;
@@ -14,9 +14,11 @@ const flameTrees = new Map();
 
 function framesFromStacks(run, root) {
   const path = [root];
-  for (const [index, depth, inclusive, self, calls, paired, other] of run.flame) {
-    const fn = run.functions[index];
-    const frame = {name: fn ? fn.name : '[folded]', fn, inclusive, self, calls, paired, other, children: []};
+  for (const [index, depth, inclusive, self, calls, isExact, paired, other] of run.flame) {
+    const frame = {name: '[folded]', inclusive, isInexact: !isExact, paired, other, children: []};
+    if (typeof index === 'string') frame.name = index;
+    else Object.assign(frame, {self, calls});
+    if (typeof index === 'number') Object.assign(frame, {fn: run.functions[index], name: run.functions[index].name});
     path[depth].children.push(frame);
     path[depth + 1] = frame;
   }
@@ -24,7 +26,7 @@ function framesFromStacks(run, root) {
 
 function framesFromModules(run, root) {
   const byModule = new Map(run.modules.map(module =>
-    [module, {name: module.name, inclusive: module.instructions, children: []}]));
+    [module, {name: module.name, inclusive: module.total, children: []}]));
   for (const fn of run.functions) {
     byModule.get(fn.module).children.push({name: fn.name, fn, inclusive: fn.self, calls: fn.calls, children: []});
   }
@@ -70,7 +72,8 @@ function frameColour(run, frame) {
 }
 
 function describeFrame(run, frame) {
-  const figures = [`${count(frame.inclusive)} instructions (${share(frame.inclusive, run.total)})`];
+  const inclusive = markedCount(frame.inclusive, !frame.isInexact);
+  const figures = [`${inclusive} ${run.metric} (${share(frame.inclusive, run.total)})`];
   if (frame.self !== undefined) figures.push(`${count(frame.self)} of its own`);
   if (frame.calls !== undefined) figures.push(`${count(frame.calls)} ${frame.calls === 1 ? 'call' : 'calls'}`);
   const sides = sidesOf(run, frame);

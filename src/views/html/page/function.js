@@ -4,7 +4,7 @@ import {changeOf} from './changes.js';
 import {codePanes, readCode} from './code.js';
 import {card, factList, h, notes} from './dom.js';
 import {flowGraph} from './graph.js';
-import {count, difference, growth, share, signed, toneOf} from './numbers.js';
+import {count, difference, growth, markedCount, share, signed, toneOf} from './numbers.js';
 import {viewLink} from './state.js';
 import {countColumn, functionColumn, shareColumn, table} from './table.js';
 
@@ -12,10 +12,12 @@ const TABS = [
   ['code', 'Code'], ['graph', 'Control flow'], ['calls', 'Callers and callees'], ['facts', 'Frame and statistics'],
 ];
 
-// An arc is [caller, callee, calls, inclusive]; `end` says which of the first two is listed.
+// An arc is [caller, callee, calls, inclusive, is exact]; `end` says which of the first two is listed.
 function arcTable(run, fn, end) {
   const columns = [functionColumn(run, arc => run.functions[arc[end]]), countColumn('Calls', arc => arc[2])];
-  if (run.hasStacks) columns.push(countColumn('Inclusive', arc => arc[3]), shareColumn(arc => arc[3], fn.inclusive));
+  if (run.hasStacks) {
+    columns.push(countColumn('Inclusive', arc => arc[3], arc => arc[4]), shareColumn(arc => arc[3], fn.inclusive));
+  }
   const arcs = run.arcs.filter(arc => arc[1 - end] === fn.index);
   return table(columns, arcs, {order: run.hasStacks ? 'Inclusive' : 'Calls'});
 }
@@ -64,8 +66,8 @@ export function functionView(run, state) {
         h('span.quiet', {title: fn.module.path}, `${fn.module.name} at ${fn.address}`),
         !fn.module.isExact && h('a.badge', {href: viewLink(run, 'summary')}, 'module not exact')),
       changeFigure(run, fn),
-      figure(count(fn.self), `instructions, ${share(fn.self, run.total)}`),
-      run.hasStacks && figure(count(fn.inclusive), `inclusive, ${share(fn.inclusive, run.total)}`),
+      figure(count(fn.self), `${run.metric}, ${share(fn.self, run.total)}`),
+      run.hasStacks && figure(markedCount(fn.inclusive, fn.isExact), `inclusive, ${share(fn.inclusive, run.total)}`),
       figure(count(fn.calls), fn.calls === 1 ? 'call' : 'calls')),
     h('nav.tabs', {'aria-label': 'Views of the function'}, tabs),
     h('.content', {}, functionTab(run, fn, state)));

@@ -10,15 +10,16 @@ export function functionsView(run, state) {
     functionColumn(run),
     moduleColumn(fn => fn.module),
     countColumn('Calls', fn => fn.calls),
-    countColumn('Instructions', fn => fn.self),
+    countColumn(run.metricTitle, fn => fn.self),
     shareColumn(fn => fn.self, run.total),
   ];
   if (run.hasStacks) {
-    columns.push(countColumn('Inclusive', fn => fn.inclusive), shareColumn(fn => fn.inclusive, run.total));
+    columns.push(countColumn('Inclusive', fn => fn.inclusive, fn => fn.isExact),
+      shareColumn(fn => fn.inclusive, run.total));
   }
   const sum = rows.reduce((total, fn) => total + BigInt(fn.self), BigInt(0));
-  const weight = `${share(sum, run.total)} of the instructions`;
+  const weight = `${share(sum, run.total)} of the ${run.metric}`;
   const title = `${count(rows.length)} of ${count(run.functionCount)} functions, ${weight}`;
-  const options = {order: state.sort || 'Instructions', onSort: sort => remember({sort}), empty: 'Nothing matches.'};
+  const options = {order: state.sort || run.metricTitle, onSort: sort => remember({sort}), empty: 'Nothing matches.'};
   return h('.page.wide', {}, card(title, table(columns, rows, options)));
 }

@@ -85,11 +85,11 @@ function drawNode(run, fn, {block, lines, x, y, width, height}, hottest) {
         svg(i === 0 ? 'text.title' : 'text', {x: PADDING, y: PADDING + 12 + i * ROW_HEIGHT}, line))));
 }
 
-function graphNote(fn, code, {blocks, edgesLeftOut}) {
+function graphNote(code, {blocks, edgesLeftOut}) {
   const cost = blocks.reduce((sum, block) => sum + BigInt(block.runs) * BigInt(block.end - block.first), BigInt(0));
   const all = count(code.blocks.length);
   const part = blocks.length === code.blocks.length ? `All ${all} blocks.` :
-    `The ${blocks.length} hottest of ${all} blocks, with ${share(cost, fn.self)} of the instructions.`;
+    `The ${blocks.length} hottest of ${all} blocks, with ${share(cost, code.instructions)} of the instructions.`;
   const edges = edgesLeftOut > 0 ? ` The ${count(edgesLeftOut)} lightest edges between them are left out.` : '';
   return `${part}${edges} A thick border marks a loop header.`;
 }
@@ -121,7 +121,7 @@ export function flowGraph(run, fn, code) {
   queueMicrotask(() => zoomTo(Math.max(fitted(), 0.85), start.x, start.y));
 
   return h('.framed', {},
-    h('.toolbar', {}, h('span.details.quiet', {}, graphNote(fn, code, part)),
+    h('.toolbar', {}, h('span.details.quiet', {}, graphNote(code, part)),
       h('button', {onclick: () => zoomTo(scale / 1.3), 'aria-label': 'Zoom out'}, '−'),
       h('button', {onclick: () => zoomTo(scale * 1.3), 'aria-label': 'Zoom in'}, '+'),
       h('button', {onclick: () => zoomTo(fitted())}, 'Fit')),

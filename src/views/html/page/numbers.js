@@ -8,6 +8,11 @@ export function count(value) {
   return GROUPED.format(BigInt(value));
 }
 
+// A figure from stacks that were folded or lost may not be exact.
+export function markedCount(value, isExact) {
+  return (isExact ? '' : '~') + count(value);
+}
+
 // It is 0% or 100% only where that is exact.
 export function share(part, whole) {
   if (Number(part) === 0 || Number(whole) === 0) return '0%';

@@ -10,11 +10,12 @@ export function embedded(id) {
 function readRun(side) {
   const run = embedded(`run-${side}`);
   if (!run) return null;
-  const modules = run.modules.map(([path, instructions, isExact, isProgram]) =>
-    ({path, name: baseName(path), instructions, isExact, isProgram}));
-  const functions = run.functions.map(([name, module, address, calls, self, inclusive], index) =>
-    ({index, name, module: modules[module], address, calls, self, inclusive}));
-  return {...run, side, modules, functions};
+  const modules = run.modules.map(([path, total, isExact, isProgram]) =>
+    ({path, name: baseName(path), total, isExact, isProgram}));
+  const functions = run.functions.map(([name, module, address, calls, self, inclusive, isExact], index) =>
+    ({index, name, module: modules[module], address, calls, self, inclusive, isExact}));
+  const metricTitle = run.metric === 'instructions' ? 'Instructions' : run.metric;
+  return {...run, side, modules, functions, metricTitle};
 }
 
 export const RUNS = [readRun(0), readRun(1)].filter(Boolean);

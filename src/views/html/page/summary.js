@@ -8,34 +8,35 @@ const HOTTEST_SHOWN = 12;
 function moduleTable(run) {
   const name = module => [
     h('a.name', {href: viewLink(run, 'functions', {q: module.name}), title: module.path}, module.name),
-    !module.isExact && h('span.badge', {}, Number(module.instructions) > 0 ? 'not exact' : 'not counted'),
+    !module.isExact && h('span.badge', {}, Number(module.total) > 0 ? 'not exact' : 'not counted'),
   ];
   return table([
     {title: 'Module', key: module => module.name, cell: name, isText: true},
-    countColumn('Instructions', module => module.instructions),
-    shareColumn(module => module.instructions, run.total),
-  ], run.modules, {order: 'Instructions'});
+    countColumn(run.metricTitle, module => module.total),
+    shareColumn(module => module.total, run.total),
+  ], run.modules, {order: run.metricTitle});
 }
 
 function threadTable(run) {
   return table([
     {title: 'Name', cell: ([name, kind, id]) => [name, ' ', h('span.quiet', {}, `${kind} ${id}`)], isText: true},
-    countColumn('Instructions', thread => thread[3]),
+    countColumn(run.metricTitle, thread => thread[3]),
     shareColumn(thread => thread[3], run.total),
-  ], run.threads, {order: 'Instructions'});
+  ], run.threads, {order: run.metricTitle});
 }
 
 function hottestTable(run) {
   const self = fn => fn.self;
-  const columns = [functionColumn(run), countColumn('Instructions', self), shareColumn(self, run.total)];
+  const columns = [functionColumn(run), countColumn(run.metricTitle, self), shareColumn(self, run.total)];
   return [
-    table(columns, run.functions.slice(0, HOTTEST_SHOWN), {order: 'Instructions'}),
+    table(columns, run.functions.slice(0, HOTTEST_SHOWN), {order: run.metricTitle}),
     h('a.onward', {href: viewLink(run, 'functions')}, 'All functions'),
   ];
 }
 
 function recordingFacts(run) {
   const facts = [['profile', run.file], ...run.commands.map(command => ['command', command]), ...run.labels];
+  if (run.part) facts.push(['only', run.part]);
   if (run.recordings > 1) facts.push(['sum of', `${count(run.recordings)} recordings`]);
   facts.push(['stacks', run.hasStacks ? 'recorded' : 'not recorded; add --stacks for inclusive costs']);
   return factList(facts);
@@ -55,7 +56,7 @@ export function summaryView(run) {
   const omissions = [...run.leftOut, ...run.flameLeftOut, ...run.advice];
   return h('.page', {},
     h('.tiles', {},
-      tile('Instructions', count(run.total), 'counted one by one'),
+      tile(run.metricTitle, count(run.total), run.metricKind || 'counted one by one'),
       tile('Calls', count(run.calls), `of ${count(run.functionCount)} functions`),
       tile('Completeness', run.isExact ? 'Exact' : 'Has gaps', `${exactModules} of ${run.modules.length} modules exact`,
         run.isExact ? 'better' : 'wary')),

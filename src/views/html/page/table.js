@@ -1,13 +1,13 @@
 // A sortable table that draws only its first rows. A column is {title, cell, key, isText}.
 
 import {arrowKeys, h} from './dom.js';
-import {count, shareBar} from './numbers.js';
+import {count, markedCount, shareBar} from './numbers.js';
 import {functionLink} from './state.js';
 
 const ROWS_AT_ONCE = 200;
 
-export function countColumn(title, key) {
-  return {title, key: row => Number(key(row)), cell: row => count(key(row))};
+export function countColumn(title, key, isExact = () => true) {
+  return {title, key: row => Number(key(row)), cell: row => markedCount(key(row), isExact(row))};
 }
 
 export function shareColumn(key, whole) {

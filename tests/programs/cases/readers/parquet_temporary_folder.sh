@@ -1,4 +1,5 @@
-# about: The Parquet export has the same columns and values where TMPDIR has a part such as job=7, which DuckDB can take for a column.
+# about: The Parquet export has the same columns and values where TMPDIR has a part such as job=7, which DuckDB can take
+# for a column.
 # conda: duckdb-cli=1.5
 fail() { echo "$*"; exit 1; }
 TALLY_DUCKDB=$(command -v "${TALLY_DUCKDB:-duckdb}") || fail "the case itself is broken here: it needs duckdb on PATH, or TALLY_DUCKDB"
