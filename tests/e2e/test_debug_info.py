@@ -260,6 +260,15 @@ def test_other_text_is_never_shown_whatever_its_age(compiler: str) -> None:
     assert ("sink = j;" in found) == (compiler == "clang-19")
 
 
+def test_lines_of_two_files_with_one_path_are_not_summed_in_silence() -> None:
+    for program, text in [("one", "int main(void) { return 0; }\n"), ("two", "int main(void) {}\n")]:
+        Path("main.c").write_text(text)
+        run("clang-19", "-g", "main.c", "-o", program)
+    tally("record", "--", "sh", "-c", "./one; ./two")
+    assert re.search("different files named .*main.c", tally("report", "--by", "line").stderr)
+    assert "different files" not in tally("report", "--by", "line", "--module", "one").stderr
+
+
 def test_a_checksum_outweighs_a_file_s_age() -> None:
     build("shapes.c", "-g", compiler="clang-19")
     os.utime("shapes.c", (time.time() + 60, time.time() + 60))

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <unordered_map>
 
 #include "base/support/error.h"
 #include "base/support/greatest_first.h"
@@ -40,6 +41,17 @@ std::unique_ptr<OpenElf> read_mini_debug_info(const elf::File& file) {
     warn("{}, so some functions have no name", error.what());
     return nullptr;
   }
+}
+
+// A path that stands for texts with different checksums, or nothing. Views that read no source would sum those files.
+std::string_view path_of_several_texts(const std::vector<const DebugInfo*>& modules) {
+  std::unordered_map<std::string_view, const SourceFile*> first;
+  for (const DebugInfo* module : modules) {
+    for (const SourceFile& file : module->sources()) {
+      if (file.md5 && first.try_emplace(file.path, &file).first->second->md5 != file.md5) return file.path;
+    }
+  }
+  return {};
 }
 
 }  // namespace
@@ -140,21 +152,28 @@ const DebugInfo& Binaries::debug_info(ModuleId module) {
   }
   const Binary* binary = find(module);
   if (binary == nullptr) return no_debug_info_;
-  entries_[module].lacks_debug_info = binary->debug_info().empty();
+  entries_[module].debug_info = &binary->debug_info();
   return binary->debug_info();
 }
 
 std::vector<std::string> Binaries::advice() const {
   std::vector<std::string> lines;
   std::vector<ModuleId> bare;
+  std::vector<const DebugInfo*> read;
   for (ModuleId id = 0; id < entries_.size(); id++) {
     if (!entries_[id].problem.empty()) lines.push_back(entries_[id].problem);
-    if (!entries_[id].lacks_debug_info) continue;
+    if (entries_[id].debug_info == nullptr) continue;
+    read.push_back(entries_[id].debug_info);
+    if (!read.back()->empty()) continue;
     if (entries_[id].binary->debug_file_problem().empty()) {
       bare.push_back(id);
     } else {
       lines.push_back(entries_[id].binary->debug_info_advice());
     }
+  }
+  if (const std::string_view path = path_of_several_texts(read); !path.empty()) {
+    lines.push_back(
+        fmt::format("the profile holds code from different files named {}; --module tells them apart", path));
   }
   if (bare.empty()) return lines;
   // A run may load hundreds of stripped libraries, so they share one line.

@@ -86,7 +86,7 @@ class Binaries {
     std::unique_ptr<Binary> binary;
     std::unique_ptr<DebugInfo> ir_lines;
     std::string problem;
-    bool lacks_debug_info = false;
+    const DebugInfo* debug_info = nullptr;  // the binary's, once it has been asked for
   };
 
   const Profile& profile_;
