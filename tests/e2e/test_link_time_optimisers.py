@@ -144,7 +144,7 @@ def test_copy_unwinds_survives_strip_and_keeps_its_stack_not_executable(command:
 
 
 def test_copy_of_a_library_with_no_notes_to_move() -> None:
-    run("clang-19", "-O2", RELOCATIONS, "-shared", "-fPIC", "-fuse-ld=lld", "-Wl,--build-id=none", HOT[1], "-o", "lib.so")
+    run("clang-19", "-O2", RELOCATIONS, "-shared", "-fPIC", "-fuse-ld=lld", "-Wl,--build-id=none", HOT[1], "-olib.so")
     run("clang-19", "-O2", HOT[0], "./lib.so", "-o", "app")
     expected = tally("optimize", "--module", "lib.so", "-o", "fast", "--", "./app").stdout
     run("strip", "fast", "-o", "lib.so")
@@ -154,7 +154,8 @@ def test_copy_of_a_library_with_no_notes_to_move() -> None:
 def declarations(path: str) -> list[str]:
     """What the debug info says of names, types and places in the source."""
     text = run("llvm-dwarfdump-19", "--debug-info", path).stdout
-    return re.findall(r"DW_AT_(?:name|byte_size|accessibility|decl_\w+|call_file|call_line|data_member_location)\s.*", text)
+    attributes = r"name|byte_size|accessibility|decl_\w+|call_file|call_line|data_member_location"
+    return re.findall(rf"DW_AT_(?:{attributes})\s.*", text)
 
 
 def referenced_entries(path: str) -> set[int]:
@@ -172,7 +173,8 @@ def test_copy_has_the_same_debug_info(command: str) -> None:
     assert len(declarations("app")) > 1000 and declarations("fast") == declarations("app")
     assert referenced_entries("fast") <= referenced_entries("app")
     assert bool(referenced_entries("fast")) == command.startswith("g++")
-    lines = [run("llvm-symbolizer-19", "-e", path, hex(addresses(path)["_Z5checki"])).stdout for path in ("app", "fast")]
+    lines = [run("llvm-symbolizer-19", "-e", path, hex(addresses(path)["_Z5checki"])).stdout
+             for path in ("app", "fast")]
     assert "unwinding.cc:" in lines[0] and lines[1] == lines[0]
 
 

@@ -24,7 +24,7 @@
 #include "compiler/ir/record.h"
 
 extern "C" [[gnu::weak, gnu::visibility("hidden")]] const Elf64_Ehdr __ehdr_start;
-#pragma weak on_exit  // musl has none
+#pragma weak on_exit  // musl has none, and a static link does not take it in
 
 // Objects from several releases of tally may be linked together, so this name changes whenever a data layout does.
 namespace tally::counting_v2 {
@@ -322,7 +322,7 @@ inline void watch_for_ending() {
   if (state.is_program && on_exit != nullptr) {
     on_exit([](int status, void*) { __tally_exit_v2(status); }, nullptr);
   } else {
-    atexit([] { record_ending(ir::kLibraryUnloaded); });
+    atexit([] { record_ending(state.is_program ? ir::kProcessEnded : ir::kLibraryUnloaded); });
   }
 }
 
