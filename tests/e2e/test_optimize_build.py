@@ -175,5 +175,5 @@ def test_cargo_recipe() -> None:
     run("/usr/bin/cargo", "build", "--release", env={"PATH": "/usr/bin:/bin", "CARGO_HOME": "home"})
     expected, _ = measure("target/release/app")
     before = instructions()
-    run_recipe("Cargo", CARGO_HOME="home")
+    assert "has no debug info" not in run_recipe("Cargo", CARGO_HOME="home")
     assert measure("./app.fast")[0] == expected and instructions() < 0.9 * before

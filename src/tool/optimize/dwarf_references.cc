@@ -127,26 +127,39 @@ std::vector<llvm::DWARFDie> entries_of(llvm::DWARFUnit& unit) {
   return entries;
 }
 
+// BOLT changes the order of the units, so both files' are sorted alike.
+std::vector<llvm::DWARFUnit*> sorted_units(const symbols::DwarfFile& file) {
+  std::multimap<std::pair<llvm::StringRef, size_t>, llvm::DWARFUnit*> by_name_and_size;
+  for (const auto& unit : file->compile_units()) {
+    const llvm::StringRef name = llvm::dwarf::toStringRef(unit->getUnitDIE().find(llvm::dwarf::DW_AT_name));
+    by_name_and_size.emplace(std::pair(name, entries_of(*unit).size()), unit.get());
+  }
+  std::vector<llvm::DWARFUnit*> units;
+  units.reserve(by_name_and_size.size());
+  for (const auto& [key, unit] : by_name_and_size) units.push_back(unit);
+  return units;
+}
+
 }  // namespace
 
 void update_expression_references(const elf::File& original, ElfEditor& copy) {
   const elf::File output(copy.bytes(), "BOLT's output");
   const symbols::DwarfFile before(original, llvm::consumeError);
   const symbols::DwarfFile after(output, llvm::consumeError);
-  const auto old_units = llvm::to_vector(llvm::make_pointer_range(before->compile_units()));
-  const auto new_units = llvm::to_vector(llvm::make_pointer_range(after->compile_units()));
+  const std::vector<llvm::DWARFUnit*> old_units = sorted_units(before);
+  const std::vector<llvm::DWARFUnit*> new_units = sorted_units(after);
   if (old_units.size() != new_units.size()) fail("BOLT lost compilation units");
 
   NewOffsets new_offsets;
   for (const auto& [old_unit, new_unit] : llvm::zip(old_units, new_units)) {
-    const std::vector<llvm::DWARFDie> old_entries = entries_of(**old_unit);
-    const std::vector<llvm::DWARFDie> new_entries = entries_of(**new_unit);
+    const std::vector<llvm::DWARFDie> old_entries = entries_of(*old_unit);
+    const std::vector<llvm::DWARFDie> new_entries = entries_of(*new_unit);
     if (old_entries.size() != new_entries.size()) fail("BOLT lost entries of .debug_info");
     for (const auto& [was, is] : llvm::zip(old_entries, new_entries)) new_offsets[was.getOffset()] = is.getOffset();
   }
   for (const auto& [old_unit, new_unit] : llvm::zip(old_units, new_units)) {
-    UnitUpdater updater(**new_unit, (*old_unit)->getOffset(), new_offsets, copy);
-    for (const llvm::DWARFDie& entry : entries_of(**new_unit)) {
+    UnitUpdater updater(*new_unit, old_unit->getOffset(), new_offsets, copy);
+    for (const llvm::DWARFDie& entry : entries_of(*new_unit)) {
       for (const llvm::DWARFAttribute& attribute : entry.attributes()) updater.update(attribute);
     }
   }
