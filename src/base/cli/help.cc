@@ -1,6 +1,9 @@
 #include "base/cli/help.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <llvm/ADT/SmallVector.h>
+#include <llvm/ADT/StringExtras.h>
 
 #include <algorithm>
 
@@ -12,13 +15,9 @@ constexpr size_t kOptionColumn = 26;
 constexpr size_t kCommandColumn = 14;
 
 std::vector<std::string> split(std::string_view text, std::string_view separators) {
-  std::vector<std::string> words;
-  for (size_t start = 0; start < text.size();) {
-    const size_t end = std::min(text.find_first_of(separators, start), text.size());
-    if (end > start) words.emplace_back(text.substr(start, end - start));
-    start = end + 1;
-  }
-  return words;
+  llvm::SmallVector<llvm::StringRef> words;
+  llvm::SplitString(text, words, separators);
+  return {words.begin(), words.end()};
 }
 
 // `head`, then `text` filled into the lines from `column` on.
@@ -42,9 +41,7 @@ std::string paragraph(const std::string& head, std::string_view text, size_t col
 }  // namespace
 
 std::string joined(const std::vector<std::string>& words, std::string_view separator) {
-  std::string text;
-  for (const std::string& word : words) text.append(text.empty() ? "" : separator).append(word);
-  return text;
+  return fmt::to_string(fmt::join(words, separator));
 }
 
 bool is_positional(const Option& option) { return !option.names.starts_with('-'); }

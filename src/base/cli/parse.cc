@@ -34,19 +34,13 @@ Number parse_number(const Option& option, const std::string& text) {
   return value;
 }
 
-std::string parse_choice(const Option& option, const std::string& text) {
-  if (option.choices.empty() || std::ranges::count(option.choices, text) > 0) return text;
-  fail("{} cannot be '{}'; {}", spellings(option).back(), text,
-       suggestion(text, option.choices, "give one of " + joined(option.choices, ", ")));
-}
-
 CLI::Option* bind(CLI::App& app, const Option& option, bool* target) {
   return app.add_flag(option.names, *target, option.help);
 }
 
 CLI::Option* bind(CLI::App& app, const Option& option, std::string* target) {
-  const auto store = [&option, target](const std::string& text) { *target = parse_choice(option, text); };
-  return app.add_option_function<std::string>(option.names, store, option.help);
+  CLI::Option* bound = app.add_option(option.names, *target, option.help);
+  return option.choices.empty() ? bound : bound->check(CLI::IsMember(option.choices));
 }
 
 CLI::Option* bind(CLI::App& app, const Option& option, std::vector<std::string>* target) {
@@ -72,41 +66,44 @@ CLI::Option* bind(CLI::App& app, const Option& option, std::optional<u64>* targe
 
 void describe(CLI::App& app, const Command& command) {
   for (const Option& option : command.options) {
-    std::visit([&](auto* target) { bind(app, option, target); }, option.target);
+    std::visit([&](auto* target) { bind(app, option, target)->required(option.required); }, option.target);
   }
-  app.allow_extras();
 }
 
 std::string see_help(const Command& command) { return fmt::format("see `tally {} --help`", command.name); }
 
-// CLI11 can check these too, but its messages give no way out.
-void check_parsed(const CLI::App& app, const Command& command) {
+// CLI11 finds the mistakes, but its messages give no way out.
+std::string explain(const CLI::ParseError& error, const CLI::App& app, const Command& command,
+                    const std::vector<std::string>& words) {
+  std::vector<std::string> known;
+  for (const Option& option : command.options) {
+    if (!is_positional(option)) std::ranges::move(spellings(option), std::back_inserter(known));
+  }
   std::vector<std::string> extras = app.remaining();
   std::erase(extras, "--");
-  if (const auto flag =
-          std::ranges::find_if(extras, [](const std::string& word) { return word.size() > 1 && word[0] == '-'; });
-      flag != extras.end()) {
-    std::vector<std::string> known;
-    for (const Option& option : command.options) {
-      if (!is_positional(option)) std::ranges::move(spellings(option), std::back_inserter(known));
-    }
-    const std::string name = flag->substr(0, flag->find('='));
-    fail("`tally {}` has no option {}; {}", command.name, name, suggestion(name, known, see_help(command)));
+  for (const std::string& word : extras) {
+    if (word.size() < 2 || word[0] != '-') continue;
+    const std::string name = word.substr(0, word.find('='));
+    return fmt::format("`tally {}` has no option {}; {}", command.name, name,
+                       suggestion(name, known, see_help(command)));
   }
-  if (!extras.empty()) fail("'{}' is one argument too many; write `{}`", extras[0], synopsis(command));
+  if (!extras.empty()) return fmt::format("'{}' is one argument too many; write `{}`", extras[0], synopsis(command));
   for (const Option& option : command.options) {
-    if (option.required && app.count(spellings(option).front()) == 0) {
-      fail("{} is required; write `{}`", spellings(option).front(), synopsis(command));
+    const std::vector<std::string> names = spellings(option);
+    if (error.get_name() == "ArgumentMismatch" && takes_value(option) && std::ranges::count(names, words.back()) > 0) {
+      return fmt::format("{} needs a value, as in `{}`; {}", words.back(), with_value(words.back(), option),
+                         see_help(command));
+    }
+    const CLI::results_t& values = app.get_option(names.front())->results();
+    if (error.get_name() == "RequiredError" && option.required && values.empty()) {
+      return fmt::format("{} is required; write `{}`", names.front(), synopsis(command));
+    }
+    if (!option.choices.empty() && !values.empty() && std::ranges::count(option.choices, values.front()) == 0) {
+      return fmt::format("{} cannot be '{}'; {}", names.back(), values.front(),
+                         suggestion(values.front(), option.choices, "give one of " + joined(option.choices, ", ")));
     }
   }
-}
-
-void check_last_value(const Command& command, const std::string& word) {
-  for (const Option& option : command.options) {
-    if (!is_positional(option) && takes_value(option) && std::ranges::count(spellings(option), word) > 0) {
-      fail("{} needs a value, as in `{}`; {}", word, with_value(word, option), see_help(command));
-    }
-  }
+  return fmt::format("{}; {}", error.what(), see_help(command));
 }
 
 // The index at which the program to run starts, or at which `--` stands before it.
@@ -134,10 +131,8 @@ int parse_and_run(const Command& command, std::vector<std::string> words) {
     fmt::print("{}", command_help(command));
     return 0;
   } catch (const CLI::ParseError& error) {
-    if (!words.empty()) check_last_value(command, words.back());
-    fail("{}; {}", error.what(), see_help(command));
+    throw Error(explain(error, app, command, words));
   }
-  check_parsed(app, command);
   if (command.program != nullptr && command.program->empty()) fail("no command to run; write `{} -- CMD...`", name);
   return command.run();
 }

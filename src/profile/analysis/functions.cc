@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "profile/analysis/stack_exactness.h"
 #include "profile/analysis/stacks.h"
 #include "profile/analysis/values.h"
 #include "profile/model/query.h"
@@ -11,6 +10,11 @@
 namespace tally {
 
 std::vector<FunctionTotal> function_totals(const Profile& profile, std::string_view metric) {
+  return function_totals(profile, metric, StackExactness(profile));
+}
+
+std::vector<FunctionTotal> function_totals(const Profile& profile, std::string_view metric,
+                                           const StackExactness& exactness) {
   std::vector<FunctionTotal> totals;
   for (ModuleId id = 0; id < profile.modules.size(); id++) {
     const Module& module = profile.modules[id];
@@ -30,7 +34,6 @@ std::vector<FunctionTotal> function_totals(const Profile& profile, std::string_v
     kept.self += other.self;
     kept.inclusive = std::max(kept.inclusive, other.inclusive);
   });
-  const StackExactness exactness(profile);
   for (FunctionTotal& total : totals) total.is_inclusive_exact = exactness.of_total({}, total.frame, metric);
   return totals;
 }

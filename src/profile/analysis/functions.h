@@ -3,6 +3,7 @@
 #include <string_view>
 #include <vector>
 
+#include "profile/analysis/stack_exactness.h"
 #include "profile/model/metrics.h"
 #include "profile/model/profile.h"
 
@@ -21,5 +22,9 @@ struct FunctionTotal {
 
 // Every function with calls or a value, by frame.
 std::vector<FunctionTotal> function_totals(const Profile& profile, std::string_view metric = kInstructions);
+
+// The same for a caller that asks for several metrics, and so finds the exactness once.
+std::vector<FunctionTotal> function_totals(const Profile& profile, std::string_view metric,
+                                           const StackExactness& exactness);
 
 }  // namespace tally

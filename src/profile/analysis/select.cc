@@ -88,6 +88,9 @@ class FrameMatcher {
     return matches_[id];
   }
 
+  // Of the functions that came up so far.
+  size_t match_count() const { return std::ranges::count(matches_, true); }
+
  private:
   const Profile& profile_;
   const FunctionFilter& filter_;
@@ -98,9 +101,9 @@ class FrameMatcher {
 // Returns the value of `metric` that it left out and that lay under placeholders: first lost ones, then folded ones.
 std::pair<u64, u64> cut_to_focus(Thread& thread, FrameMatcher& matches, std::string_view metric) {
   enum Under : u8 { functions, folded, lost };
-  const std::vector<u64> values = node_values(thread, metric);
-  std::vector<u32> new_index(values.size(), kNoNode);
-  std::vector<Under> under(values.size(), functions);
+  const std::vector<u64> values = metric == kInstructions ? std::vector<u64>() : node_values(thread, metric);
+  std::vector<u32> new_index(thread.stacks.size(), kNoNode);
+  std::vector<Under> under(new_index.size(), functions);
   u64 left_out[3] = {};
   u32 kept = 0;
   for (u32 i = 0; i < new_index.size(); i++) {
@@ -111,7 +114,7 @@ std::pair<u64, u64> cut_to_focus(Thread& thread, FrameMatcher& matches, std::str
       node.parent = new_index[node.parent];
     }
     if (node.parent == kNoNode && !matches(node.frame)) {
-      add_to(left_out[under[i]], values[i]);
+      add_to(left_out[under[i]], metric == kInstructions ? node.self : values[i]);
       continue;
     }
     if (node.parent == kNoNode) node.site = 0;
@@ -212,24 +215,28 @@ void select_regions(Profile& profile, const std::vector<std::string>& globs) {
 
 FocusResult focus_on(Profile& profile, const FunctionFilter& filter, std::string_view metric) {
   FrameMatcher matches(profile, filter);
-  std::set<Frame> matched;
-  for (const CallTotal& total : stack_totals(profile, kInstructions)) {
-    if (matches(total.callee)) matched.insert(total.callee);
-  }
-  FocusResult result{!matched.empty()};
+  FocusResult result;
+  std::vector<u64> folded_outside;
   for (Thread& thread : profile.threads) {
     const auto [lost, folded] = cut_to_focus(thread, matches, metric);
     add_to(result.missing, lost);
+    folded_outside.push_back(folded);
+    for (const FoldedTotal& total : thread.folded) matches(total.callee);
+  }
+  const size_t match_count = matches.match_count();
+  result.has_match = match_count > 0;
+  for (size_t i = 0; i < profile.threads.size(); i++) {
+    Thread& thread = profile.threads[i];
     for (const FoldedTotal& total : std::exchange(thread.folded, {})) {
       if (total.caller.module != kNoModule || total.inclusive == 0) continue;
-      if (total.callee != kLostFrames && !matched.contains(total.callee)) continue;
+      if (total.callee != kLostFrames && !matches(total.callee)) continue;
       // What was folded away under a single function is known. Under several, it may be the same instructions.
-      const bool is_known = total.callee != kLostFrames && matched.size() == 1;
+      const bool is_known = total.callee != kLostFrames && match_count == 1;
       if (is_known) {
         thread.stacks.push_back({total.callee, kNoNode, total.calls});
         thread.stacks.push_back({kLostFrames, static_cast<u32>(thread.stacks.size() - 1), 0, total.inclusive});
       }
-      add_to(result.missing, metric != kInstructions ? folded : (is_known ? 0 : total.inclusive));
+      add_to(result.missing, metric != kInstructions ? folded_outside[i] : (is_known ? 0 : total.inclusive));
     }
   }
   if (result.missing > 0) {
@@ -239,7 +246,6 @@ FocusResult focus_on(Profile& profile, const FunctionFilter& filter, std::string
   profile.regions.clear();
   profile.region_parts.clear();
   drop_timeline(profile);
-  for (Thread& thread : profile.threads) thread = normalize_threads({&thread, 1});
   FlatCounts(profile).rebuild();
   return result;
 }

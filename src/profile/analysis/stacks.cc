@@ -8,7 +8,6 @@
 #include "base/support/error.h"
 #include "base/support/saturate.h"
 #include "profile/analysis/call_edges.h"
-#include "profile/analysis/stack_exactness.h"
 #include "profile/analysis/values.h"
 #include "profile/model/query.h"
 #include "profile/model/thread_order.h"
@@ -87,7 +86,10 @@ std::vector<CallTotal> stack_totals(const Profile& profile, std::string_view met
 }
 
 std::vector<CallArc> call_arcs(const Profile& profile, std::string_view metric) {
-  const StackExactness exactness(profile);
+  return call_arcs(profile, metric, StackExactness(profile));
+}
+
+std::vector<CallArc> call_arcs(const Profile& profile, std::string_view metric, const StackExactness& exactness) {
   std::vector<CallArc> arcs;
   for (const CallTotal& total : totals_of(profile, metric, true)) {
     if (is_folded(total.caller) || is_folded(total.callee)) continue;

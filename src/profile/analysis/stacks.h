@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "profile/analysis/stack_exactness.h"
 #include "profile/model/call_totals.h"
 #include "profile/model/metrics.h"
 #include "profile/model/profile.h"
@@ -45,6 +46,7 @@ struct CallArc {
 
 // By caller, then callee. Roots have no arc. Folded calls are counted under their true callers.
 std::vector<CallArc> call_arcs(const Profile& profile, std::string_view metric = kInstructions);
+std::vector<CallArc> call_arcs(const Profile& profile, std::string_view metric, const StackExactness& exactness);
 
 // The same from edges, for a profile with no stacks. There is no `inclusive`.
 std::vector<CallArc> edge_arcs(const Profile& profile);

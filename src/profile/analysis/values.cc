@@ -7,6 +7,7 @@
 #include <string>
 
 #include "base/support/error.h"
+#include "base/support/huge_pages.h"
 #include "base/support/saturate.h"
 #include "profile/analysis/counts.h"
 #include "profile/model/query.h"
@@ -70,7 +71,7 @@ std::vector<u64> function_values(const Module& module, std::string_view metric) 
 }
 
 std::vector<u64> node_values(const Thread& thread, std::string_view metric) {
-  std::vector<u64> values(thread.stacks.size());
+  auto values = vector_in_huge_pages<u64>(thread.stacks.size());
   if (metric == kInstructions) std::ranges::transform(thread.stacks, values.begin(), &StackNode::self);
   if (metric == kCalls) std::ranges::transform(thread.stacks, values.begin(), &StackNode::calls);
   for_each_row(thread.series, metric, [&](Series::Row row) { add_to(values[row.place], row.value); });

@@ -1,2 +1,2 @@
-tally_stage(format tally_model)
+tally_stage(format tally_model TBB::tbb)
 target_link_libraries(tally_format PRIVATE zstd::libzstd_shared)

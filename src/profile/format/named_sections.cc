@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/support/error.h"
+#include "base/support/huge_pages.h"
 #include "profile/format/fields.h"
 #include "profile/format/named_sections.h"
 #include "profile/model/normalize.h"
@@ -155,7 +156,8 @@ void read_threads(Source source, Columns& columns) {
   for (const auto& section : source.file.all(SectionKind::stacks)) nodes_left += section.unpacked_size / kLeastNodeSize;
   for (ByteReader in = columns.next(); !in.at_end();) {
     Thread& thread = source.profile.threads.emplace_back(read_identity<Thread>(source, in));
-    thread.stacks.resize(read_below(in, std::min<u64>(nodes_left + 1, kNoNode), source.name));
+    thread.stacks =
+        vector_in_huge_pages<StackNode>(read_below(in, std::min<u64>(nodes_left + 1, kNoNode), source.name));
     nodes_left -= thread.stacks.size();
     thread.open_node = read_optional_index(in, source.name);
     thread.activations = read_activations(in);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <mutex>
 
 #include "base/support/error.h"
 #include "base/support/saturate.h"
@@ -57,7 +58,7 @@ class ShapeSum::Input {
   }
 
   // Gives every piece its shape, and checks that the shapes take all the numbers.
-  void read_new_shapes(BriefMutex& table_mutex) {
+  void read_new_shapes(tbb::mutex& table_mutex) {
     std::span<const u64> numbers = counts.numbers;
     for (Entry& piece : pieces) {
       if (piece.shape == nullptr) read_shape(piece, numbers, table_mutex);
@@ -77,7 +78,7 @@ class ShapeSum::Input {
 
  private:
   // Symbols are the slowest column to unpack, and a new shape mostly has those of a known one. The fingerprint tells.
-  void read_shape(Entry& piece, std::span<const u64> numbers, BriefMutex& table_mutex) {
+  void read_shape(Entry& piece, std::span<const u64> numbers, tbb::mutex& table_mutex) {
     const ShapeReaders& columns = columns_at(piece);
     const Bytes functions = functions_part(columns);
     std::optional<ByteReader> guess;

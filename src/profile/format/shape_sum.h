@@ -2,13 +2,14 @@
 // numbers, so a file whose shapes are all known costs only the reading of its `counts` section.
 #pragma once
 
+#include <oneapi/tbb/mutex.h>
+
 #include <functional>
 #include <map>
 #include <memory>
 #include <optional>
 #include <string>
 
-#include "profile/format/brief_mutex.h"
 #include "profile/format/shape_table.h"
 
 namespace tally::format {
@@ -41,7 +42,7 @@ class ShapeSum {
   void emit(const Batch& batch) const;
 
   std::function<void(Profile)> emit_;
-  BriefMutex mutex_;
+  tbb::mutex mutex_;  // held for microseconds, so it spins before it sleeps
   Batch batch_;
   size_t largest_file_ = 0;
 };

@@ -10,6 +10,7 @@
 #include <string>
 #include <utility>
 
+#include "base/support/huge_pages.h"
 #include "base/support/parallel_rows.h"
 #include "base/support/saturate.h"
 #include "profile/model/call_totals.h"
@@ -61,7 +62,7 @@ void fold_keeping_totals(Thread& thread, const Fold& fold) {
 class DeepStackFolder {
  public:
   DeepStackFolder(Thread& thread, u64 max_depth)
-      : thread_(thread), max_depth_(max_depth), depths_(thread.stacks.size()) {
+      : thread_(thread), max_depth_(max_depth), depths_(vector_in_huge_pages<u32>(thread.stacks.size())) {
     for (size_t i = 0; i < depths_.size(); i++) {
       const u32 parent = thread.stacks[i].parent;
       depths_[i] = parent == kNoNode ? 1 : depths_[parent] + 1;
@@ -181,7 +182,7 @@ MetricWeights weigh_metrics(const std::vector<Thread>& threads) {
 
 std::vector<Rank> rank_nodes(const Thread& thread, const MetricWeights& metric_weights) {
   const std::vector<StackNode>& nodes = thread.stacks;
-  std::vector<double> weights(nodes.size());
+  auto weights = vector_in_huge_pages<double>(nodes.size());
   for (const Series& series : thread.series) {
     const double weight = metric_weights.find(series.metric)->second;
     for (const Series::Row& row : series.rows) weights[row.place] += weight * static_cast<double>(row.value);
@@ -223,7 +224,7 @@ void count_slots(const std::vector<StackNode>& nodes, const std::vector<Rank>& r
 // placeholder takes the room of the first node that it replaces.
 void drop_light_nodes(Thread& thread, const std::vector<Rank>& ranks, Rank least_kept) {
   std::vector<StackNode>& nodes = thread.stacks;
-  std::vector<u32> new_index(nodes.size());
+  auto new_index = vector_in_huge_pages<u32>(nodes.size());
   std::vector<u32> placeholders;  // by new index: the placeholder under that node; a placeholder is its own
   for (size_t i = 0; i < new_index.size(); i++) {
     StackNode node = nodes[i];

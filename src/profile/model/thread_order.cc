@@ -1,11 +1,13 @@
 #include "profile/model/thread_order.h"
 
 #include <algorithm>
+#include <memory>
 #include <tuple>
 #include <utility>
 
 #include "base/support/bytes.h"
 #include "base/support/error.h"
+#include "base/support/huge_pages.h"
 #include "base/support/parallel_rows.h"
 #include "base/support/saturate.h"
 #include "profile/model/call_totals.h"
@@ -41,8 +43,8 @@ struct NewOrder {
 // gets their summed counts and its parent's new index, but stays where it is.
 NewOrder find_preorder(std::vector<StackNode>& nodes, bool wants_new_index) {
   const ChildLists lists(nodes);
-  NewOrder order{.new_index = std::vector<u32>(wants_new_index ? nodes.size() : 0)};
-  order.old_index.reserve(nodes.size());
+  NewOrder order{.new_index = vector_in_huge_pages<u32>(wants_new_index ? nodes.size() : 0)};
+  reserve_in_huge_pages(order.old_index, nodes.size());
   std::vector<u32> pending;
   std::vector<u32> children;
   const auto gather = [&](u32 first, u32 new_parent) {
@@ -78,29 +80,28 @@ NewOrder find_preorder(std::vector<StackNode>& nodes, bool wants_new_index) {
 // A compiler's tree can take gigabytes, so there is no room for a second copy, and swapping nodes in place waits for
 // memory at every step. Instead the nodes are packed to a third of their size, and unpacked over the old ones.
 void move_into_order(std::vector<StackNode>& nodes, const std::vector<u32>& old_index) {
-  constexpr size_t kNodesPerPart = 1 << 16;
-  constexpr size_t kUsualPackedSize = 16;
+  constexpr size_t kNodesPerPart = 1 << 13;
+  constexpr size_t kMaxPackedSize = 50;
   constexpr size_t kLookAhead = 16;
-  std::vector<ByteWriter> parts((old_index.size() + kNodesPerPart - 1) / kNodesPerPart);
+  std::vector<std::vector<u8>> parts((old_index.size() + kNodesPerPart - 1) / kNodesPerPart);
   const auto end_of = [&](size_t part) { return std::min((part + 1) * kNodesPerPart, old_index.size()); };
   parallel_for_rows(nodes.size(), parts.size(), [&](size_t part) {
-    ByteWriter out;
-    out.reserve((end_of(part) - part * kNodesPerPart) * kUsualPackedSize);
-    for (size_t i = part * kNodesPerPart; i < end_of(part); i++) {
-      if (i + kLookAhead < old_index.size()) __builtin_prefetch(&nodes[old_index[i + kLookAhead]]);
-      const StackNode& node = nodes[old_index[i]];
-      out.uleb(node.frame.module);
-      out.uleb(node.frame.address);
-      out.uleb(static_cast<u32>(i - node.parent));
-      out.uleb(node.calls);
-      out.uleb(node.self);
-      out.uleb(node.site);
+    const auto packed = std::make_unique_for_overwrite<u8[]>((end_of(part) - part * kNodesPerPart) * kMaxPackedSize);
+    u8* out = packed.get();
+    for (size_t i = part * kNodesPerPart, end = end_of(part); i < end; i++) {
+      if (i + kLookAhead < end) __builtin_prefetch(&nodes[old_index[i + kLookAhead]]);
+      const StackNode node = nodes[old_index[i]];
+      const u64 distance = static_cast<u32>(i - node.parent);
+      for (u64 number : {u64{node.frame.module}, node.frame.address, distance, node.calls, node.self, node.site}) {
+        for (; number >= 0x80; number >>= 7) *out++ = number | 0x80;
+        *out++ = number;
+      }
     }
-    parts[part] = std::move(out);
+    parts[part].assign(packed.get(), out);
   });
   nodes.resize(old_index.size());
   parallel_for_rows(nodes.size(), parts.size(), [&](size_t part) {
-    ByteReader in(parts[part].bytes(), "a tree");
+    ByteReader in(parts[part], "a tree");
     for (size_t i = part * kNodesPerPart; i < end_of(part); i++) {
       nodes[i] = {
           {static_cast<u32>(in.uleb()), in.uleb()}, static_cast<u32>(i - in.uleb()), in.uleb(), in.uleb(), in.uleb()};
@@ -157,7 +158,7 @@ Thread normalize_threads(std::span<Thread> threads) {
   for (const Thread& thread : threads) node_count += thread.stacks.size();
   if (node_count >= kNoNode) fail("a thread has over 4 billion stack nodes");
   Thread sum = std::move(threads.front());
-  sum.stacks.reserve(node_count);
+  if (threads.size() > 1) reserve_in_huge_pages(sum.stacks, node_count);
   add_activations(sum.activations, std::exchange(sum.activations, {}));
   std::vector<u32> open_nodes;
   if (sum.open_node != kNoNode) open_nodes.push_back(sum.open_node);

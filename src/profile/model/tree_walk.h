@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/support/huge_pages.h"
 #include "profile/model/profile.h"
 
 namespace tally {
@@ -27,7 +28,7 @@ struct ChildLists {
     u32 next_sibling = kNoNode;
   };
 
-  explicit ChildLists(std::span<const StackNode> nodes) : of(nodes.size()) {
+  explicit ChildLists(std::span<const StackNode> nodes) : of(vector_in_huge_pages<Links>(nodes.size())) {
     for (auto i = static_cast<u32>(nodes.size()); i-- > 0;) {
       u32& head = nodes[i].parent == kNoNode ? first_root : of[nodes[i].parent].first_child;
       of[i].next_sibling = std::exchange(head, i);

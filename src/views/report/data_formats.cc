@@ -111,6 +111,21 @@ std::vector<const Column*> data_columns(const Table& table) {
   return columns;
 }
 
+void append_json(std::string& out, const Cell& cell) {
+  const auto needs_no_escape = [](char c) { return is_printable_ascii(c) && c != '"' && c != '\\'; };
+  if (const auto* amount = std::get_if<Amount>(&cell)) {
+    PlainValues{out}(*amount);
+  } else if (const auto* address = std::get_if<Address>(&cell)) {
+    append_number(out += "\"0x", address->value, 16);
+    out += '"';
+  } else if (const auto* text = std::get_if<std::string>(&cell);
+             text != nullptr && std::ranges::all_of(*text, needs_no_escape)) {
+    ((out += '"') += *text) += '"';
+  } else {
+    out += to_json(cell);
+  }
+}
+
 void write_row(llvm::json::OStream& json, const std::vector<const Column*>& columns, size_t row) {
   json.object([&] {
     for (const Column* column : columns) write_attribute(json, column->key, column->cell(row));
@@ -135,18 +150,19 @@ std::string to_json(const Cell& cell) {
   return text;
 }
 
+// A table can have millions of rows, and going through the library for each key and plain value takes half as long
+// again.
 void write_json(const Table& table, OutputFile& out) {
   const std::vector<const Column*> columns = data_columns(table);
+  std::vector<std::string> keys;
+  keys.reserve(columns.size());
+  for (const Column* column : columns) keys.push_back((keys.empty() ? "" : ", ") + to_json(column->key) + ": ");
   std::string line;
-  llvm::raw_string_ostream stream(line);
-  stream.SetBuffered();
   out.write("[");
   for (size_t row = 0; row < table.rows; row++) {
-    line = row == 0 ? "\n" : ",\n";
-    llvm::json::OStream json(stream);
-    write_row(json, columns, row);
-    stream.flush();
-    out.write(line);
+    line = row == 0 ? "\n{" : ",\n{";
+    for (size_t i = 0; i < columns.size(); i++) append_json(line += keys[i], columns[i]->cell(row));
+    out.write(line += '}');
   }
   out.write(table.rows == 0 ? "]" : "\n]");
 }

@@ -24,16 +24,15 @@ using table::Cell;
 using table::Fit;
 
 // Runs `compute` for each metric for which `is_needed` holds. Each is a walk of all stacks, so they run side by side.
-template <typename Result>
-std::vector<Result> for_each_metric(const Context& context, const std::function<bool(size_t)>& is_needed,
-                                    Result (*compute)(const Profile&, std::string_view)) {
+template <typename Compute>
+auto for_each_metric(const Context& context, const std::function<bool(size_t)>& is_needed, const Compute& compute) {
   std::vector<size_t> needed;
   for (size_t metric = 0; metric < context.metrics.size(); metric++) {
     if (is_needed(metric)) needed.push_back(metric);
   }
-  std::vector<Result> results(context.metrics.size());
+  std::vector<decltype(compute(""))> results(context.metrics.size());
   parallel_for_rows(has_stacks(context.profile) ? row_count(context.profile) : 0, needed.size(),
-                    [&](size_t i) { results[needed[i]] = compute(context.profile, context.metrics[needed[i]].name); });
+                    [&](size_t i) { results[needed[i]] = compute(context.metrics[needed[i]].name); });
   return results;
 }
 
@@ -54,33 +53,25 @@ std::string naming_hint(const Context& context, const Rows<Frame>& rows) {
 }
 
 // The calls of each function that no arc explains: those of a signal, of a thread's start, or from uncounted code.
-void add_arcs_from_nowhere(const Profile& profile, std::string_view metric, std::vector<CallArc>& arcs) {
+void add_arcs_from_nowhere(const Profile& profile, std::string_view metric, bool is_exact, std::vector<CallArc>& arcs) {
   std::map<Frame, CallArc> rest;
   for (const Thread& thread : profile.threads) {
-    const std::vector<u64> inclusive = inclusive_values(thread.stacks, node_values(thread, metric));
-    for (size_t i = 0; i < inclusive.size(); i++) {
+    // In preorder, each node lies under the last root before it.
+    const std::vector<u64> values = node_values(thread, metric);
+    CallArc* root = nullptr;
+    for (size_t i = 0; i < values.size(); i++) {
       const StackNode& node = thread.stacks[i];
-      if (node.parent != kNoNode || node.frame.module == kNoModule) continue;
-      add_to(rest[node.frame].calls, node.calls);
-      add_to(rest[node.frame].inclusive, inclusive[i]);
+      if (node.parent == kNoNode) add_to((root = &rest[node.frame])->calls, node.calls);
+      add_to(root->inclusive, values[i]);
     }
   }
   if (!has_stacks(profile)) {
     for (const FunctionTotal& total : function_totals(profile)) rest[total.frame].calls = total.calls;
     for (const CallArc& arc : arcs) take_from(rest[arc.callee].calls, arc.calls);
   }
-  const bool is_exact = StackExactness(profile).of_total({}, kNoCaller, metric);
-  for (const auto& [callee, arc] : rest) arcs.push_back({kNoCaller, callee, arc.calls, arc.inclusive, is_exact});
-}
-
-std::vector<CallArc> arcs_to_callees(const Profile& profile, std::string_view metric) {
-  return has_stacks(profile) ? call_arcs(profile, metric) : edge_arcs(profile);
-}
-
-std::vector<CallArc> arcs_from_callers(const Profile& profile, std::string_view metric) {
-  std::vector<CallArc> arcs = arcs_to_callees(profile, metric);
-  add_arcs_from_nowhere(profile, metric, arcs);
-  return arcs;
+  for (const auto& [callee, arc] : rest) {
+    if (callee.module != kNoModule) arcs.push_back({kNoCaller, callee, arc.calls, arc.inclusive, is_exact});
+  }
 }
 
 // `end` is the end of an arc that the user names. With no --function, --focus names it.
@@ -101,8 +92,13 @@ View arcs_view(Context& context, Frame CallArc::* end, Frame CallArc::* other_en
   const auto is_needed = [&](size_t metric) {
     return metric == context.chosen || (stacks && (context.needs_every_field() || context.is_in_text(metric)));
   };
-  const auto arcs =
-      for_each_metric(context, is_needed, end == &CallArc::callee && !is_focused ? arcs_from_callers : arcs_to_callees);
+  const StackExactness exactness(profile);
+  const auto arcs = for_each_metric(context, is_needed, [&](std::string_view metric) {
+    std::vector<CallArc> list = stacks ? call_arcs(profile, metric, exactness) : edge_arcs(profile);
+    if (end == &CallArc::callee && !is_focused)
+      add_arcs_from_nowhere(profile, metric, exactness.of_total({}, kNoCaller, metric), list);
+    return list;
+  });
   const Rows rows(context, arcs[context.chosen]);
   for (const CallArc& arc : rows.candidates()) rows.values(calls).self.push_back(arc.calls);
   for (size_t metric = 0; metric < arcs.size() && stacks; metric++) {
@@ -146,7 +142,9 @@ View by_function(Context& context) {
   const auto needs_stacks = [&](size_t metric) {
     return has_stacks(profile) && (metric == context.chosen || context.needs_every_field());
   };
-  const auto totals = for_each_metric(context, needs_stacks, function_totals);
+  const StackExactness exactness(profile);
+  const auto totals = for_each_metric(
+      context, needs_stacks, [&](std::string_view metric) { return function_totals(profile, metric, exactness); });
 
   // A frame can be in a module that lists no functions, such as the vDSO.
   FrameIndex frames(profile);
@@ -156,7 +154,6 @@ View by_function(Context& context) {
   std::vector<Frame> candidates(frames.size());
   for (u32 id = 0; id < candidates.size(); id++) candidates[id] = frames[id];
   const Rows rows(context, std::move(candidates));
-  const StackExactness exactness(profile);
   for (size_t metric = 0; metric < totals.size(); metric++) {
     Values& values = rows.values(metric);
     for (const Module& module : profile.modules) {
