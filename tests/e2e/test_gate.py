@@ -94,6 +94,12 @@ def test_only_uncounted_code_under_a_benchmark_stops_its_verdict(option: str) ->
     assert [gate(profile, profile, option, name) for name in ("pure", "jitted")] == [0, 2]
 
 
+def test_a_region_or_thread_that_entered_no_uncounted_code_gets_a_verdict() -> None:
+    assert [gate(GOLDEN_2, GOLDEN_2, "--thread", thread) for thread in ("SysTick", "app")] == [0, 2]
+    assert gate(GOLDEN_2, GOLDEN_2, "--region", "get") == 0
+    assert "[jit] ran uncounted, but only outside" in tally("report", GOLDEN_2, "--region", "get").stdout
+
+
 @pytest.mark.parametrize("option", ["--focus", "--each"])
 def test_a_gate_on_stacks_needs_their_frames(option: str) -> None:
     whole = benchmarks("whole", {"f": 1000})

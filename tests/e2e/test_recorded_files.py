@@ -57,10 +57,30 @@ def test_the_documented_recipe() -> None:
         run(*git, "add", "Makefile")
         run(*git, "commit", "-m", "Change the work")
 
-    # The recipe clears the environment, so the cache is found through HOME.
-    Path(".cache").mkdir()
-    os.makedirs(os.environ["TALLY_CACHE"], exist_ok=True)
-    Path(".cache/tally").symlink_to(os.environ["TALLY_CACHE"])
-    environment = {"PATH": f"{TALLY.parent}:{os.environ['PATH']}", "HOME": os.getcwd()}
-    assert "changed by 0 " in run("sh", "instruction-gate", "HEAD~2", "HEAD~1", env=environment).stdout
-    assert "(+1.00%), above" in run("sh", "instruction-gate", "HEAD~2", "HEAD", env=environment, status=1).stdout
+    Path("Makefile").write_text("bench:\n\tfalse\n")
+    run(*git, "commit", "-am", "Break the build")
+
+    environment = {"PATH": f"{TALLY.parent}:{os.environ['PATH']}", "TALLY_CACHE": os.environ["TALLY_CACHE"],
+                   "HOME": os.getcwd()}
+    run("sh", "instruction-gate", "HEAD", "HEAD", env=environment, status=2)
+    assert "| 0 | 0% | passed |" in run("sh", "instruction-gate", "HEAD~3", "HEAD~2", env=environment).stdout
+    assert "| +1.00% | failed |" in run("sh", "instruction-gate", "HEAD~3", "HEAD~1", env=environment, status=1).stdout
+    assert not Path(".cache").exists() and not Path("gate-tree").exists()
+
+
+def test_the_documented_recipe_for_google_benchmark() -> None:
+    recipe = re.search(r"```sh\n(tally record .*--benchmark_min_time.*)\n(.*)\n```", (ROOT / "docs/ci.md").read_text())
+    assert recipe
+    environment = {**os.environ, "PATH": f"{TALLY.parent}:{os.environ['PATH']}"}
+    for small in (5000, 10000):
+        run("g++", "-O1", f"-DSMALL={small}", PROGRAMS / "files/google_benchmark.cc", "-o", "bench", "-lbenchmark")
+        run("sh", "-c", recipe[1], env=environment)
+        if small == 5000:
+            os.rename("new.tally", "old.tally")
+            run("sh", "-c", f"{recipe[1]} && {recipe[2]}", env=environment)
+    table = run("sh", "-c", recipe[2], env=environment, status=1).stdout
+    assert re.findall(r"^\| `(BM_\w+).* \| (passed|failed) \|$", table, re.MULTILINE) == [
+        ("BM_Small", "failed"),
+        ("BM_Large", "passed"),
+    ]
+    tally("diff", "old.tally", "new.tally", "--focus", "BM_*", "--fail-above", 1)

@@ -6,8 +6,10 @@
 
 namespace tally {
 
-// Takes a forest apart from its leaves inwards, with no lists of neighbours: a leaf's last edge is the exclusive or of
-// the edges that it has not lost. Node 0 is never taken for a leaf.
+// Visits the edges of a forest from its leaves inwards, removing each leaf in turn. Node 0 is never treated as a leaf.
+//
+// It needs no lists of neighbours. Each node keeps the XOR of its edges' ids, and removing an edge XORs that id out
+// again. So once a node has one edge left, what remains is the id of that edge. Its neighbour is found in the same way.
 class LeafPeeler {
  public:
   void reset(u32 nodes) { nodes_.assign(nodes, {}); }

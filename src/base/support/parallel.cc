@@ -31,8 +31,8 @@ void parallel_for(size_t count, const std::function<void(size_t)>& body) {
     return;
   }
   static const tbb::global_control limit(tbb::global_control::max_allowed_parallelism, thread_count());
-  static tbb::task_arena arena(static_cast<int>(thread_count()));
-  arena.execute([&] { tbb::this_task_arena::isolate([&] { tbb::parallel_for(size_t{0}, count, body); }); });
+  static tbb::task_arena workers(static_cast<int>(thread_count()));
+  workers.execute([&] { tbb::this_task_arena::isolate([&] { tbb::parallel_for(size_t{0}, count, body); }); });
 }
 
 }  // namespace tally

@@ -26,7 +26,7 @@ ProgramResult run_program(const std::vector<std::string>& arguments);
 // A null-terminated array for exec. It points into `strings`.
 std::vector<char*> to_argv(const std::vector<std::string>& strings);
 
-// Ends as the child with this wait status did: returns its exit status, or dies by its signal.
+// Makes tally end as its child did. It returns the child's exit status, or raises the signal that killed the child.
 int pass_on_wait_status(int wait_status);
 
 }  // namespace tally

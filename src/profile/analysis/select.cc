@@ -12,6 +12,7 @@
 #include "profile/analysis/stacks.h"
 #include "profile/analysis/values.h"
 #include "profile/model/frame_index.h"
+#include "profile/model/module_order.h"
 #include "profile/model/normalize.h"
 #include "profile/model/query.h"
 #include "profile/model/sum.h"
@@ -128,6 +129,35 @@ std::pair<u64, u64> cut_to_focus(Thread& thread, FrameMatcher& matches, std::str
   return {left_out[lost], left_out[folded]};
 }
 
+// The identities of the modules that ran wholly uncounted, and whose visits the profile shows.
+std::set<std::string> visible_uncounted_modules(const Profile& profile) {
+  std::set<std::string> identities;
+  if (is_exact(profile)) return identities;
+  const std::vector<bool> is_entered = entered_modules(profile);
+  for (const Gap& gap : profile.gaps) {
+    if (gap.kind != GapKind::uncounted_code || gap.module == kNoModule || !is_entered[gap.module]) continue;
+    if (profile.modules[gap.module].blocks.empty()) identities.insert(identity_of(profile.modules[gap.module]));
+  }
+  return identities;
+}
+
+// `visible` is what visible_uncounted_modules() gave before the part was chosen.
+void excuse_unvisited_modules(Profile& part, const std::set<std::string>& visible) {
+  if (visible.empty() || has_lost_frames(part)) return;
+  const std::vector<bool> is_entered = entered_modules(part);
+  bool meets_uncounted_code = false;
+  for (Gap& gap : part.gaps) {
+    if (gap.kind != GapKind::uncounted_code && gap.kind != GapKind::own_fault) continue;
+    const bool is_outside =
+        gap.module != kNoModule && !is_entered[gap.module] && visible.contains(identity_of(part.modules[gap.module]));
+    if (is_outside) gap.kind = GapKind::uncounted_outside;
+    meets_uncounted_code |= spoils_totals(part, gap);
+  }
+  if (!meets_uncounted_code)
+    std::erase_if(part.gaps, [](const Gap& gap) { return gap.kind == GapKind::missing_entries; });
+  normalize(part);
+}
+
 template <typename Matches>
 void require_each_to_match(const std::vector<std::string>& globs, std::string_view what, const Matches& matches) {
   for (const std::string& glob : globs) {
@@ -142,6 +172,28 @@ bool region_matches(const std::string& glob, const std::string& name) {
 
 }  // namespace
 
+std::vector<bool> entered_modules(const Profile& profile) {
+  std::vector<bool> is_entered(profile.modules.size());
+  for (const Thread& thread : profile.threads) {
+    for (const StackNode& node : thread.stacks) {
+      if (node.frame.module != kNoModule) is_entered[node.frame.module] = true;
+    }
+    for (const FoldedTotal& total : thread.folded) {
+      if (total.callee.module != kNoModule) is_entered[total.callee.module] = true;
+    }
+  }
+  for (const Module& module : has_stacks(profile) ? std::span<const Module>() : profile.modules) {
+    for (const Edge& edge : module.edges) is_entered[edge.to_module] = true;
+  }
+  return is_entered;
+}
+
+bool has_lost_frames(const Profile& profile) {
+  return has_gap(profile, GapKind::stacks_lost) || std::ranges::any_of(profile.threads, [](const Thread& thread) {
+           return std::ranges::count(thread.stacks, kLostFrames, &StackNode::frame) > 0;
+         });
+}
+
 void select_threads(Profile& profile, const std::vector<std::string>& globs) {
   require_stacks(profile, "--thread");
   const auto matches = [](const std::string& glob, const auto& thread) {
@@ -153,6 +205,7 @@ void select_threads(Profile& profile, const std::vector<std::string>& globs) {
   const auto is_unwanted = [&](const auto& thread) {
     return std::ranges::none_of(globs, [&](const std::string& glob) { return matches(glob, thread); });
   };
+  const std::set<std::string> uncounted = visible_uncounted_modules(profile);
   for (RegionPart& part : profile.region_parts) {
     std::erase_if(part.counts.threads, is_unwanted);
     part.counts.metrics = profile.metrics;
@@ -163,6 +216,7 @@ void select_threads(Profile& profile, const std::vector<std::string>& globs) {
   std::erase_if(profile.threads, is_unwanted);
   std::erase_if(profile.timeline.tracks, is_unwanted);
   FlatCounts(profile).rebuild();
+  excuse_unvisited_modules(profile, uncounted);
 }
 
 void require_regions(const Profile& profile) {
@@ -181,6 +235,7 @@ void select_regions(Profile& profile, const std::vector<std::string>& globs) {
   };
   std::erase_if(profile.region_parts,
                 [&](const RegionPart& part) { return std::ranges::none_of(part.regions, is_wanted); });
+  const std::set<std::string> uncounted = visible_uncounted_modules(profile);
   ProfileSum sum;
   std::set<std::string> names;
   for (const RegionPart& part : profile.region_parts) {
@@ -211,6 +266,7 @@ void select_regions(Profile& profile, const std::vector<std::string>& globs) {
   align_modules(profile, counts);
   profile.modules = std::move(counts.modules);
   profile.threads = std::move(counts.threads);
+  excuse_unvisited_modules(profile, uncounted);
 }
 
 FocusResult focus_on(Profile& profile, const FunctionFilter& filter, std::string_view metric) {

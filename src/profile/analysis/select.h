@@ -4,6 +4,8 @@
 // Only stacks tell threads and callers apart, and stacks count whole functions. So after a choice by stacks each
 // function is a single block, there are no edges, and a `functions_only` gap says so. Instructions that belong to no
 // known function go to a module named "[folded]".
+//
+// Code that ran uncounted makes a part inexact only if that part entered it.
 #pragma once
 
 #include <string>
@@ -31,6 +33,12 @@ struct FocusResult {
 
 // Keeps what ran under the functions that match; the outermost of those become the roots.
 FocusResult focus_on(Profile& profile, const FunctionFilter& filter, std::string_view metric);
+
+// For each module, whether the profile shows that control went there: by a frame, or with no stacks by an edge.
+std::vector<bool> entered_modules(const Profile& profile);
+
+// Whether any stack has a placeholder that may stand for a frame of any module.
+bool has_lost_frames(const Profile& profile);
 
 // Fails if the profile has counts for whole functions only. `purpose` is what needs more, such as "--by line".
 void require_instruction_counts(const Profile& profile, std::string_view purpose);

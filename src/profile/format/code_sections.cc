@@ -41,8 +41,9 @@ std::span<const Row> take_before(std::span<const Row>& rows, const u64* limit, u
   return std::exchange(rows, rows.subspan(count)).first(count);
 }
 
-// The targets of a large `switch` are another set in nearly every run, which would give its piece a new shape each
-// time. So an indirect edge within a module goes with its target, whose shape says anyway whether it ran.
+// A large `switch` jumps to a different set of targets in nearly every run, which would give its piece a new shape each
+// time. So an indirect edge within a module is stored in the piece of its target, whose shape depends on whether that
+// target ran in any case.
 struct SplitEdges {
   SplitEdges(const Module& module, ModuleId id) {
     by_source.reserve(module.edges.size());

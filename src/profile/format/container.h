@@ -46,7 +46,7 @@ PackedSection pack_section(SectionKind kind, std::span<const ByteWriter> columns
 // `copied_text` is the total length of the strings that the sections refer to, once for each reference.
 std::vector<u8> encode_container(std::span<const PackedSection> sections, u64 copied_text);
 
-// An array of what `make` returns, call after call.
+// An array of the results of `Count` calls of `make`, made in order.
 template <size_t Count>
 auto array_from(auto make) {
   return [&]<size_t... I>(std::index_sequence<I...>) {
@@ -57,7 +57,7 @@ auto array_from(auto make) {
 // The unpacked columns of one section.
 class Columns {
  public:
-  // Column i stays packed, and seems empty, if bit i of `left_out` is set.
+  // Column i is not unpacked, and reads as empty, if bit i of `left_out` is set.
   Columns(Bytes stored, u64 unpacked_size, std::string_view name, u64 left_out = 0);
 
   // Hands out the columns in order. Those that a later version adds at the end are never asked for.

@@ -19,7 +19,7 @@ inline u64 read_below(ByteReader& in, u64 limit, std::string_view name) {
   return value;
 }
 
-// A number of rows, of which each takes at least a byte of `column`. So no count can ask for memory out of nothing.
+// A number of rows. Each takes at least a byte of `column`, so a damaged count cannot make the reader allocate much.
 inline u64 read_row_count(ByteReader& in, const ByteReader& column, std::string_view name) {
   return read_below(in, column.remaining() + 1, name);
 }

@@ -1,4 +1,5 @@
-// The small tables, which all refer to the pool of strings. Each writer is followed by its reader.
+// The sections that are plain tables. Each writer is followed by its reader, and docs/file-format.md lists their
+// columns.
 #include <array>
 #include <utility>
 

@@ -59,7 +59,7 @@ class Flow {
     outflow = blocks_[next_block++].count;
   }
 
-  // A call comes back, so it takes nothing from the edges after it.
+  // A call returns to its block, so it does not reduce what is left for the block's other edges.
   void follow(const Edge& edge, Target target, size_t block) {
     if (edge.kind != EdgeKind::call) outflow -= edge.count;
     if (target == Target::block) inflow_[block] += edge.count;
@@ -139,7 +139,7 @@ class PieceWriter {
   }
 
  private:
-  // Two to a byte. A nibble of 0 says that the length is a byte elsewhere.
+  // Lengths are stored two to a byte. One over 15 is stored as 0 here, and as a whole byte in the `rest` column.
   void write_length(u8 length) {
     if (length > kMaxNibble) shape_[kRest].byte(std::exchange(length, 0));
     if (has_nibble_) shape_[kLengths].byte(nibble_ | length << 4);

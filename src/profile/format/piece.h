@@ -1,9 +1,15 @@
-// The functions, blocks and edges of a module are stored in pieces, each a short range of addresses. A piece has a
-// shape (which code ran, and which ways it went) and a list of numbers, from which all its counts follow by adding and
-// subtracting. Runs of one program have mostly the same shapes, and then summing them is summing those lists.
+// How the functions, blocks and edges of a module are stored, so that files are small and quick to sum.
 //
-// Most fields follow from others: a block starts where the last one ended, an edge leaves a block's last instruction
-// for the start of another, and what flows in flows out. Only what breaks such a rule takes room.
+// The code is cut into pieces, each a short range of addresses. A piece is stored as two things:
+//   its shape    which code ran and which branches were taken, with no counts
+//   its numbers  the few counts from which all the others follow
+//
+// Most counts follow from others, since as much flows out of a block as flows in. Take `if (x) a(); else b();` in a
+// function that was called 10 times and took the `else` 3 times. The numbers are 10 and 3. The first block ran 10
+// times, because the function was called that often, and the `then` block ran the 7 times that are left.
+//
+// Counts follow from the numbers by addition and subtraction alone. So where two runs have a piece of the same shape,
+// as runs of one program mostly do, their sum is that shape with the numbers added; see shape_sum.h.
 #pragma once
 
 #include <array>

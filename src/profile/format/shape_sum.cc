@@ -15,7 +15,8 @@
 namespace tally::format {
 namespace {
 
-// Shapes may take this much, and several times the largest file, so that those of a large program fit too.
+// A batch ends when its shapes take more memory than this. The part that grows with the largest file lets the shapes of
+// a large program fit too.
 constexpr size_t kMemory = 16 << 20;
 constexpr size_t kMemoryPerFileByte = 32;
 
@@ -31,7 +32,7 @@ std::string key_of(const std::vector<Module>& modules) {
   return std::string(to_text(key.bytes()));
 }
 
-// Keeps the memory.
+// Empties the tables, but keeps their memory for the next piece.
 void clear_code(Module& module) {
   module.functions.clear();
   module.blocks.clear();
@@ -77,7 +78,8 @@ class ShapeSum::Input {
   std::shared_ptr<ProgramShapes> known;  // keeps its shapes alive, even if its batch ends meanwhile
 
  private:
-  // Symbols are the slowest column to unpack, and a new shape mostly has those of a known one. The fingerprint tells.
+  // Symbols are the slowest column to unpack, and a new shape mostly has the same ones as a known shape. So those are
+  // tried first, and the fingerprint shows whether they were right.
   void read_shape(Entry& piece, std::span<const u64> numbers, tbb::mutex& table_mutex) {
     const ShapeReaders& columns = columns_at(piece);
     const Bytes functions = functions_part(columns);
@@ -103,7 +105,7 @@ class ShapeSum::Input {
     piece.is_new = true;
   }
 
-  // All but that of symbols.
+  // The columns of shapes, apart from that of symbols, positioned at this piece.
   const ShapeReaders& columns_at(const Entry& piece) {
     if (!columns_) columns_ = section_.emplace(file_.unpack(SectionKind::shapes, kSymbolsBit)).next<kShapeColumns>();
     std::array<u64, kShapeColumns> passed{};
@@ -143,7 +145,7 @@ std::optional<Profile> ShapeSum::add(Bytes bytes, const std::string& name, u64 w
   Profile rest;
   read_named_sections(file, rest);
   Input input(file, bytes.size(), rest.modules);
-  // The numbers wrap, and give the right counts only while no count does.
+  // The numbers are added modulo 2^64, which gives the right counts only if no count itself overflows.
   const u64 largest = saturating_product(input.counts.largest_count, weight);
   if (!rest.threads.empty() || largest == kMaxCount) return std::nullopt;
   normalize_read_profile(rest, name);

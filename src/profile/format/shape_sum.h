@@ -16,15 +16,15 @@ namespace tally::format {
 
 class ShapeSum {
  public:
-  // `emit` gets normalized profiles of no runs, which hold the functions, blocks and edges of the files so far.
+  // `emit` gets normalized profiles whose `runs` is 0. They hold the functions, blocks and edges of the files so far.
   explicit ShapeSum(std::function<void(Profile)> emit) : emit_(std::move(emit)) {}
 
-  // Takes in the file's code, times `weight`, and returns the rest of its profile, normalized and not yet weighted.
-  // Returns nothing for a file that must be decoded in full. A file that fails adds nothing.
-  // Safe from several threads, if `emit` is.
+  // Adds the file's functions, blocks and edges, times `weight`, and returns the rest of its profile, normalized but
+  // not yet weighted. Returns nothing for a file that must be decoded in full. A file that fails adds nothing. Safe
+  // from several threads, if `emit` is.
   std::optional<Profile> add(Bytes bytes, const std::string& name, u64 weight);
 
-  // Emits all that was taken in. It also happens by itself, before a count could overflow or memory grow large.
+  // Emits all that was added. It also happens by itself, before a count could overflow or memory grow large.
   void flush();
 
  private:

@@ -13,7 +13,7 @@ namespace tally::format {
 
 // Only `sums` changes once a shape is in a table.
 struct Shape {
-  // `after` are the columns of `before`, once one piece has been read from them.
+  // `before` and `after` are the columns as they stood before and after the piece was read.
   Shape(u64 piece_fingerprint, const ShapeReaders& before, const ShapeReaders& after, size_t number_count);
   ShapeReaders columns() const;
 
@@ -41,7 +41,7 @@ class ModuleShapes {
 
 // Shapes name other modules by their index, so only files with the same list of modules can share them.
 struct ProgramShapes {
-  // A normalized profile of no runs.
+  // A normalized profile whose `runs` is 0.
   Profile expand() const;
 
   std::vector<Module> modules;  // with no rows

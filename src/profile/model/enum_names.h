@@ -23,7 +23,7 @@ constexpr auto words_of(EventKind) { return word_list("enter", "leave", "suspend
 constexpr auto words_of(GapKind) {
   return word_list("uncounted_code", "missing_entries", "cut_off", "saturated", "unexplained", "uncounted_process",
                    "still_running", "stacks_folded", "trace_cut", "stacks_lost", "old_stacks", "missing_input",
-                   "own_fault", "functions_only");
+                   "own_fault", "functions_only", "uncounted_outside");
 }
 constexpr auto words_of(MetricKind) { return word_list("exact", "sampled", "modelled"); }
 

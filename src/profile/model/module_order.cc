@@ -18,7 +18,8 @@ std::tuple<bool, int, std::string_view, std::string_view> identity(const Module&
   return {is_ir, 2, module.path, ""};
 }
 
-// Any text wins over none, so that an unstripped copy names the functions of a stripped one.
+// Keeps the text that sorts first, but never an empty one, so that an unstripped copy names the functions of a stripped
+// one.
 void keep_least(std::string& kept, std::string& other) {
   if (!other.empty() && (kept.empty() || other < kept)) kept = std::move(other);
 }
@@ -39,7 +40,7 @@ void normalize_functions(Module& module) {
   if (!module.series.empty()) cover(first_place(*std::ranges::min_element(module.series, {}, first_place)));
 }
 
-// Leaves the lengths in the order of the blocks, with none to spare.
+// Puts the instruction lengths in the order of the blocks, and drops those that no block uses.
 void pack_lengths(Module& module) {
   u64 total = 0;
   bool is_packed = true;

@@ -1,4 +1,7 @@
-// The one model in the middle: recorders fill it, and everything else reads it. It knows no CPU and no kernel.
+// The data model of a profile. Recorders fill it, and everything else reads it. It depends on no CPU and no kernel.
+//
+// A profile has two kinds of counts. Each module has flat counts: how often each block ran and each branch was taken.
+// With stacks, each thread also has a calling-context tree, with one node for each call path.
 //
 // Addresses are link-time addresses of the original file, as `nm` prints them (with no Thumb bit).
 // Only what ran is listed. A recorder appends rows in any order, repeats allowed, and then calls normalize().
@@ -162,8 +165,8 @@ struct StackNode {
 
 enum class ThreadKind : u8 { thread, fiber, task, interrupt };
 
-// How often an interrupt handler or a region ran, and the instructions of its cheapest and dearest run. Those two are 0
-// if they are not known, as in the difference of two snapshots.
+// How often an interrupt handler or a region ran, and the instructions of its cheapest and costliest run. Those two are
+// 0 if they are not known, as in the difference of two snapshots.
 struct Activations {
   u64 count = 0;
   u64 least = 0;
@@ -247,6 +250,7 @@ enum class GapKind : u8 {
   missing_input,      // a sum was made without the input in `detail`
   own_fault,          // tally failed on `module`, which therefore ran uncounted
   functions_only,     // a part was chosen by its stacks: each function is one block, whose count is its instructions
+  uncounted_outside,  // `module` ran uncounted, but not in the threads or regions that were chosen
 };
 
 struct Gap {

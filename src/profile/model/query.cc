@@ -36,6 +36,7 @@ std::string headline(const Gap& gap, const std::string& place) {
     case GapKind::missing_input: return "the sum lacks an input";
     case GapKind::own_fault: return "a fault in tally left " + (place.empty() ? "some code" : place) + " uncounted";
     case GapKind::functions_only: return "counts are known for whole functions only";
+    case GapKind::uncounted_outside: return place + " ran uncounted, but only outside the part that is shown";
   }
   return "";
 }

@@ -1,4 +1,4 @@
-// Sums of many profiles. All take and give normalized ones. docs/file-format.md states their laws.
+// Sums of many profiles. Their inputs and results are normalized. docs/file-format.md states their laws.
 #pragma once
 
 #include <mutex>
@@ -9,9 +9,9 @@
 
 namespace tally {
 
-// Adding each input to one total would be quadratic when the total keeps growing, and a tree of all inputs would hold
-// them all. So partial sums wait here, and two are added once they are of about one size. Their sizes then fall
-// geometrically, and memory stays within a small multiple of the result.
+// Adding each input to one total takes quadratic time if the total keeps growing, and adding them in pairs would need
+// them all in memory. So partial sums wait here, and two are added once they are of about the same size, like the
+// digits of a binary counter. Memory then stays within a small multiple of the result.
 class ProfileSum {
  public:
   // Safe from several threads, which do their adding side by side.

@@ -36,12 +36,13 @@ std::vector<WeightedFile> inputs_of(const Settings& settings) {
   return expand_folders(inputs, settings.output);
 }
 
-bool is_running_total(const std::string& output, const std::vector<WeightedFile>& inputs) {
+bool is_running_total(const std::string& output, const std::vector<WeightedFile>& inputs, bool skip_bad) {
   namespace fs = std::filesystem;
   std::error_code error;
   if (output == "-" || fs::is_other(output, error)) return false;
   // With --skip-bad, the first of several merges can start a total that does not exist yet.
   const bool exists = fs::exists(output, error);
+  if (!exists && !skip_bad) return false;
   return std::ranges::any_of(inputs, [&](const WeightedFile& input) {
     return exists ? is_same_file(input.path, output)
                   : fs::path(input.path).lexically_normal() == fs::path(output).lexically_normal();
@@ -70,7 +71,7 @@ int merge(const Settings& settings) {
     return 0;
   }
   std::optional<FileLock> turn;
-  if (is_running_total(settings.output, inputs)) turn.emplace(settings.output, kProfileMode);
+  if (is_running_total(settings.output, inputs, settings.options.skip_bad)) turn.emplace(settings.output, kProfileMode);
   const Profile sum = load_weighted_view(inputs, settings.view, settings.options).profile;
   out.write(sum);
   warn_of_losses(sum);

@@ -61,8 +61,8 @@ struct FunctionCosts {
   Costs costs;
 };
 
-// How a compiler cut a function up is no change in its calls: entering `f.cold` is no call, nor is `f` going on to
-// `f.part.0`.
+// A compiler that splits a function must not seem to change its calls. So entering `f.cold` is not counted as a call,
+// and neither is `f` going on to `f.part.0`.
 std::vector<FunctionCosts> function_costs(const Profile& profile, const std::vector<Metric>& measures) {
   std::vector<FunctionCosts> rows;
   for (ModuleId id = 0; id < profile.modules.size(); id++) {
@@ -115,7 +115,7 @@ void add_costs(Costs& sum, const Costs& costs) {
   for (size_t i = 0; i < costs.size(); i++) add_to(sum[i], costs[i]);
 }
 
-// A library keeps its name across versions up to ".so"; the program may be called anything.
+// What pairs a module between builds: a library's name up to ".so", or for the program, just that it is the program.
 std::string role_of(const Module& module) {
   const std::string_view name = base_name(module.path);
   const size_t version = name.find(".so.");

@@ -7,6 +7,7 @@
 #include <map>
 
 #include "base/support/saturate.h"
+#include "profile/analysis/select.h"
 #include "profile/analysis/stack_exactness.h"
 #include "profile/analysis/values.h"
 #include "profile/model/module_order.h"
@@ -14,22 +15,6 @@
 
 namespace tally::diff {
 namespace {
-
-std::vector<bool> entered_modules(const Profile& profile) {
-  std::vector<bool> is_entered(profile.modules.size());
-  for (const Thread& thread : profile.threads) {
-    for (const StackNode& node : thread.stacks) {
-      if (node.frame.module != kNoModule) is_entered[node.frame.module] = true;
-    }
-    for (const FoldedTotal& total : thread.folded) {
-      if (total.callee.module != kNoModule) is_entered[total.callee.module] = true;
-    }
-  }
-  for (const Module& module : has_stacks(profile) ? std::span<const Module>() : profile.modules) {
-    for (const Edge& edge : module.edges) is_entered[edge.to_module] = true;
-  }
-  return is_entered;
-}
 
 // The most instructions that one of the functions which a gap may concern has. A cut-off thread can put the count of
 // each off by 1.
@@ -127,10 +112,7 @@ bool Doubts::meets_uncounted_code(const Profile& part) const {
   for (ModuleId id = 0; id < is_entered.size(); id++) {
     if (is_entered[id] && is_tracked(part.modules[id])) return true;
   }
-  // A placeholder may stand for such a frame.
-  return std::ranges::any_of(part.threads, [](const Thread& thread) {
-    return std::ranges::count(thread.stacks, kLostFrames, &StackNode::frame) > 0;
-  });
+  return has_lost_frames(part);
 }
 
 Evidence Doubts::of(u64 value, bool meets_uncounted_code) const {

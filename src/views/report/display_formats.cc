@@ -18,7 +18,7 @@ namespace {
 constexpr std::string_view kGutter = "  ";
 constexpr size_t kLeastMinorWidth = 10;
 constexpr size_t kLeastMainWidth = 20;
-// A longer cell sticks out, rather than pad every other row to its length.
+// A cell that is longer than this pushes the rest of its own line to the right, so that other lines need no padding.
 constexpr size_t kMaxPaddedWidth = 60;
 
 std::string time_text(double nanoseconds) {

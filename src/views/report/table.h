@@ -17,7 +17,7 @@ struct Address {
   u64 value = 0;
 };
 
-// A number that names something, so it has no separators.
+// A number that identifies something, such as a process id. It is shown without thousands separators.
 struct Id {
   u64 value = 0;
 };
@@ -45,8 +45,8 @@ using Cell =
 // None if the cell holds no number.
 std::optional<long double> number_in(const Cell& cell);
 
-// What stays of a cell when a terminal is too narrow for it. If cutting is not enough, columns are left out from the
-// right, minor ones first, but never the first, the first count, or one of the last two kinds.
+// How a cell is cut when the terminal is too narrow. If cutting is not enough, columns are left out from the right,
+// minor ones first. The first column, the first count, and any `keep_end` or `name` column always stay.
 enum class Fit : u8 { whole, keep_start, keep_end, name };
 
 struct Column {

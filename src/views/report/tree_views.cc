@@ -242,8 +242,8 @@ View top_down(Context& context) {
   Columns columns = first_columns(context, rows);
   columns.push_back(rows.column(context.chosen, Scope::inclusive, "inclusive"));
   columns.push_back(rows.share_column(context.chosen, Scope::inclusive));
-  columns.push_back(rows.column(context.chosen, Scope::self, "self"));
   rows.add_prominent_columns(columns, Scope::inclusive);
+  columns.push_back(rows.column(context.chosen, Scope::self, "self"));
   add_last_columns(columns, context, rows, Scope::inclusive);
   return tree_view(rows, std::move(columns), tree.left_out);
 }
