@@ -119,7 +119,8 @@ def test_a_gate_on_another_metric() -> None:
     Path("new").write_text(GOLDEN_2_TEXT.read_text().replace("cpu_ns 4000000", "cpu_ns 5000000"))
     assert [gate(GOLDEN_2, "new", "--metric", metric) for metric in ("cpu_ns", "wait_ns")] == [1, 0]
     result = json.loads(tally("diff", GOLDEN_2, "new", "--metric", "cpu_ns", "--format", "json").stdout)
-    assert fields(result["functions"], "name", "cpu_ns_change", "instructions_change") == [("demo::step(int)", 10**6, 0)]
+    changes = fields(result["functions"], "name", "cpu_ns_change", "instructions_change")
+    assert changes == [("demo::step(int)", 10**6, 0)]
     assert round(result["percent"]) == 11 and "new: cpu_ns is sampled, 9 samples" in result["notes"]
 
     tally("merge", "new", write_flat_profile("bare", {"f": 1}), "-o", "half")

@@ -64,9 +64,11 @@ def test_a_mount_point_is_overwritten_and_a_full_disk_is_refused_first() -> None
     Path("volume").write_text("x" * 100_000)
     Path("mounted").touch()
     Path("small").mkdir()
-    script = """mount --bind volume mounted && mount -t tmpfs -o size=64k none small && head -c 64k /dev/zero > small/fill
+    script = """mount --bind volume mounted && mount -t tmpfs -o size=64k none small
+                head -c 64k /dev/zero > small/filler
                 "$0" merge "$1" -o mounted && "$0" merge missing -o small/sum"""
-    assert "No space left" in run("unshare", "--map-root-user", "--mount", "sh", "-c", script, TALLY, GOLDEN, status=2).stderr
+    result = run("unshare", "--map-root-user", "--mount", "sh", "-c", script, TALLY, GOLDEN, status=2)
+    assert "No space left" in result.stderr
     assert tally("dump", "volume").stdout == tally("dump", GOLDEN).stdout
 
 

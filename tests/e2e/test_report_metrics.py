@@ -36,9 +36,8 @@ def test_each_metric_is_a_field_with_its_inclusive_value() -> None:
     ]
     for view in ("function", "module", "thread", "process", "top-down"):
         assert sum(row["cpu_ns"] for row in report(view, GOLDEN_2)) == 9_000_000, view
-    assert fields(report("instruction", GOLDEN_2, "--metric", "syscalls", "--top", 1), "address", "count", "syscalls") == [
-        ("0x1042", 12, 11)
-    ]
+    rows = report("instruction", GOLDEN_2, "--metric", "syscalls", "--top", 1)
+    assert fields(rows, "address", "count", "syscalls") == [("0x1042", 12, 11)]
     assert fields(report("callers", GOLDEN_2, "--function", "step", "--top", 1), "inclusive_wait_ns") == [(3_000_000,)]
     assert fields(report("bottom-up", GOLDEN_2, "--metric", "peak_bytes"), "name", "peak_bytes") == [("main", 4096)]
 
@@ -70,8 +69,8 @@ def test_sort_by_any_number() -> None:
 
 
 def test_system_calls() -> None:
-    profile = edited("two", ("  at 0x1042 syscalls 11 write\n", "at 0x1042 syscalls 11 write\nat 0x1100 syscalls 2 read\n"),
-                     ("  frame 0 app-1.2:0x1100 2 8  # tick\n", "frame 0 app-1.2:0x1100 2 8\nvalue syscalls 2 read\n"))
+    profile = edited("two", ("syscalls 11 write\n", "syscalls 11 write\nat 0x1100 syscalls 2 read\n"),
+                     ("2 8  # tick\n", "2 8\nvalue syscalls 2 read\n"))
     assert fields(report("syscall", profile), "name", "count", "errors", "cpu_ns", "wait_ns") == [
         ("write", 11, 1, 2_000_000, 3_000_000),
         ("read", 2, 0, 0, 0),
@@ -89,7 +88,8 @@ def test_folded_functions_keep_their_totals_and_the_rest_is_marked() -> None:
         ("main", 11, 88),
         ("flush", 1, 8),
     ]
-    assert fields(report("bottom-up", GOLDEN_2, "--function", "step"), "name", "instructions", "calls", "exact")[:2] == [
+    rows = report("bottom-up", GOLDEN_2, "--function", "step")
+    assert fields(rows, "name", "instructions", "calls", "exact")[:2] == [
         (STEP, 96, 12, False),
         ("main", 88, 11, False),
     ]
@@ -110,7 +110,8 @@ def test_lost_frames_mark_every_view(view: str) -> None:
     whole = write_flat_profile("whole", {"f": 9, "g": 5}, *stacks)
     lost = write_flat_profile("lost", {"f": 9, "g": 5}, *stacks, "gap stacks_lost * 1")
     field = "inclusive_exact" if view == "function" else "exact"
-    assert {row[field] for row in report(view, whole)} == {True} and "~" not in tally("report", whole, "--by", view).stdout
+    assert {row[field] for row in report(view, whole)} == {True}
+    assert "~" not in tally("report", whole, "--by", view).stdout
     assert {row[field] for row in report(view, lost)} == {False} and "~5" in tally("report", lost, "--by", view).stdout
 
 
@@ -166,7 +167,8 @@ def test_processes_are_a_tree() -> None:
 
 
 def test_regions() -> None:
-    assert fields(report("region", GOLDEN_2), "name", "count", "instructions", "least", "mean", "greatest", "cpu_ns") == [
+    rows = report("region", GOLDEN_2)
+    assert fields(rows, "name", "count", "instructions", "least", "mean", "greatest", "cpu_ns") == [
         ("serve", 1, 30, 30, 30, 30, 1_000_000),
         ("get", 2, 20, 8, 10, 12, 1_000_000),
     ]
@@ -184,8 +186,8 @@ def snapshot(number: int, requests: int, *, run: str = "ab", since: int = 0) -> 
             "function 0x20 1 1 main", f"block 0x20 {500 + requests // 2} lengths 1"]
     stacks = [f"thread 1 1 thread name{number}", f"frame 0 app:0x20 1 {500 + requests // 2}",
               f"frame 1 app:0x10 {requests} {requests * 7}"]
-    return write_text_profile(f"{run}{number}", f"recording {run} {number} {since}", "metric peak_bytes bytes exact peak",
-                              f"region r {requests} 7 7", *code, "at 0x10 peak_bytes 9", *stacks, "part r", *code[:3])
+    head = [f"recording {run} {number} {since}", "metric peak_bytes bytes exact peak", f"region r {requests} 7 7"]
+    return write_text_profile(f"{run}{number}", *head, *code, "at 0x10 peak_bytes 9", *stacks, "part r", *code[:3])
 
 
 def test_the_cost_of_one_request_between_two_snapshots() -> None:
@@ -193,7 +195,8 @@ def test_the_cost_of_one_request_between_two_snapshots() -> None:
     rows = report("function", late, "--since", early, "--per", "handle")
     assert fields(rows, "name", "calls", "instructions", "inclusive") == [("handle", 1, 7, 7), ("main", 0, 0.5, 7.5)]
     assert "peak_bytes" not in rows[0]
-    assert fields(report("region", late, "--since", early), "count", "instructions", "least", "mean") == [(40, 280, None, 7)]
+    rows = report("region", late, "--since", early)
+    assert fields(rows, "count", "instructions", "least", "mean") == [(40, 280, None, 7)]
     assert "written after" in failure("report", early, "--since", late)
     assert "another run" in failure("report", late, "--since", snapshot(1, 10, run="cd"))
     assert "zero" in failure("report", snapshot(4, 5, since=3), "--since", early)
