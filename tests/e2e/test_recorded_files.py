@@ -66,6 +66,7 @@ def test_the_documented_recipe() -> None:
     assert "| 0 | 0% | passed |" in run("sh", "instruction-gate", "HEAD~3", "HEAD~2", env=environment).stdout
     assert "| +1.00% | failed |" in run("sh", "instruction-gate", "HEAD~3", "HEAD~1", env=environment, status=1).stdout
     assert not Path(".cache").exists() and not Path("gate-tree").exists()
+    assert "call" in tally("annotate", "change.tally", "--function", "bench_rounds", env={"TALLY_CACHE": "none"}).stdout
 
 
 def test_the_documented_recipe_for_google_benchmark() -> None:
