@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from harness import failure, report, run, tally
 from perfetto import collapsed_weights, replayed_weights
-from profiles import GOLDEN_2
+from profiles import GOLDEN, GOLDEN_2
 from views import (annotate, build, line_of, line_totals, number, own_functions, record, record_with_metrics,
                    write_two_programs)
 
@@ -202,6 +202,19 @@ def test_callgrind_of_some_modules_keeps_what_the_others_called() -> None:
     tally("record", "--stacks", "--", "./prog")
     tally("export", "--format", "callgrind", "--module", "prog", "-o", "out")
     assert callgrind_totals("--inclusive=yes")["order"] == own_functions()["order"]["inclusive"]
+
+
+@pytest.mark.parametrize("profile", [GOLDEN, GOLDEN_2], ids=["version1", "version2"])
+def test_every_kind_of_row_is_exported(profile: Path) -> None:
+    tally("export", "--format", "collapsed", profile, "-o", "out")
+    assert sum(collapsed_weights("out").values()) == total(profile)
+    tally("export", "--format", "pprof", profile, "-o", "out")
+    assert sum(flat for flat, _ in pprof_top().values()) == total(profile)
+    tally("export", "--format", "callgrind", profile, "-o", "out")
+    assert callgrind_totals("--show=Ir")["PROGRAM TOTALS"] == total(profile)
+    tally("export", "--format", "perfetto", profile, "-o", "out")
+    assert replayed_weights("out")
+    tally("html", profile, "-o", "out.html")
 
 
 def test_a_part_of_a_profile() -> None:

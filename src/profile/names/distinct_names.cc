@@ -10,6 +10,7 @@
 #include "base/support/file.h"
 #include "base/support/greatest_first.h"
 #include "base/support/saturate.h"
+#include "profile/model/frame_index.h"
 #include "profile/model/query.h"
 #include "profile/names/names.h"
 
@@ -78,6 +79,20 @@ DistinctNames::DistinctNames(const Profile& profile, Among among) {
   for (ModuleId id = 0; id < profile.modules.size(); id++) {
     for (const Function& function : profile.modules[id].functions) {
       names_.emplace_hint(names_.end(), Frame{id, function.address}, function_name(function));
+    }
+  }
+  // A module that ran uncounted, such as the vDSO, lists no functions but can still have frames.
+  const auto add = [&](Frame frame) {
+    if (frame.module != kNoModule && !names_.contains(frame)) names_[frame] = frame_name(profile, frame);
+  };
+  std::ranges::for_each(profile.timeline.frames, add);
+  FrameIndex seen;
+  u32 count = 0;
+  for (const Thread& thread : profile.threads) {
+    for (const StackNode& node : thread.stacks) {
+      if (seen.intern(node.frame) < count) continue;
+      count++;
+      add(node.frame);
     }
   }
   const bool is_flat = among == Among::all_functions || !has_stacks(profile);

@@ -21,7 +21,7 @@ class DistinctNames {
 
   DistinctNames(const Profile& profile, Among among);
 
-  // `frame` is a listed function or a placeholder.
+  // `frame` is a listed function, a placeholder, or any frame of the profile's stacks or timeline.
   const std::string& operator[](Frame frame) const { return names_.at(frame); }
 
  private:
