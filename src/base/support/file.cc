@@ -60,6 +60,11 @@ Descriptor::~Descriptor() {
   if (fd_ >= 0) close(fd_);
 }
 
+std::string path_of(const Descriptor& file) {
+  std::error_code none;
+  return std::filesystem::read_symlink(fmt::format("/proc/self/fd/{}", file.get()), none);
+}
+
 Descriptor open_to_read(const std::string& path) {
   Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   if (!file) fail_with_errno("cannot open " + path);

@@ -31,6 +31,9 @@ class Descriptor {
   int fd_ = -1;
 };
 
+// The real path of an open file, as /proc shows it.
+std::string path_of(const Descriptor& file);
+
 // Fails if the file cannot be opened.
 Descriptor open_to_read(const std::string& path);
 

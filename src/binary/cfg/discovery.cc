@@ -50,6 +50,7 @@ class Region {
   std::vector<u32> constants;  // immediates that are addresses of code
   std::vector<u32> leads;      // the addresses that guesses refer to
   u32 undecoded_bytes = 0;
+  std::optional<u32> unknown_instruction;
 
  private:
   struct Run {
@@ -62,6 +63,16 @@ class Region {
     return x86::decode(bytes_.subspan(address - range_.begin), address);
   }
 
+  // Extensions of the instruction set use these prefixes: REX2, EVEX, VEX and the escape byte.
+  bool may_be_newer_instruction(u32 address) const {
+    constexpr std::string_view kLegacyPrefixes = "\x66\x67\xf2\xf3\x64";
+    constexpr std::string_view kExtensionPrefixes = "\xd5\x62\xc4\xc5\x0f";
+    const std::string_view bytes = to_text(bytes_).substr(std::min<size_t>(address - range_.begin, bytes_.size()), 4);
+    size_t first = std::min(bytes.find_first_not_of(kLegacyPrefixes), bytes.size());
+    if (first < bytes.size() && (bytes[first] & 0xf0) == 0x40) first++;
+    return first < bytes.size() && kExtensionPrefixes.find(bytes[first]) != std::string_view::npos;
+  }
+
   void descend(std::vector<u32>& work, u16 traits) {
     while (!work.empty()) {
       const u32 address = work.back();
@@ -72,6 +83,7 @@ class Region {
       }
       if (marks_->has(address, kInstruction)) continue;
       const std::optional<x86::Decoded> decoded = decode(address);
+      if (!decoded && traits == 0 && may_be_newer_instruction(address)) unknown_instruction = address;
       if (!decoded) continue;
       const Instruction& instruction = add(*decoded, traits);
       if (instruction.has_target()) work.push_back(instruction.target());
@@ -169,9 +181,16 @@ class Discovery {
  public:
   explicit Discovery(Program& program) : program_(program), image_(program.image), marks_(program.marks) {}
 
-  void run() {
+  // Returns false if functions had to be left out, after which all must be done again.
+  bool run() {
     make_regions();
     decode_sure_code();
+    bool is_whole = true;
+    for (const Region& region : regions_) {
+      if (!region.unknown_instruction) continue;
+      is_whole &= !program_.image.leave_out_function(*region.unknown_instruction, LeftOut::unknown_instruction);
+    }
+    if (!is_whole) return false;
     for (const u32 address : image_.code_pointers) note_address_taken(address, image_.is_relocatable);
     for (const Region& region : regions_) {
       for (const u32 address : region.constants) note_address_taken(address, false);
@@ -182,6 +201,7 @@ class Discovery {
     parallel_for(regions_.size(),
                  [&](size_t i) { std::ranges::sort(regions_[i].instructions, {}, &Instruction::address); });
     gather();
+    return true;
   }
 
  private:
@@ -328,6 +348,8 @@ class Discovery {
 
 }  // namespace
 
-void discover_instructions(Program& program) { Discovery(program).run(); }
+void discover_instructions(Program& program) {
+  while (!Discovery(program).run()) program.marks = Marks(program.image);
+}
 
 }  // namespace tally::cfg

@@ -98,7 +98,12 @@ class FunctionFinder {
   // One FDE covers all of a PLT. The lazy half of an entry belongs to the entry.
   bool is_stub_start(u32 i) const {
     const Instruction& first = program_.instructions[i];
-    return marks_.has(first.address, kCalled | kJumpedTo | kAddressTaken) && stub_jump(i) != nullptr;
+    if (marks_.has(first.address, kCalled)) return true;
+    const Instruction* jump = stub_jump(i);
+    // Code of the large model finds its stubs by arithmetic, which leaves no mark.
+    return jump != nullptr && (marks_.has(first.address, kJumpedTo | kAddressTaken) ||
+                               (!first.has(x86::kPadding | x86::kGuess) && !is_fallen_into(i) &&
+                                !image_.import_at(jump->target()).empty()));
   }
 
   // The jump of a stub that is `jmp [GOT]`, perhaps after an endbr64 or the loading of an index.
@@ -106,6 +111,11 @@ class FunctionFinder {
     const std::vector<Instruction>& code = program_.instructions;
     for (const u32 end = i + 3; i < end && i < code.size(); i++) {
       if (code[i].flow == Flow::indirect_jump && code[i].has(x86::kRipRelative)) return &code[i];
+      // A retpoline loads the target, and calls code that returns to it.
+      const bool is_retpoline =
+          image_.is_plt(code[i].address) && code[i].has(x86::kRipRelative) && code[i].stack == x86::StackEffect::none &&
+          program_.instruction_at(code[i].end()) != kNone && code[program_.instruction_at(code[i].end())].has_target();
+      if (is_retpoline) return &code[i];
       if (code[i].flow != Flow::next || code[i].stack != x86::StackEffect::none) break;
     }
     return nullptr;

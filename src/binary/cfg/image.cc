@@ -6,6 +6,7 @@
 #include "base/support/error.h"
 #include "base/support/text.h"
 #include "binary/elf/aliases.h"
+#include "binary/elf/go_table.h"
 #include "binary/unwind/exception_table.h"
 #include "binary/unwind/rules.h"
 #include "profile/names/names.h"
@@ -22,11 +23,20 @@ const elf::File& checked(const elf::File* given) {
   return file;
 }
 
-void refuse_self_describing_code(const elf::File& file, const elf::Dynamic& dynamic) {
+void refuse_text_relocations(const elf::Dynamic& dynamic) {
   if (dynamic.value(DT_TEXTREL) || (dynamic.value(DT_FLAGS).value_or(0) & DF_TEXTREL) != 0) {
     fail("it has text relocations; build it with -fPIC");
   }
-  if (file.find_section("__rseq_cs") != nullptr) fail("it has restartable sequences, which must run where they are");
+}
+
+// A stripped Go program has neither symbols nor FDEs. Where the table cannot be read, the code itself shows enough.
+std::vector<elf::GoFunction> go_functions(const elf::File& file) {
+  try {
+    const std::optional<elf::GoTable> table = elf::GoTable::find(file);
+    return table ? table->functions() : std::vector<elf::GoFunction>();
+  } catch (const Error&) {
+    return {};
+  }
 }
 
 void sort_unique(std::vector<u32>& addresses) {
@@ -58,42 +68,27 @@ std::vector<DeclaredStart> join(std::vector<DeclaredStart> claims) {
 
 }  // namespace
 
-Image::Image(const elf::File& from) : file(checked(&from)), dynamic(from) {
-  refuse_self_describing_code(file, dynamic);
-  is_relocatable = file.header().e_type == ET_DYN;
+Image::Image(const elf::File& from) : Bounds(checked(&from)), file(from), dynamic(from) {
+  refuse_text_relocations(dynamic);
   symbols_ = file.sections().empty() ? dynamic.symbols() : file.symbols(SHT_DYNSYM);
   dynamic_symbols_ = symbols_.size();
   for (const elf::Symbol& symbol : file.symbols(SHT_SYMTAB)) symbols_.push_back(symbol);
   relocations_ = dynamic.relocations(R_X86_64_RELATIVE);
   std::ranges::stable_sort(relocations_, {}, &elf::Relocation::address);
-  measure();
   find_code();
   frames = unwind::read_frame_table(file);
   find_starts();
+  leave_out_embedded_engines();
+  leave_out_restartable_sequences();
   find_landing_pads();
   find_code_pointers();
-}
-
-void Image::measure() {
-  u64 end = 0;
-  base = ~u64{0};
-  for (const Elf64_Phdr& segment : file.segments()) {
-    if (segment.p_type != PT_LOAD) continue;
-    base = std::min(base, align_down(segment.p_vaddr, kPageSize));
-    end = std::max(end, segment.p_vaddr + segment.p_memsz);
-    if ((segment.p_flags & (PF_W | PF_X)) == (PF_W | PF_X)) fail("its code is writable, so it may change itself");
-  }
-  if (end == 0) fail("it has nothing to load");
-  if (end - base > kMaxImageSize) {
-    fail("it spans {} of memory; the limit is {}", human_size(end - base), human_size(kMaxImageSize));
-  }
-  size = static_cast<u32>(end - base);
 }
 
 void Image::find_code() {
   std::vector<Range> ranges;
   const auto add = [&](u64 address, u64 length, std::vector<Range>& to) {
     length = std::min<u64>(length, file.loaded_from(address).size());
+    if (address - base + length > ~u32{0} / 2) fail("its code lies more than 2 GiB from its start");
     if (length > 0) to.push_back({static_cast<u32>(address - base), static_cast<u32>(address - base + length)});
   };
   for (const elf::Section& section : file.sections()) {
@@ -104,35 +99,17 @@ void Image::find_code() {
   }
   for (const Elf64_Phdr& segment : file.segments()) {
     const bool is_code = segment.p_type == PT_LOAD && (segment.p_flags & PF_X) != 0;
+    if (is_code && (segment.p_flags & PF_W) != 0) fail("its code is writable, so it may change itself");
     if (is_code && file.sections().empty()) add(segment.p_vaddr, segment.p_filesz, ranges);
   }
   std::ranges::sort(ranges, {}, &Range::begin);
   for (const Range& range : ranges) {
     if (code.empty() || range.begin >= code.back().end) code.push_back(range);
   }
-  leave_out_embedded_engines();
   if (code.empty()) throw Error(kHoldsNoCode);
   if (const u64 span = code.back().end - code.front().begin; span > kMaxCodeSize) {
     fail("its code spans {}; the limit is {}", human_size(span), human_size(kMaxCodeSize));
   }
-}
-
-// V8's built-in code is JIT output that was saved at build time: its collector looks return addresses up in it.
-void Image::leave_out_embedded_engines() {
-  const auto blob = std::ranges::find_if(symbols_, [&](const elf::Symbol& symbol) {
-    return symbol.name.starts_with("v8_Default_embedded_blob_code") && is_code(symbol.address - base);
-  });
-  if (blob == symbols_.end()) return;
-  const auto begin = static_cast<u32>(blob->address - base);
-  const auto whole = code.begin() + (range_of(begin) - code.data());
-  Range engine{begin, whole->end};
-  for (const unwind::Fde& fde : unwind::read_frame_table(file).fdes) {
-    if (fde.start > blob->address && fde.start - base < engine.end) engine.end = static_cast<u32>(fde.start - base);
-  }
-  left_out.push_back(engine);
-  const Range rest{engine.end, std::exchange(whole->end, begin)};
-  code.insert(whole + 1, rest);
-  std::erase_if(code, [](const Range& range) { return range.begin == range.end; });
 }
 
 void Image::find_starts() {
@@ -144,6 +121,7 @@ void Image::find_starts() {
     claims.push_back(start);
   };
 
+  const std::vector<elf::GoFunction> go = go_functions(file);
   std::vector<const elf::Symbol*> named;
   for (const elf::Symbol& symbol : symbols_) {
     const bool is_function = symbol.type == STT_FUNC || symbol.type == STT_GNU_IFUNC;
@@ -158,9 +136,12 @@ void Image::find_starts() {
     claim(symbol->address, symbol->size,
           {.name = symbol->name,
            .is_certain = symbol->type != STT_NOTYPE,
-           .is_part = whole_function_symbol(symbol->name) != symbol->name,
+           .is_part = go.empty() && whole_function_symbol(symbol->name) != symbol->name,
            .is_exported = symbol < symbols_.data() + dynamic_symbols_});
   }
+
+  for (const elf::GoFunction& function : go)
+    claim(function.address, function.size, {.name = function.name, .is_certain = true});
 
   for (const unwind::Fde& fde : frames.fdes) {
     const unwind::Cie& cie = frames.cies[fde.cie];

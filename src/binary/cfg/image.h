@@ -1,18 +1,17 @@
 // What an x86-64 ELF file says about its own code, before any of it is decoded.
-// Addresses here and in all later stages are 32-bit offsets from `base`, the lowest page that the file loads.
+// Addresses here and in all later stages are 32-bit offsets from Bounds::base.
 #pragma once
 
 #include <optional>
 #include <string_view>
 #include <vector>
 
+#include "binary/cfg/bounds.h"
 #include "binary/elf/dynamic.h"
 #include "binary/unwind/frame_table.h"
 
 namespace tally::cfg {
 
-constexpr u64 kPageSize = 4096;
-constexpr u64 kMaxImageSize = u64{1536} << 20;  // the copy must lie within 2 GiB of everything
 constexpr u64 kMaxCodeSize = u64{384} << 20;
 
 // The one refusal that leaves nothing uncounted.
@@ -37,14 +36,22 @@ struct DeclaredStart {
   bool is_finalizer = false;
 };
 
-class Image {
+// Code that must run where it is.
+struct LeftOut {
+  enum Cause : u32 { embedded_engine, restartable_sequence, unknown_instruction };
+
+  Range range;
+  Cause cause = embedded_engine;
+};
+
+class Image : public Bounds {
  public:
   // Fails for a file that cannot be rewritten, with the cause.
   explicit Image(const elf::File& from);
 
   // From `address` to the end of its range of code; empty if it is in none.
   Bytes code_at(u32 address) const;
-  bool is_code(u64 address) const { return address <= size && range_of(static_cast<u32>(address)) != nullptr; }
+  bool is_code(u64 address) const { return address <= ~u32{0} && range_of(static_cast<u32>(address)) != nullptr; }
   bool is_plt(u32 address) const;
   // The pointer that will be stored at `address`, if it is known and can never change.
   std::optional<u64> constant_pointer(u32 address) const;
@@ -54,29 +61,33 @@ class Image {
   // Whether the bytes are a signal restorer, which unwinders know by sight.
   bool is_restorer(u32 address) const;
   bool has_symbol(std::string_view name) const;
+  // Those that it defines and those that it imports.
+  const std::vector<elf::Symbol>& symbols() const { return symbols_; }
+
+  // Takes the declared function that holds `address` out of the code. Returns false if there is none.
+  bool leave_out_function(u32 address, LeftOut::Cause cause);
 
   const elf::File& file;
   elf::Dynamic dynamic;
-  u64 base = 0;
-  u32 size = 0;
-  bool is_relocatable = false;
   std::vector<Range> code;  // sorted, disjoint and not empty
   unwind::FrameTable frames;
   std::vector<DeclaredStart> starts;  // sorted and distinct
   std::vector<u32> landing_pads;      // sorted and distinct
   std::vector<u32> code_pointers;     // the code addresses that data holds, or seems to
-  std::vector<Range> left_out;        // code that must run where it is
+  std::vector<LeftOut> left_out;
 
  private:
   const Range* range_of(u32 address) const;
   bool is_constant(u32 address, u32 length) const;
   const elf::Relocation* relocation_at(u32 address) const;
-  void measure();
   void find_code();
-  void leave_out_embedded_engines();
   void find_starts();
   void find_landing_pads();
   void find_code_pointers();
+  // These are in left_out.cc.
+  void leave_out(Range range, LeftOut::Cause cause);
+  void leave_out_embedded_engines();
+  void leave_out_restartable_sequences();
 
   std::vector<elf::Symbol> symbols_;  // the dynamic ones first
   size_t dynamic_symbols_ = 0;

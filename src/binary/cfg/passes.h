@@ -12,6 +12,8 @@ void find_functions(Program& program);
 void build_blocks(Program& program);
 // Finds uses of the red zone and of return addresses, and switches of stack.
 void trace_stack_use(Program& program);
+// Finds the loads of other functions' return addresses, by code that follows the chain of frame pointers.
+void find_frame_walks(Program& program);
 // Also drops the jump tables that cannot be counted without changing flags that are live.
 void find_live_flags(Program& program);
 

@@ -66,8 +66,9 @@ struct Block {
   x86::Flags live_out = 0;  // after the last instruction; for a call, on entering the callee
   bool is_guess : 1 = false;
   bool is_landing_pad : 1 = false;
-  bool returns_elsewhere : 1 = false;  // its `ret` may find an original address on the stack
-  bool follows_handling : 1 = false;   // direct branches lead here from a use of the return address
+  bool returns_elsewhere : 1 = false;       // its `ret` may find an original address on the stack
+  bool ends_at_return_address : 1 = false;  // rsp is as on entry to the function, as for a tail call
+  bool follows_handling : 1 = false;        // direct branches lead here from a use of the return address
 
   bool is_call() const { return flow == x86::Flow::call || flow == x86::Flow::indirect_call; }
 };
@@ -86,7 +87,6 @@ struct Function {
   bool is_finalizer : 1 = false;
   bool is_plt_stub : 1 = false;
   bool uses_red_zone : 1 = false;
-  bool is_entered_with_red_zone : 1 = false;
   bool handles_return : 1 = false;
   bool switches_stack : 1 = false;
 
@@ -119,6 +119,10 @@ struct Program {
   bool pops_arguments(const Block& block) const {
     return last_of(block).length > 2 || bytes_of(last_of(block)).back() != 0xc3;
   }
+  // The symbol that the block's last instruction calls or jumps to through the GOT; empty if there is none.
+  std::string_view imported_target(const Block& block) const;
+  // The same, or the function that it calls or jumps to directly, with no "@plt".
+  std::string_view callee_name(const Block& block) const;
   // kNone unless one starts there.
   u32 instruction_at(u32 address) const;
   u32 block_at(u32 address) const;

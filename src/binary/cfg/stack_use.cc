@@ -48,11 +48,6 @@ struct Heights {
   static Height plus(Height height, i64 distance) { return height ? Height(*height + distance) : Height(); }
 };
 
-bool is_word_load(const Operands& operands) {
-  return operands.operation == Operands::mov && operands.at[0].kind == Operand::general_register &&
-         operands.at[0].size == 8 && operands.at[1].kind == Operand::memory && !operands.at[0].is(x86::rsp);
-}
-
 void convert_returns_of(Program& program, const Function& function) {
   for (u32 index = function.first_block; index < function.end_block; index++) {
     program.blocks[index].returns_elsewhere |= program.blocks[index].flow == Flow::ret;
@@ -89,8 +84,9 @@ class StackTracer {
     has_calls_ |= instruction.flow == Flow::call || instruction.flow == Flow::indirect_call;
     has_frame_pointer_ |= instruction.stack == StackEffect::set_frame;
     refers_to_stack_ |= instruction.has(x86::kExposesRsp);
-    function_.uses_red_zone |=
-        instruction.has(x86::kRspSlot) && instruction.value < 0 && instruction.stack != StackEffect::adjust;
+    // Go compares an address below rsp with the end of its stack, and never goes there.
+    function_.uses_red_zone |= instruction.has(x86::kRspSlot) && instruction.value < 0 &&
+                               !instruction.has(x86::kLoadsAddress) && instruction.stack != StackEffect::adjust;
   }
 
   void reach(u32 block, Heights heights) {
@@ -125,9 +121,8 @@ class StackTracer {
     Height last_stored;
     for (size_t i = 0; i < code.size(); i++) {
       Instruction& instruction = code[i];
-      note_use_of_return(code.subspan(i), heights);
+      note_use_of_return(instruction, heights);
       if (instruction.stack == StackEffect::load && !block.is_guess && is_switch(code.subspan(i))) {
-        instruction.traits |= x86::kSwitchesStack;
         function_.switches_stack = true;
       }
       if (instruction.has(x86::kWritesMemory) && instruction.has(x86::kRspSlot) && !is_fence(instruction)) {
@@ -137,6 +132,7 @@ class StackTracer {
       in_block.step(instruction);
       if (instruction.stack == StackEffect::push || instruction.is_call_to_next()) last_stored = in_block.rsp;
     }
+    block.ends_at_return_address = heights.rsp == 0;
     block.returns_elsewhere =
         block.flow == Flow::ret && (heights.rsp.value_or(0) != 0 || (last_stored && last_stored == in_block.rsp));
   }
@@ -159,36 +155,16 @@ class StackTracer {
   // `lock or [rsp], 0`
   bool is_fence(const Instruction& instruction) const { return program_.bytes_of(instruction)[0] == 0xf0; }
 
-  void note_use_of_return(std::span<Instruction> code, const Heights& heights) {
-    Instruction& instruction = code[0];
+  void note_use_of_return(Instruction& instruction, const Heights& heights) {
     const bool pops_it = instruction.stack == StackEffect::pop && heights.rsp == 0;
     const Height slot = instruction.has(x86::kLoadsAddress) ? Height() : heights.slot_of(instruction);
     if (slot && heights.rsp && *slot < *heights.rsp) function_.uses_red_zone = true;
-    if (slot == -8 && heights.rbp == -8 && instruction.has(x86::kRbpSlot)) follow_frame_chain(code);
     if (!pops_it && (slot != 0 || is_fence(instruction) || instruction.flow != Flow::next)) return;
-    if (is_word_load(program_.operands_of(instruction))) {
+    if (program_.operands_of(instruction).is_word_load()) {
       instruction.traits |= x86::kLoadsReturn;
     } else {
       instruction.traits |= x86::kHandlesReturn;
       function_.handles_return = true;
-    }
-  }
-
-  // __builtin_return_address(N) loads the saved rbp N times, and then the word above it.
-  void follow_frame_chain(std::span<Instruction> code) const {
-    const Operands first = program_.operands_of(code[0]);
-    if (!is_word_load(first)) return;
-    x86::Register frame = first.at[0].reg;
-    for (Instruction& instruction : code.subspan(1)) {
-      const Operands operands = program_.operands_of(instruction);
-      const x86::Memory& source = operands.at[1].address;
-      const bool reads_frame = is_word_load(operands) && source.base == frame && source.index == x86::kNoRegister;
-      if (reads_frame && source.displacement == 8) instruction.traits |= x86::kLoadsReturn;
-      if (reads_frame && source.displacement == 0) {
-        frame = operands.at[0].reg;
-      } else if (operands.writes(frame)) {
-        return;
-      }
     }
   }
 
@@ -221,6 +197,7 @@ void follow_switches(Program& program) {
       Function& other = program.functions[program.blocks[target].function];
       if (other.switches_stack || other.is_plt_stub) continue;
       other.switches_stack = true;
+      other.is_part |= other.name.empty() && !program.marks.has(other.address, kCalled) && !program.can_escape(other);
       convert_returns_of(program, other);
     }
   }
@@ -247,11 +224,8 @@ void share_red_zones(Program& program) {
     for (const u32 target : {block.taken, block.next}) {
       if (target == kNone || program.blocks[target].function == block.function) continue;
       Function& other = program.functions[program.blocks[target].function];
-      if (program.is_entry(target)) {
-        other.is_entered_with_red_zone = true;
-      } else {
-        other.uses_red_zone = true;
-      }
+      // A tail call gives the red zone up, but hand-written code may run on into what looks like another function.
+      other.uses_red_zone |= !program.is_entry(target) || block.flow == Flow::next;
     }
   }
 }

@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <ctime>
+#include <filesystem>
 #include <memory>
 
 #include "base/support/error.h"
@@ -27,14 +28,27 @@ constexpr size_t kHashLength = 32;
 }
 
 // The cache holds copies of private programs, so its own folder is private.
-void make_folders(const std::string& folder) {
-  for (size_t slash = folder.find('/', 1); slash != std::string::npos; slash = folder.find('/', slash + 1)) {
-    mkdir(folder.substr(0, slash).c_str(), 0777);
-  }
+void make_cache_folders(const std::string& folder) {
+  std::error_code ignored;
+  std::filesystem::create_directories(std::filesystem::path(folder + "/").parent_path().parent_path(), ignored);
   if (mkdir(folder.c_str(), 0700) != 0 && errno != EEXIST) fail_with_folder(folder);
-  for (const char* part : kParts) {
-    if (mkdir((folder + "/" + part).c_str(), 0777) != 0 && errno != EEXIST) fail_with_folder(folder);
-  }
+}
+
+// tally runs what the cache holds. Many systems give each user a group of their own, and let it write.
+void require_private(const std::string& path, const struct stat& status) {
+  const bool is_own_group = status.st_gid == getegid() && status.st_gid == geteuid();
+  if (status.st_uid == geteuid() && (status.st_mode & (is_own_group ? S_IWOTH : S_IWOTH | S_IWGRP)) == 0) return;
+  fail("{} of tally's cache can be changed by another user; set TALLY_CACHE to a folder that is yours alone", path);
+}
+
+// Locked against trimming.
+Descriptor open_entry(const std::string& path) {
+  Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  struct stat status{};
+  // It may have been dropped between the opening and the locking.
+  if (!file || (flock(file.get(), LOCK_SH), fstat(file.get(), &status)) != 0 || status.st_nlink == 0) return {};
+  require_private(path, status);
+  return file;
 }
 
 struct Entry {
@@ -54,23 +68,32 @@ std::vector<Entry> list_entries(const std::string& folder) {
       const bool is_own = name.find_first_not_of("0123456789abcdef") >= kHashLength && name.size() >= kHashLength;
       struct stat status{};
       if (!is_own || fstatat(dirfd(listing.get()), item->d_name, &status, AT_SYMLINK_NOFOLLOW) != 0) continue;
-      entries.push_back({fmt::format("{}/{}/{}", folder, part, name), status.st_mtim,
-                         std::max<u64>(status.st_blocks, 1) * 512, part == kParts[0]});
+      const u64 bytes = std::max<u64>(status.st_blocks, 1) * 512;
+      if (part == kParts[0]) lstat(fmt::format("{}/known/{}", folder, name).c_str(), &status);
+      entries.push_back({fmt::format("{}/{}/{}", folder, part, name), status.st_mtim, bytes, part == kParts[0]});
     }
   }
   return entries;
 }
 
-// The time of last use is kept as the time of change, to the minute.
-void mark_used(const std::string& path, const struct stat& status) {
-  if (std::time(nullptr) - status.st_mtime > 60) utimensat(AT_FDCWD, path.c_str(), nullptr, AT_SYMLINK_NOFOLLOW);
-}
+// The time of last use is kept as the time of change. A rewritten file leaves that to the link that holds its hash,
+// since touching the file would mean hashing it again.
+void mark_used(const std::string& path) { utimensat(AT_FDCWD, path.c_str(), nullptr, AT_SYMLINK_NOFOLLOW); }
 
 }  // namespace
 
 Store::Store() : folder_(cache_folder()) {
-  if (access((folder_ + "/known").c_str(), F_OK) != 0) make_folders(folder_);
+  if (access(folder_.c_str(), F_OK) != 0) make_cache_folders(folder_);
   folder_ = real_path(folder_);
+  for (const char* part : {"", kParts[0], kParts[1], kParts[2]}) {
+    const std::string path = folder_ + "/" + part;
+    struct stat status{};
+    if (stat(path.c_str(), &status) != 0 &&
+        ((mkdir(path.c_str(), 0700) != 0 && errno != EEXIST) || stat(path.c_str(), &status) != 0)) {
+      fail_with_folder(folder_);
+    }
+    require_private("the folder " + path, status);
+  }
   struct statvfs disk{};
   if (access(path_of("").c_str(), W_OK) != 0 || statvfs(folder_.c_str(), &disk) != 0) fail_with_folder(folder_);
   if ((disk.f_flag & ST_NOEXEC) != 0)
@@ -83,36 +106,58 @@ std::string Store::content_hash_of(int file, const std::string& name) const {
   const std::string identity =
       fmt::format("{} {} {} {}.{} {}.{}", status.st_dev, status.st_ino, status.st_size, status.st_mtim.tv_sec,
                   status.st_mtim.tv_nsec, status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
-  const std::string link = folder_ + "/known/" + content_hash(to_bytes(identity));
-  std::string hash(kHashLength, '\0');
-  if (readlink(link.c_str(), hash.data(), hash.size()) == kHashLength) return hash;
+  const std::string memo = content_hash(to_bytes(identity));
+  if (std::string hash = recall(memo); hash.size() == kHashLength) return hash;
   // A file that changed just now could change again without its times showing it.
-  const bool has_settled = std::time(nullptr) - status.st_ctime > 2;
-  hash = content_hash(MappedFile(file, name).bytes());
-  if (has_settled) std::ignore = symlink(hash.c_str(), link.c_str());
+  const bool is_old_enough = std::time(nullptr) - status.st_ctime > 2;
+  std::string hash = content_hash(MappedFile(file, name).bytes());
+  if (is_old_enough) remember(memo, hash);
   return hash;
 }
 
-void Store::keep_original(const std::string& hash, Bytes bytes) const {
-  const std::string path = cached_original(hash);
-  if (utimensat(AT_FDCWD, path.c_str(), nullptr, 0) == 0) return;
-  OutputFile out(path, 0666, OutputFile::Inputs::may_be_replaced);
-  out.write(bytes);
-  out.commit();
+std::string Store::recall(const std::string& name) const {
+  std::error_code none;
+  return std::filesystem::read_symlink(folder_ + "/known/" + name, none);
+}
+
+void Store::remember(const std::string& name, const std::string& words) const {
+  const std::string link = folder_ + "/known/" + name;
+  unlink(link.c_str());
+  std::ignore = symlink(words.c_str(), link.c_str());
+}
+
+Descriptor Store::find_original(const std::string& hash) const {
+  const std::string path = folder_ + "/originals/" + hash;
+  mark_used(path);
+  return open_entry(path);
+}
+
+std::optional<MappedFile> Store::keep_original(const std::string& hash, Bytes bytes) const {
+  const std::string path = folder_ + "/originals/" + hash;
+  const Descriptor writing = lock_for(hash);
+  for (bool is_copied = false;; is_copied = true) {
+    if (const Descriptor kept = find_original(hash)) {
+      MappedFile copy(kept.get(), path);
+      if (content_hash(copy.bytes()) == hash) return copy;
+      unlink(path.c_str());
+    }
+    if (is_copied || bytes.empty()) return std::nullopt;
+    // A process of another user may run it, through a descriptor.
+    OutputFile out(path, 0755, OutputFile::Inputs::may_be_replaced);
+    out.write(bytes);
+    out.commit();
+  }
 }
 
 Descriptor Store::find(const std::string& key) const {
-  const std::string path = path_of(key);
-  Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  struct stat status{};
-  // It may have been dropped between the opening and the locking.
-  if (!file || (flock(file.get(), LOCK_SH), fstat(file.get(), &status)) != 0 || status.st_nlink == 0) return {};
-  mark_used(path, status);
+  Descriptor file = open_entry(path_of(key));
+  if (!file || content_hash_of(file.get(), path_of(key)) != recall(key)) return {};
+  mark_used(folder_ + "/known/" + key);
   return file;
 }
 
 Descriptor Store::lock(u64 byte) const {
-  Descriptor file(open((folder_ + "/lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
+  Descriptor file(open((folder_ + "/lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
   if (!file) fail_with_folder(folder_);
   struct flock range{.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = static_cast<off_t>(byte), .l_len = 1};
   while (fcntl(file.get(), F_OFD_SETLKW, &range) != 0 && errno == EINTR) {
@@ -120,26 +165,25 @@ Descriptor Store::lock(u64 byte) const {
   return file;
 }
 
-Descriptor Store::find_or_write(const std::string& key, const std::function<void(OutputFile&)>& write) {
-  if (Descriptor file = find(key)) return file;
-  const Descriptor writing = lock(1 + (hash64(to_bytes(key)) >> 2));
-  for (;;) {
-    if (Descriptor file = find(key)) return file;
-    if (access(path_of(key).c_str(), F_OK) == 0) fail_with_errno("cannot read " + path_of(key));
-    OutputFile out(path_of(key), 0777, OutputFile::Inputs::may_be_replaced);
-    write(out);
-    out.commit();
-    has_grown_ = true;
-  }
+Descriptor Store::lock_for(const std::string& key) const { return lock(2 + (hash64(to_bytes(key)) >> 2)); }
+
+void Store::write_and_seal(const std::string& key, const std::function<void(OutputFile&)>& write) const {
+  OutputFile out(path_of(key), 0755, OutputFile::Inputs::may_be_replaced);
+  write(out);
+  // The hash shows a file that a crash has cut short, so there is no need to wait for the disk as a replacement would.
+  unlink(path_of(key).c_str());
+  out.commit();
+  remember(key, content_hash(MappedFile(path_of(key)).bytes()));
 }
 
-u64 Store::add_to_sum(const std::string& key, u64 amount) const {
-  const std::string link = folder_ + "/known/" + key;
-  char digits[24] = {};
-  if (readlink(link.c_str(), digits, sizeof digits - 1) > 0) unlink(link.c_str());
-  const u64 sum = std::strtoull(digits, nullptr, 10) + amount;
-  std::ignore = symlink(std::to_string(sum).c_str(), link.c_str());
-  return sum;
+void Store::write_if_missing(const std::string& key, const std::function<void(OutputFile&)>& write) const {
+  const Descriptor writing = lock_for(key);
+  if (!find(key)) write_and_seal(key, write);
+}
+
+void Store::replace(const std::string& key, const std::function<void(OutputFile&)>& write) const {
+  const Descriptor writing = lock_for(key);
+  write_and_seal(key, write);
 }
 
 u32 Store::take_range(u32 size, u32 begin, u32 end) const {
@@ -179,7 +223,7 @@ void trim(const std::string& folder, u64 limit) {
   for (const Entry& entry : entries) total += entry.bytes;
   for (const Entry& entry : entries) {
     if (total <= limit) return;
-    const Descriptor file(entry.is_rewritten ? open(entry.path.c_str(), O_RDONLY | O_CLOEXEC) : -1);
+    const Descriptor file(open(entry.path.c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW));
     if (file && flock(file.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) continue;
     if (unlink(entry.path.c_str()) != 0 && errno != ENOENT) fail_with_errno("cannot remove " + entry.path);
     total -= entry.bytes;

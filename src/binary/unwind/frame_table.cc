@@ -70,6 +70,25 @@ Cie read_cie(const elf::File& file, u64 address) {
   return cie;
 }
 
+// A static program registers its table at start-up, so no header needs to name it. It begins with a CIE of version 1
+// whose augmentation starts with 'z', and an FDE that points back to that. Returns 0 if there is none.
+u64 find_unlisted_table(const elf::File& file) {
+  constexpr std::string_view kIdAndVersion("\0\0\0\0\1z", 6);
+  constexpr u32 kLongestCie = 64;
+  for (const Elf64_Phdr& segment : file.segments()) {
+    const std::string_view bytes = segment.p_type == PT_LOAD ? to_text(file.content(segment)) : "";
+    for (size_t id = bytes.find(kIdAndVersion, sizeof(u32)); id != std::string_view::npos;
+         id = bytes.find(kIdAndVersion, id + 1)) {
+      ByteReader in(to_bytes(bytes.substr(id - sizeof(u32))), kWhat);
+      const u32 length = in.read<u32>();
+      if (id % sizeof(u32) != 0 || length > kLongestCie || in.remaining() < length + 2 * sizeof(u32)) continue;
+      in.take(length + sizeof(u32));
+      if (in.read<u32>() == length + 2 * sizeof(u32)) return segment.p_vaddr + id - sizeof(u32);
+    }
+  }
+  return 0;
+}
+
 class TableReader {
  public:
   explicit TableReader(const elf::File& file) : file_(file) {}
@@ -80,6 +99,9 @@ class TableReader {
     } else if (const elf::Section* section = file_.find_section(".eh_frame")) {
       table_.address = section->header.sh_addr;
       read_in_sequence(table_.address + section->header.sh_size);
+    } else if (file_.sections().empty()) {
+      table_.address = find_unlisted_table(file_);
+      if (table_.address != 0) read_in_sequence(~u64{0});
     }
     std::ranges::stable_sort(table_.fdes, {}, &Fde::start);
     return std::move(table_);

@@ -63,6 +63,7 @@ void Assembler::with_memory(Opcode opcode, u8 reg, const Memory& memory, const R
   const u8 rex = (opcode.is_wide ? 8 : 0) | (reg >> 3) << 2 | (has_index ? (memory.index >> 3) << 1 : 0) |
                  (has_base ? memory.base >> 3 : 0);
   if (rex != 0) append({static_cast<u8>(0x40 | rex)});
+  if (opcode.is_escaped) append({0x0f});
   append({opcode.byte});
 
   const bool is_long = !has_base || to != nullptr || !fits_byte(memory.displacement);

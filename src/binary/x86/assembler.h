@@ -31,12 +31,13 @@ constexpr u8 kGsPrefix = 0x65;
 // The opcode bytes of an instruction with a ModRM byte.
 struct Opcode {
   u8 byte;
-  bool is_wide = true;  // REX.W
+  bool is_wide = true;      // REX.W
+  bool is_escaped = false;  // 0x0f comes before it
 };
 
 class Assembler {
  public:
-  // Positions count every jump as long. finish() settles them, and offset_of() then converts.
+  // Positions count every jump as long. finish() fixes their sizes, and offset_of() then converts.
   u32 position() const { return static_cast<u32>(bytes_.size()); }
   u32 new_label();
   void bind(u32 label) { labels_[label] = position(); }
@@ -55,8 +56,9 @@ class Assembler {
   // Arithmetic on a whole word, with the shortest form of the constant.
   void with_constant(u8 extension, Register operand, i32 constant);
   void add(const Memory& memory, i32 constant, const Reference* to = nullptr);
-  void shift(u8 extension, Register operand, u8 bits) { with_register({0xc1}, extension, operand), append({bits}); }
+  void load_byte(Register to, const Memory& from) { with_memory({0xb6, false, true}, to, from); }
   void push(Register reg) { with_opcode_register(0x50, reg); }
+  void push(Reference constant) { append({0x68}), absolute(constant); }
   void pop(Register reg) { with_opcode_register(0x58, reg); }
   // Leaves the flags alone.
   void move_rsp(i32 distance) { with_memory({0x8d}, rsp, {.base = rsp, .displacement = distance}); }
@@ -64,6 +66,14 @@ class Assembler {
   void call(Reference to) { append({0xe8}), relative(to); }
   void jump(Condition condition, Reference to);
   void jump(Condition condition, u32 label);
+  // `jrcxz` past the code of `write`, which is short and has no jump to a label.
+  template <typename Write>
+  void skip_if_rcx_is_zero(const Write& write) {
+    append({0xe3, 0});
+    const u32 start = position();
+    write();
+    bytes_[start - 1] = static_cast<u8>(position() - start);
+  }
   // Pads with no-ops to a multiple of `alignment` from the fragment's start, if that takes at most `max_padding`.
   void align(u8 alignment, u8 max_padding);
 
@@ -76,7 +86,7 @@ class Assembler {
   u32 offset_of_label(u32 label) const { return offset_of(labels_[label]); }
 
  private:
-  // Code whose size is not settled.
+  // Code whose size is not yet fixed.
   struct Elastic {
     u32 position;
     u32 label;  // or the alignment

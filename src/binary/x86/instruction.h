@@ -57,9 +57,8 @@ enum Trait : u16 {
   kRipRelative = 1 << 11,
   // The rest are set by analyses.
   kGuess = 1 << 12,          // decoded from bytes that may well be data
-  kLoadsReturn = 1 << 13,    // moves its function's return address into a register
+  kLoadsReturn = 1 << 13,    // moves a return address into a register, or computes with it there
   kHandlesReturn = 1 << 14,  // uses the return address in any other way
-  kSwitchesStack = 1 << 15,
 };
 
 struct Instruction {

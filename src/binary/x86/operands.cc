@@ -9,8 +9,11 @@ Operands::Operation operation_of(ZydisMnemonic mnemonic) {
   switch (mnemonic) {
     case ZYDIS_MNEMONIC_MOV: return Operands::mov;
     case ZYDIS_MNEMONIC_MOVSXD: return Operands::sign_extend;
+    case ZYDIS_MNEMONIC_MOVSX:
+    case ZYDIS_MNEMONIC_MOVZX: return Operands::extend;
     case ZYDIS_MNEMONIC_LEA: return Operands::lea;
     case ZYDIS_MNEMONIC_ADD: return Operands::add;
+    case ZYDIS_MNEMONIC_SUB: return Operands::subtract;
     case ZYDIS_MNEMONIC_XOR: return Operands::exclusive_or;
     case ZYDIS_MNEMONIC_CMP: return Operands::compare;
     case ZYDIS_MNEMONIC_PUSH: return Operands::push;

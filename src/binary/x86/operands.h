@@ -32,13 +32,22 @@ struct Operand {
 };
 
 struct Operands {
-  enum Operation : u8 { other, mov, sign_extend, lea, add, exclusive_or, compare, push };
+  enum Operation : u8 { other, mov, sign_extend, extend, lea, add, subtract, exclusive_or, compare, push };
 
   Operation operation = other;
   std::array<Operand, 2> at;  // the destination first
   u16 registers_read = 0;     // a bit for each general register, hidden operands included
   u16 registers_written = 0;
 
+  bool is_word_load() const {
+    return operation == mov && at[0].kind == Operand::general_register && at[0].size == 8 &&
+           at[1].kind == Operand::memory && !at[0].is(rsp);
+  }
+  bool is_word_arithmetic() const {
+    return (operation == add || operation == subtract || operation == compare) &&
+           at[0].kind == Operand::general_register && at[0].size == 8 && at[1].kind == Operand::memory &&
+           !at[0].is(rsp);
+  }
   bool reads(Register reg) const { return (registers_read >> reg & 1) != 0; }
   bool writes(Register reg) const { return (registers_written >> reg & 1) != 0; }
 };

@@ -65,7 +65,7 @@ struct Block {
   Link taken_link : 2 = Link::none;
   Link next_link : 2 = Link::none;
   u8 flags = 0;
-  u8 hook_length = 0;  // the code before the body that every entry runs, indirect ones too
+  u8 bucket = 0;  // with stacks: where its function's nodes keep the child that it calls
 
   bool has(u8 any_of) const { return (flags & any_of) != 0; }
   // Sites and tables count every run, so such a body is no unknown.
@@ -87,21 +87,21 @@ inline u32 counters_before(const Block& block, BlockFlag role) {
 enum Piece : u8 {
   kReplaced = 0x10,  // plus the length of the instruction that other code stands for
   kInserted = 0x20,
-  kClock,    // advances the instruction clock
-  kCounter,  // counts the body, and may advance the clock
-  kCommit,   // counts the body, or the entry of a jump table that is about to be taken, and leaves the clock alone
+  kStep,     // charges instructions to the frame, or to the clock
+  kCounter,  // counts the body, or the entry of a jump table that is about to be taken
 };
 
 // Where control is while the copy runs from `copy` up to the next span.
 struct Span {
   enum State : u8 {
     body,
-    arrived,   // about to run the block
-    calling,   // called, and not yet counted as an entry
-    returned,  // back from the block's call, with nothing counted since
-    leaving,   // between the block and a successor
-    outside,   // not yet in the block, and not counted
-    opening,   // as `arrived`, but within the opening of a frame
+    arrived,        // about to run the block
+    calling,        // called, and not yet counted as an entry
+    returned,       // back from the block's call, with nothing counted since
+    leaving,        // in the middle of the code that stands for the block's last instruction
+    outside,        // not yet in the block, and not counted
+    on_taken_edge,  // these two are between the block and a successor
+    on_next_edge,
   };
 
   u32 copy = 0;
@@ -139,8 +139,8 @@ enum class SiteKind : u8 {
   far_taken,
   far_next,
   ret,
-  to_original,  // these two convert a return address, and transfer nothing
-  to_copy,
+  to_copy = 6,  // converts a return address, and transfers nothing
+  tail_jump,    // as `jump`, but expected to lead to the start of a function
 };
 
 struct SiteOrigin {
@@ -149,14 +149,14 @@ struct SiteOrigin {
   bool has_inline_slot : 1 = false;
 };
 
-// The instructions that have run, but are not yet on the clock, at a block's start and at its end.
+// The instructions that have run, but are not yet charged, at a block's start and at its end.
 struct Potential {
   i32 in = 0;
   i32 out = 0;
 };
 
 // What earlier runs saw of a block. It guides the plan, and has no part in any count.
-struct BlockHeat {
+struct BlockFrequency {
   // The rewriter gets every run scaled to this length, so that all weigh the same.
   static constexpr double kInstructionsPerRun = 1e10;
 
@@ -168,6 +168,19 @@ struct BlockHeat {
 struct Range {
   u32 begin = 0;
   u32 end = 0;
+};
+
+enum FunctionFlag : u8 {
+  kIsStub = 1 << 0,  // of a PLT
+  kSwitchesStack = 1 << 1,
+};
+
+// Code that is not copied, and runs where it is.
+struct LeftOut {
+  enum Cause : u32 { embedded_engine, restartable_sequence, unknown_instruction };
+
+  Range range;
+  Cause cause = embedded_engine;
 };
 
 struct Graph {
@@ -185,10 +198,22 @@ struct Graph {
   Array<Table> tables;
   Array<u32> table_targets;
   Array<SiteOrigin> sites;      // the first is for returns that no call pushed, and has no block
-  Array<Potential> potentials;  // one for each block, with stacks
+  Array<Potential> potentials;  // one for each block, with stacks or a clock
   Array<u32> unpatched;         // functions that other code can find, and that have no trampoline
   Array<char> text;
+  Array<u8> function_flags;  // one for each function
+  Array<LeftOut> left_out;
+  u32 code_hash = 0;    // an index into `text`
+  u32 sealed_code = 0;  // where a part begins that the program may take a checksum of, and that has no trampolines
 
+  u32 end_block(u32 function) const {
+    return function + 1 < functions.size ? functions[function + 1].first_block : blocks.size;
+  }
+  // The copy may lie above or below the original code.
+  bool is_in_copy(u64 address) const {
+    return address >= spans[0].copy && (spans[0].copy > blocks[0].address || address < blocks[0].address) &&
+           address <= ~u32{0};
+  }
   u32 function_of(u32 block) const { return functions.count_up_to(&Function::first_block, block) - 1; }
 };
 

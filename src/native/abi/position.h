@@ -16,6 +16,7 @@ class Cursor {
         piece_(&graph.pieces[graph.blocks[index].pieces]) {}
 
   bool at_end() const { return remaining_ == 0; }
+  bool is_plain_copy() const { return *piece_ < kReplaced; }
   u8 original_length() const { return *piece_ < kInserted ? *piece_ % kReplaced : 0; }
   u8 copy_length() const { return *piece_ < kReplaced ? *piece_ : piece_[1]; }
 
@@ -25,8 +26,8 @@ class Cursor {
     copy += copy_length();
     done += length != 0 ? 1 : 0;
     remaining_ -= length != 0 ? 1 : 0;
-    is_clocked |= *piece_ == kClock || *piece_ == kCounter;
-    is_counted |= *piece_ == kCounter || *piece_ == kCommit;
+    is_charged |= *piece_ == kStep;
+    is_counted |= *piece_ >= kCounter;
     piece_ += *piece_ < kReplaced ? 1 : 2;
   }
 
@@ -35,7 +36,7 @@ class Cursor {
   u32 copy;
   u32 done = 0;  // instructions
   bool is_counted = false;
-  bool is_clocked = false;
+  bool is_charged = false;
 
  private:
   u32 remaining_;
@@ -55,7 +56,7 @@ struct Position {
   u32 copy = 0;
   u32 done = 0;
   bool is_counted = false;  // the body's counter lies behind
-  bool is_clocked = false;
+  bool is_charged = false;
   bool is_clean = false;  // between two sequences: the registers are the program's, and no count is half made
 
   explicit operator bool() const { return block != kNone; }
@@ -63,7 +64,7 @@ struct Position {
 
 inline Position position_at(const Cursor& cursor, bool is_clean) {
   return {cursor.block, Span::body,        cursor.original,   cursor.copy,
-          cursor.done,  cursor.is_counted, cursor.is_clocked, is_clean};
+          cursor.done,  cursor.is_counted, cursor.is_charged, is_clean};
 }
 
 // The copy of the instruction at `address`, before any code that was inserted for it.
@@ -77,16 +78,24 @@ inline Position find_original(const Graph& graph, u32 address) {
   return {};
 }
 
-// Where in the copy the call that ends at the original `address` returns to; 0 if no call ends there.
-inline u32 find_return_point(const Graph& graph, u32 address) {
+// The block of the call that ends at the original `address`; kNone if no call ends there.
+inline u32 find_call_before(const Graph& graph, u32 address) {
   constexpr u32 kOverlappingBlocks = 16;
   const u32 count = address == 0 ? 0 : graph.blocks.count_up_to(&Block::address, address - 1);
   for (u32 back = 1; back <= count && back <= kOverlappingBlocks; back++) {
     const u32 block = count - back;
-    if (!graph.blocks[block].is_call()) continue;
-    if (const Cursor end = end_of_body(graph, block); end.original == address) return end.copy;
+    if (graph.blocks[block].is_call() && end_of_body(graph, block).original == address) return block;
   }
-  return 0;
+  return kNone;
+}
+
+// The block of the call that returns to `address` in the copy, or kNone. A return point may share its address with
+// later blocks, where the jumps to those take no code.
+inline u32 find_call_returning_to(const Graph& graph, u32 address) {
+  for (u32 i = graph.spans.count_up_to(&Span::copy, address); i > 0 && graph.spans[i - 1].copy == address; i--) {
+    if (graph.spans[i - 1].state == Span::returned) return graph.spans[i - 1].block;
+  }
+  return kNone;
 }
 
 inline Position find_copy(const Graph& graph, u32 address) {
@@ -96,34 +105,42 @@ inline Position find_copy(const Graph& graph, u32 address) {
   if (span.state == Span::body) {
     Cursor cursor(graph, span.block);
     for (Cursor next = cursor; !next.at_end() && next.copy <= address; next.advance()) cursor = next;
-    return position_at(cursor, cursor.copy == address);
+    // Once a jump table's entry is counted, the registers hold addresses in the copy.
+    const bool is_past_table = graph.blocks[span.block].exit == Exit::table && cursor.is_counted;
+    return position_at(cursor, cursor.copy == address && !is_past_table);
   }
-  const bool is_after = span.state == Span::returned || span.state == Span::leaving;
-  const Cursor cursor = is_after ? end_of_body(graph, span.block) : Cursor(graph, span.block);
-  Position position =
-      position_at(cursor, span.copy == address && span.state != Span::leaving && span.state != Span::opening);
+  const bool is_before = span.state == Span::arrived || span.state == Span::calling || span.state == Span::outside;
+  const Cursor cursor = is_before ? Cursor(graph, span.block) : end_of_body(graph, span.block);
+  Position position = position_at(cursor, span.copy == address && span.state != Span::leaving);
   position.state = span.state;
   position.copy = address;
+  if (span.state == Span::on_taken_edge) {
+    // A target that was not decoded is known only to the code that goes there.
+    const Block& block = graph.blocks[span.block];
+    position.is_clean &= block.taken < graph.blocks.size;
+    if (block.taken < graph.blocks.size) position.original = graph.blocks[block.taken].address;
+  }
   return position;
 }
 
-// The original for an address in the copy. A return point may share its address with later blocks, where the jumps
-// to those take no code.
+// The original for an address in the copy.
 inline u32 original_of(const Graph& graph, u32 address) {
-  for (u32 i = graph.spans.count_up_to(&Span::copy, address); i > 0 && graph.spans[i - 1].copy == address; i--) {
-    const Span& span = graph.spans[i - 1];
-    if (span.state == Span::returned) return end_of_body(graph, span.block).original;
-  }
-  return find_copy(graph, address).original;
+  const u32 call = find_call_returning_to(graph, address);
+  return call != kNone ? end_of_body(graph, call).original : find_copy(graph, address).original;
 }
 
-// What the instruction clock lacks at a position. The graph has potentials.
-inline i64 unclocked_at(const Graph& graph, const Position& position) {
+// The instructions that have run but are not yet charged at a position. The graph has potentials.
+inline i64 uncharged_at(const Graph& graph, const Position& position) {
   const Potential& potential = graph.potentials[position.block];
-  if (position.state == Span::leaving) return potential.out;
+  if (position.state == Span::leaving || position.state >= Span::on_taken_edge) return potential.out;
   if (position.state != Span::body && position.state != Span::arrived) return 0;
-  if (!position.is_clocked) return i64{potential.in} + position.done;
+  if (!position.is_charged) return i64{potential.in} + position.done;
   return i64{potential.out} - graph.blocks[position.block].instructions + position.done;
+}
+
+// What the code of a block that ends in a call, a return or an indirect jump charges as it leaves.
+inline i32 last_step_of(const Graph& graph, u32 block) {
+  return graph.potentials[block].in + graph.blocks[block].instructions;
 }
 
 }  // namespace tally::abi

@@ -1,73 +1,104 @@
-// What a recorded process and the recorder say to each other, over a Unix socket with no name in the file system.
+// What a recorded process and the recorder say to each other. docs/protocol.md has the states, and who owns what.
 //
-// A process connects only while it asks, so the program never sees a descriptor of tally's. To start a program it
-// keeps the connection open across exec, and spells its number in the path that it gives to the kernel. So nothing
-// travels in the environment.
+// A process connects to the recorder's socket only while it asks, so the program normally sees no descriptor of
+// tally's, and nothing travels in the environment.
 #pragma once
 
-#include "native/abi/module.h"
+#include "native/abi/counter_file.h"
 
 namespace tally::abi {
 
-constexpr u32 kMaxPath = 4096;
+// Every rewritten file has this in its path.
+constexpr char kCacheSubfolder[] = "/rewritten/";
 
 struct RecorderAddress {
-  char name[32];  // abstract
+  char name[32];  // of an abstract socket
   u64 secret;     // anyone can find the name
 };
 
-// What a new program must look as if it had been started with.
-struct Launch {
-  u64 signal_mask;
-  char name[kMaxPath];  // the path that was given to exec
+// What a process needs of its modules' code, beyond what the recording's options ask for.
+enum Wish : u32 {
+  kOriginalReturns = 1 << 0,  // something in it walks the stack
+  kClock = 1 << 1,            // something in it marks regions
+  kForeignLibc = 1 << 2,      // its C library runs as it is
 };
 
 struct Request {
   enum Kind : u32 {
-    library,      // with the file; the answer has the rewritten one
-    program,      // with the file; the answer's path is what to exec
-    started,      // the answer has the region
-    not_started,  // the rewritten program could not be run, so `launch.name` runs natively
+    program,      // with the program and its loader; the answer has both rewritten, and then a counter file
+    not_started,  // the program `name` runs natively, since it cannot be read or its rewritten file cannot be run
+    library,      // with the library; the answer has it rewritten
+    forked,       // the answer has a new counter file
+    own_file,     // the answer has the asking process's counter file, which it will keep open
+    original,     // with a rewritten file; the answer has the file that it was made from
+    connection,   // with one end of a new connection, if anything; there is no answer
   };
+  enum Obstacle : u8 { unreadable, sandbox, refused_by_kernel };
 
   u64 secret;
   Kind kind;
-  Launch launch;
+  u64 serial;  // of the asking process's counter file
+  u32 wishes;
+  bool can_start_again;  // none of the program's own code has run yet
+  bool keeps_wishes;     // the new program is the same one, starting again
+  Obstacle obstacle;     // why a program is not started
+  bool shares_file;      // the new program will count in the asking process's file
+  // The path by which the file was asked for follows.
+};
+
+// A file as the program should see it.
+struct Original {
+  u64 device;
+  u64 inode;
+  char path[kMaxPath];  // the real one, as the recorder sees it
 };
 
 struct Answer {
-  u32 is_rewritten;
-  u32 outer_pid;
-  RecorderAddress recorder;
-  char path[kMaxPath];  // for `started` and `library`: the real path of the original
-  char interpreter[kMaxPath];
-  Launch launch;
+  enum Verdict : u32 {
+    as_it_is,
+    rewritten,
+    start_again,  // with `wishes`
+  };
+
+  Verdict verdict;
+  u32 wishes;
+  bool has_loader;
+  u32 root_length;  // of the part of the paths that lies outside the process's root folder
+  Original originals[2];
 };
 
-// The prefix of an exec path: "//" for each zero bit of the connection's number, and "/." for each one.
-constexpr u32 kPrefixBits = 24;
-constexpr u32 kPrefixLength = 2 * kPrefixBits;
+constexpr u32 kMaxFiles = 3;  // that go with one message
 
-// Returns the prefix's length. Slashes pad it until the whole path has room for the name that will replace it.
-inline u64 write_prefix(u32 descriptor, u64 path_length, u64 name_length, char* prefix) {
-  u64 length = 0;
-  for (u32 bit = 0; bit < kPrefixBits; bit++) {
-    prefix[length++] = '/';
-    prefix[length++] = (descriptor >> bit & 1) != 0 ? '.' : '/';
-  }
-  while (length + path_length < name_length) prefix[length++] = '/';
-  return length;
-}
+// The way to the recorder for a process whose sandbox forbids sockets. It lies in the counter file, where the recorder
+// looks for it now and then. Files go to the recorder as descriptor numbers, and come back as paths.
+struct Mailbox {
+  enum State : u32 { empty, claimed, asked, answered };
 
-// Negative if the path has no such prefix.
-inline int spelled_descriptor(const char* path) {
-  int descriptor = 0;
-  for (u32 bit = 0; bit < kPrefixBits; bit++, path += 2) {
-    if (path[0] != '/' || (path[1] != '/' && path[1] != '.')) return -1;
-    descriptor |= (path[1] == '.' ? 1 : 0) << bit;
-  }
-  return descriptor;
-}
+  State state;
+  u32 pid;
+  i32 files[kMaxFiles];
+  u64 inodes[kMaxFiles];
+  Request request;
+  char name[kMaxPath];
+  Answer answer;
+  char paths[kMaxFiles][kMaxPath];
+};
+
+// What a program tells the one that replaces it. The new one is started from an open descriptor, whose number it finds
+// in AT_EXECFN and whose position in the file is the number of the counter file's descriptor.
+struct Launch {
+  RecorderAddress recorder;
+  u64 signal_mask;
+  u64 random_seed;  // under --repeatable
+  u32 wishes;
+  u32 root_length;
+  i32 loader;           // a descriptor, or -1
+  i32 kept_socket;      // likewise
+  bool keeps_file;      // the counter file's descriptor stays open
+  u32 filter_size;      // in bytes; the seccomp filters follow
+  char name[kMaxPath];  // the path that was given to exec
+  Original originals[2];
+};
 
 // The first line of a script, as Linux reads it.
 struct Shebang {

@@ -1,60 +1,78 @@
 // The rewritten files of one recording, from the cache or made for it.
 #pragma once
 
+#include <poll.h>
+
+#include <chrono>
 #include <map>
 #include <memory>
+#include <mutex>
 
 #include "binary/store/store.h"
+#include "native/cache/rewriter_process.h"
 #include "native/cache/tuning.h"
-#include "native/rewrite/rewrite.h"
 
 namespace tally::cache {
 
+struct OriginalFile {
+  std::string path;  // the real one
+  u64 device = 0;
+  u64 inode = 0;
+  std::string content_hash;
+  u32 wishes = 0;
+  std::shared_ptr<Descriptor> file;  // null once the store has a copy
+};
+
 struct Rewritten {
-  std::string path;     // in the cache; empty if the file cannot be rewritten
-  std::string refusal;  // why not
+  Descriptor file;  // opened anew; closed unless the outcome is `done`
+  Outcome outcome;
 };
 
 class RewrittenFiles {
  public:
   // Unless `tuning` is never, files that were rewritten with earlier runs' counts are preferred.
-  RewrittenFiles(rewrite::Style style, Tuning tuning)
-      : style_(style), tuning_(style.is_plain ? Tuning::never : tuning) {}
+  explicit RewrittenFiles(Tuning tuning) : tuning_(tuning) {}
 
-  // `interpreter` is the rewritten loader, for a program that needs one. Fails only if the cache cannot be written.
-  Rewritten get(int file, const std::string& name, const std::string& interpreter);
-  // The program with its own code as it is, so that its libraries can still be counted.
-  std::string with_interpreter(int file, const std::string& name, const std::string& interpreter);
+  OriginalFile identify(Descriptor file);
+  Descriptor open_original(const OriginalFile& original) const { return store_.find_original(original.content_hash); }
 
-  // Null for a module that was not handed out.
+  // Nothing while the file is being rewritten. Ask again after finish_work() has returned true.
+  std::optional<Rewritten> get(const OriginalFile& original, const abi::Style& style, bool is_counted = true);
+  void add_descriptors(std::vector<pollfd>& descriptors) const;
+  bool finish_work();
+
+  // Null for a module that was not handed out. Any thread may ask.
   std::shared_ptr<const abi::Graph> graph_of(const abi::ModuleKey& key) const;
 
-  // Rewrites the module again for later runs, if this one speaks for that.
-  void tune(const abi::ModuleKey& key, std::span<const abi::BlockHeat> run);
-  // Lets go of the files, and keeps the cache within its limit.
-  void close();
+  // Has the module rewritten again for later runs, if this one speaks for that.
+  void tune(const abi::ModuleKey& key, std::span<const abi::BlockFrequency> run);
+  // Keeps the cache within its limit.
+  void tidy() const;
 
  private:
   struct Held {
-    std::string key;
-    std::string name;
-    std::string content_hash;
-    std::string interpreter;
-    u32 tunings = 0;
+    Task task;
     std::shared_ptr<MappedFile> file;  // the mapping also keeps the lock
     const abi::Descriptor* descriptor = nullptr;
   };
+  struct Work {
+    std::unique_ptr<RewriterProcess> process;
+    std::string progress_line;
+    std::chrono::steady_clock::time_point start;
+  };
 
-  std::string key_for(const std::string& hash, const std::string& interpreter, std::string_view kind) const;
-  Descriptor write(const Held& entry, Bytes original, std::span<const abi::BlockHeat> heat, const std::string& key);
-  const Held* find(const abi::ModuleKey& key) const;
+  Descriptor find(const Task& task);
+  const Held* held(const abi::ModuleKey& key) const;
 
   Store store_;
   u64 size_limit_ = size_limit();
-  rewrite::Style style_;
   Tuning tuning_;
-  std::map<std::string, Rewritten> known_;  // by key
-  std::vector<Held> held_;
+  bool has_grown_ = false;
+  std::map<std::string, Work> work_;  // these two by key
+  std::map<std::string, Outcome> outcomes_;
+  std::map<std::string, MappedFile> originals_;  // by hash; the mappings keep their locks
+  mutable std::mutex mutex_;
+  std::map<u64, Held> held_;  // by inode
 };
 
 }  // namespace tally::cache

@@ -1,7 +1,9 @@
-// Chooses the edges of a unit that get a counter, and with stacks those that advance the instruction clock.
+// Chooses the edges of a unit that get a counter, and for stacks or a clock those that get a step.
 //
-// The clock works like the counters. Along the edges of a spanning tree it falls behind by an amount that is fixed for
-// each node, its potential; every other edge adds what has been missed. Outside the unit it is exact.
+// A step adds a number of instructions to a sum, and is placed like a counter. Along the edges of a spanning tree the
+// sum falls behind by an amount that is fixed for each node, its potential; every other edge adds what has been missed.
+// Outside the unit nothing is missed. So in `A: 3 instructions; if (c) B: 4 instructions; C: 2 instructions; ret`, one
+// way into C adds the difference of 4, and the `ret` adds 5.
 #include <limits>
 
 #include "binary/cfg/passes.h"
@@ -23,7 +25,7 @@ class CounterPlacer {
       : program_(program),
         plan_(plan),
         options_(options),
-        changed_(options.has_stacks ? x86::kAllFlags : x86::kFlagsOfIncrement) {}
+        changed_(options.has_steps ? x86::kAllFlags : x86::kFlagsOfIncrement) {}
 
   void run(const abi::Unit& unit) {
     const auto local_of = [&](u32 block) {
@@ -40,7 +42,7 @@ class CounterPlacer {
       blocks_.push_back(index);
     });
     choose_counters();
-    if (options_.has_stacks) choose_clock_steps();
+    if (options_.has_steps) choose_steps();
   }
 
  private:
@@ -100,8 +102,11 @@ class CounterPlacer {
     }
   }
 
-  void choose_clock_steps() {
+  void choose_steps() {
     const size_t real_edges = edges_.size();
+    for (size_t i = 0; i < real_edges && options_.has_stacks; i++) {
+      if (owners_[i].role == abi::kCountsBody && plan_.exit_charges_body(owners_[i].block)) edges_[i].cost = 0;
+    }
     for (u32 local = 0; local < blocks_.size(); local++) {
       const BlockPlan& details = plan_.details[blocks_[local]];
       if (details.is_pinned || details.has_direct_callers ||
@@ -115,7 +120,7 @@ class CounterPlacer {
       const WeightedEdge& edge = edges_[i];
       const auto [block, role] = owners_[i];
       const i32 step = behind[edge.from] + edge.length - behind[edge.to];
-      ClockSteps& steps = plan_.clock_steps[block];
+      Steps& steps = plan_.steps[block];
       if (role == abi::kCountsTaken) steps.taken = step;
       if (role == abi::kCountsNext) steps.next = step;
       if (role != abi::kCountsBody) continue;

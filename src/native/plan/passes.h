@@ -7,9 +7,10 @@ namespace tally::plan {
 
 // Fills the blocks' exits and links, and groups the functions into units in the order in which they are solved.
 void form_units(const cfg::Program& program, const Options& options, Plan& plan);
-// The next two work on one function, and the last on one unit.
+// The next three work on one function, and the last on one unit.
 void estimate_weights(const cfg::Program& program, const cfg::Function& function, const Options& options, Plan& plan);
 void order_blocks(const cfg::Program& program, const cfg::Function& function, Plan& plan);
+void choose_buckets(const cfg::Function& function, Plan& plan);
 void place_counters(const cfg::Program& program, const abi::Unit& unit, const Options& options, Plan& plan);
 
 template <typename Visit>

@@ -23,11 +23,13 @@ void number_counters(const cfg::Program& program, Plan& plan) {
   }
 }
 
-// A jump table has no code of its own for each target, so the clock must be exact at all of them.
+// An indirect jump has no code of its own for each target, so all must be charged by the time it gets there.
 void pin_potentials(const cfg::Program& program, Plan& plan) {
   plan.potentials.resize(plan.blocks.size());
-  plan.clock_steps.resize(plan.blocks.size());
-  for (const cfg::Block& block : program.blocks) {
+  plan.steps.resize(plan.blocks.size());
+  for (u32 index = 0; index < program.blocks.size(); index++) {
+    const cfg::Block& block = program.blocks[index];
+    if (program.marks.has(block.address, cfg::kAddressTaken | cfg::kInTable)) plan.details[index].is_pinned = true;
     if (block.table == cfg::kNone) continue;
     for (const u32 target : program.tables[block.table].targets) plan.details[target].is_pinned = true;
   }
@@ -42,10 +44,11 @@ Plan make_plan(const cfg::Program& program, std::span<const u32> doors, const Op
   plan.order.resize(program.blocks.size());
   for (const u32 door : doors) plan.blocks[door].flags |= abi::kCountsDoor;
   form_units(program, options, plan);
-  if (options.has_stacks) pin_potentials(program, plan);
+  if (options.has_steps) pin_potentials(program, plan);
   parallel_for(program.functions.size(), [&](size_t i) {
     estimate_weights(program, program.functions[i], options, plan);
     order_blocks(program, program.functions[i], plan);
+    if (options.has_stacks) choose_buckets(program.functions[i], plan);
   });
   parallel_for(plan.units.size(), [&](size_t i) { place_counters(program, plan.units[i], options, plan); });
   number_counters(program, plan);

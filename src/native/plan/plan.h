@@ -11,8 +11,9 @@ namespace tally::plan {
 
 struct Options {
   bool has_stacks = false;
-  bool counts_every_edge = false;        // the slow and simple plan, against which the other is checked
-  std::span<const abi::BlockHeat> heat;  // by block
+  bool has_steps = false;          // the code adds up the instructions that run: for stacks, or for a clock
+  bool counts_every_edge = false;  // the slow and simple plan, against which the other is checked
+  std::span<const abi::BlockFrequency> frequencies;  // of earlier runs, by block
 };
 
 struct Weight {
@@ -25,17 +26,17 @@ struct Weight {
 struct BlockPlan {
   Weight weight;
   u32 first_counter = 0;
-  u8 pivot = 0;                // the instruction before which the body's counter and clock go
+  u8 pivot = 0;                // the instruction before which the body's counter and step go
   x86::Flags pivot_flags = 0;  // those live there
   bool has_direct_callers : 1 = false;
   bool has_tail_calls : 1 = false;  // of a function's first block: other code may return in its place
   bool taken_follows : 1 = false;   // its branch is inverted in the copy
-  bool is_pinned : 1 = false;       // the clock is exact at its start
+  bool is_pinned : 1 = false;       // all is charged at its start
   bool is_out_of_line : 1 = false;  // not expected to run
 };
 
-// What each edge adds to the instruction clock.
-struct ClockSteps {
+// The instructions that each edge charges.
+struct Steps {
   i32 body = 0;
   i32 taken = 0;
   i32 next = 0;
@@ -48,8 +49,8 @@ struct Plan {
   std::vector<abi::Function> functions;
   std::vector<abi::Unit> units;
   std::vector<u32> members;
-  std::vector<abi::Potential> potentials;  // these two are empty without stacks
-  std::vector<ClockSteps> clock_steps;
+  std::vector<abi::Potential> potentials;  // these two are empty without steps
+  std::vector<Steps> steps;
   u32 counters = 0;
 
   u32 counter_of(u32 block, abi::BlockFlag role) const {
@@ -59,6 +60,17 @@ struct Plan {
   bool runs_often(u32 block) const {
     constexpr float kOften = 20'000;
     return blocks[block].has(abi::kIsHot) && details[block].weight.runs >= kOften;
+  }
+  // With stacks: whether the block's last instruction, or its taken branch, always or sometimes opens a frame.
+  bool may_open_frame(u32 index) const {
+    const abi::Block& block = blocks[index];
+    return block.exit == abi::Exit::indirect_call || block.exit == abi::Exit::indirect_jump ||
+           block.taken_link == abi::Link::far ||
+           (block.taken_link == abi::Link::entry && blocks[block.taken].has(abi::kIsEntry));
+  }
+  // With stacks: whether the code for the block's last instruction charges the block, which costs almost nothing more.
+  bool exit_charges_body(u32 index) const {
+    return blocks[index].exit == abi::Exit::ret || (blocks[index].exit != abi::Exit::branch && may_open_frame(index));
   }
   u32 first_table_counter(u32 block) const { return counter_of(block, abi::kHasEntryEdge); }
 };

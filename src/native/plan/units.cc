@@ -37,7 +37,7 @@ Link link_to(const cfg::Program& program, const cfg::Block& from, u32 target, bo
 
 using Call = std::pair<u32, u32>;  // functions, and later the first functions of units
 
-std::vector<Call> link_blocks(const cfg::Program& program, Plan& plan, DisjointSets& groups) {
+std::vector<Call> link_blocks(const cfg::Program& program, const Options& options, Plan& plan, DisjointSets& groups) {
   std::vector<Call> calls;
   for (u32 i = 0; i < program.blocks.size(); i++) {
     const cfg::Block& source = program.blocks[i];
@@ -65,7 +65,11 @@ std::vector<Call> link_blocks(const cfg::Program& program, Plan& plan, DisjointS
     if (block.exit == Exit::jump || block.exit == Exit::branch || block.exit == Exit::call) {
       block.taken_link = link(source.taken, block.exit == Exit::call);
     }
-    if (program.last_of(source).goes_on()) block.next_link = link(source.next, false);
+    if (!program.last_of(source).goes_on()) continue;
+    // A block's index names one callee in the tree of calls, so a second needs a site.
+    const bool has_two_callees = options.has_stacks && block.taken_link == Link::entry &&
+                                 link_to(program, source, source.next, false) == Link::entry;
+    block.next_link = link(has_two_callees ? cfg::kNone : source.next, false);
   }
   return calls;
 }
@@ -107,7 +111,7 @@ CallOrder order_by_calls(const std::vector<u32>& roots, const std::vector<Call>&
 void form_units(const cfg::Program& program, const Options& options, Plan& plan) {
   const auto count = static_cast<u32>(program.functions.size());
   DisjointSets groups(count);
-  std::vector<Call> calls = link_blocks(program, plan, groups);
+  std::vector<Call> calls = link_blocks(program, options, plan, groups);
   for (Call& call : calls) call = {groups.find(call.first), groups.find(call.second)};
   std::ranges::sort(calls);
 

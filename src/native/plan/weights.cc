@@ -119,15 +119,15 @@ class Estimator {
 
 void estimate_weights(const cfg::Program& program, const cfg::Function& function, const Options& options, Plan& plan) {
   Estimator(program, function, plan).run();
-  if (options.heat.empty()) return;
-  auto heat = std::ranges::lower_bound(options.heat, function.first_block, {}, &abi::BlockHeat::block);
+  if (options.frequencies.empty()) return;
+  auto known = std::ranges::lower_bound(options.frequencies, function.first_block, {}, &abi::BlockFrequency::block);
   for (u32 block = function.first_block; block < function.end_block; block++) {
     Weight& weight = plan.details[block].weight;
     weight = {weight.runs * kEstimateShare, weight.taken * kEstimateShare};
-    if (heat == options.heat.end() || heat->block != block) continue;
-    weight = {weight.runs + heat->runs, weight.taken + heat->taken};
+    if (known == options.frequencies.end() || known->block != block) continue;
+    weight = {weight.runs + known->runs, weight.taken + known->taken};
     plan.blocks[block].flags |= abi::kIsHot;
-    ++heat;
+    ++known;
   }
 }
 

@@ -6,91 +6,190 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstring>
+#include <filesystem>
 
+#include "base/support/error.h"
 #include "base/support/text.h"
 #include "binary/cfg/image.h"
 #include "binary/elf/dynamic.h"
-#include "native/abi/protocol.h"
+#include "native/abi/rewritten_file.h"
+#include "native/rewrite/wishes.h"
 
 namespace tally::record {
 namespace {
 
-// As /proc/self/exe would show it.
-std::string path_of(int file) {
-  std::string path(abi::kMaxPath - 1, '\0');
-  path.resize(std::max<ssize_t>(readlink(fmt::format("/proc/self/fd/{}", file).c_str(), path.data(), path.size()), 0));
-  return path;
+using cache::Outcome;
+
+std::string link_of(pid_t process, const char* name) {
+  std::error_code none;
+  return std::filesystem::read_symlink(fmt::format("/proc/{}/{}", process, name), none);
 }
 
-bool gains_privileges(int file) {
+bool gains_privileges(int file, const Asker& asker) {
   struct stat status{};
-  const bool sets_id =
-      fstat(file, &status) == 0 && ((status.st_mode & S_ISUID) != 0 || (~status.st_mode & (S_ISGID | S_IXGRP)) == 0);
-  return sets_id || fgetxattr(file, "security.capability", nullptr, 0) > 0;
+  fstat(file, &status);
+  return ((status.st_mode & S_ISUID) != 0 && status.st_uid != asker.user) ||
+         ((~status.st_mode & (S_ISGID | S_IXGRP)) == 0 && status.st_gid != asker.group) ||
+         (asker.user != 0 && fgetxattr(file, "security.capability", nullptr, 0) > 0);
+}
+
+// The loader opens libraries for other CPUs as it searches, and passes over them. A stand-alone copy counts by itself.
+std::string why_not_for_rewriting(const cache::OriginalFile& file) {
+  Elf64_Ehdr header{};
+  abi::Trailer trailer{0, 0};
+  struct stat status{};
+  fstat(file.file->get(), &status);
+  std::ignore = pread(file.file->get(), &trailer, sizeof trailer, status.st_size - static_cast<off_t>(sizeof trailer));
+  std::ignore = pread(file.file->get(), &header, sizeof header, 0);
+  if (header.e_ident[EI_CLASS] == ELFCLASS32) return "it is 32-bit code";
+  if (header.e_machine != EM_X86_64) return "it is for another CPU";
+  return abi::is_rewritten({reinterpret_cast<const u8*>(&trailer), sizeof trailer})
+             ? "it was rewritten by tally already"
+             : "";
+}
+
+bool is_c_library(std::string_view path) {
+  const std::string_view name = base_name(path);
+  return name.starts_with("libc.so") || name.starts_with("libc-2.") || name.starts_with("libpthread-2.");
+}
+
+void describe(const cache::OriginalFile& file, abi::Original& original) {
+  original.device = file.device;
+  original.inode = file.inode;
+  copy_text(file.path, original.path);
 }
 
 }  // namespace
 
-cache::Rewritten Programs::rewrite(int file, const std::string& path, const std::string& interpreter) {
-  const bool is_excluded =
-      std::ranges::any_of(options_.excluded, [&](const std::string& glob) { return path_matches(glob, path); });
-  return is_excluded ? cache::Rewritten{"", "it was left out by --exclude"} : files_.get(file, path, interpreter);
+Asker::Asker(pid_t process) : pid(process), root(link_of(process, "root")) {
+  if (root == "/") root.clear();
+  char text[1024] = {};
+  std::ignore = read(Descriptor(open(fmt::format("/proc/{}/status", pid).c_str(), O_RDONLY | O_CLOEXEC)).get(), text,
+                     sizeof text - 1);
+  if (const char* line = std::strstr(text, "\nTracerPid:")) {
+    std::sscanf(line, " TracerPid: %d Uid: %*u %u %*u %*u Gid: %*u %u", &tracer, &user,
+                &group);  // NOLINT(cert-err34-c)
+  }
 }
 
-void Programs::note_native(const std::string& path, const std::string& reason) {
-  collector_.add_left_out(path, reason);
-  collector_.add_gap(GapKind::uncounted_process, fmt::format("{}, and whatever it started, since {}", path, reason), 1);
+std::string Asker::absolute(const std::string& path) const {
+  return std::filesystem::path(path.starts_with('/') ? root + path : link_of(pid, "cwd") + "/" + path)
+      .lexically_normal();
 }
 
-std::string Programs::prepare(int file, Prepared& program) {
-  if (gains_privileges(file)) return "it is setuid, setgid or has capabilities";
-  std::string loader;
-  try {
-    const MappedFile bytes(file, "it");
-    const elf::File elf(bytes.bytes(), "it");
-    if (rewrite::find_descriptor(bytes.bytes()) != nullptr) return "it was rewritten by tally already";
-    if (elf.is_64_bit() && elf.header().e_machine == EM_X86_64) loader = elf::interpreter_of(elf);
-  } catch (const Error& error) {
-    return error.what();
+Programs::Programs(const Options& options, cache::RewrittenFiles& files)
+    : options_(options), files_(files), style_(options.style) {
+  style_.has_stacks |= options.settings.trace;
+  style_.has_clock |= options.settings.trace;
+  // Code that is left out may call anything, and leave its callers in any way.
+  style_.has_foreign_libc = !options.excluded.empty();
+}
+
+std::optional<cache::Rewritten> Programs::rewrite(const cache::OriginalFile& file, const std::string& path,
+                                                  u32 wishes) {
+  const auto matches = [&](const std::string& glob) {
+    return path_matches(glob, file.path) || path_matches(glob, path);
+  };
+  if (std::ranges::any_of(options_.excluded, matches))
+    return cache::Rewritten{{}, {Outcome::refused, "it was left out by --exclude"}};
+  return files_.get(file, rewrite::with_wishes(style_, wishes));
+}
+
+void Programs::leave_out(const cache::OriginalFile& file, const Outcome& outcome) {
+  left_out_[file.path] = {outcome.reason, outcome.kind == Outcome::own_fault};
+}
+
+void Programs::note_uncounted_process(const std::string& path, const std::string& reason, bool is_own_fault) {
+  left_out_.try_emplace(path, reason, is_own_fault);
+  gaps_.add(GapKind::uncounted_process, fmt::format("{}, and whatever it started, since {}", path, reason));
+}
+
+std::string Programs::obstacle(const Program& program, const Asker& asker) const {
+  if (is_closing_) return "the command had ended; --wait-for-children waits for such";
+  // A debugger sets breakpoints in the original code, and knows only that.
+  if (asker.tracer != 0 && asker.tracer != Asker(getpid()).tracer) return "it ran under a debugger or tracer";
+  if (program.file.file == nullptr) return {};
+  if (gains_privileges(program.file.file->get(), asker)) return "it is setuid, setgid or has capabilities";
+  return why_not_for_rewriting(program.file);
+}
+
+std::optional<Reply> Programs::prepare_program(Program& program, const std::string& path, u32 wishes,
+                                               const Asker& asker) {
+  const auto run_as_it_is = [&](const std::string& reason, Outcome::Kind kind = Outcome::refused) {
+    note_uncounted_process(program.file.path, reason, kind == Outcome::own_fault);
+    return Reply();
+  };
+  if (const std::string reason = obstacle(program, asker); !reason.empty()) return run_as_it_is(reason);
+  wishes |= program.file.wishes;
+  std::optional<cache::Rewritten> rewritten = rewrite(program.file, path, wishes);
+  std::optional<cache::Rewritten> loader =
+      program.loader ? rewrite(*program.loader, program.loader->path, wishes) : cache::Rewritten();
+  if (!rewritten || !loader) return std::nullopt;
+  for (const Outcome& outcome : {rewritten->outcome, loader->outcome}) {
+    if (outcome.kind == Outcome::cache_failed) throw Error(outcome.reason);
+  }
+  if (program.loader && !loader->file) {
+    return run_as_it_is(fmt::format("its loader {} is not counted: {}", program.loader->path, loader->outcome.reason),
+                        loader->outcome.kind);
+  }
+  if (!rewritten->file) {
+    const Outcome outcome = rewritten->outcome;
+    if (!program.loader) return run_as_it_is(outcome.reason, outcome.kind);
+    if (!(rewritten = files_.get(program.file, rewrite::with_wishes(style_, wishes), false))) return std::nullopt;
+    if (!rewritten->file) return run_as_it_is(outcome.reason, outcome.kind);
+    leave_out(program.file, outcome);
   }
 
-  std::string rewritten_loader;
-  if (!loader.empty()) {
-    const Descriptor loader_file(loader.starts_with('/') ? open(loader.c_str(), O_RDONLY | O_CLOEXEC) : -1);
-    if (!loader_file) return fmt::format("its loader {} cannot be read", loader);
-    program.interpreter = path_of(loader_file.get());
-    const cache::Rewritten result = rewrite(loader_file.get(), program.interpreter, "");
-    if (result.path.empty()) return fmt::format("its loader {} is not counted: {}", loader, result.refusal);
-    rewritten_loader = result.path;
+  if (const std::string link = asker.absolute(path);
+      link != program.file.path && !link.starts_with("/proc/") && !link.starts_with("/dev/")) {
+    other_paths_[program.file.path].insert(link);
   }
-  const cache::Rewritten result = rewrite(file, program.original, rewritten_loader);
-  program.rewritten = result.path;
-  if (!result.path.empty() || loader.empty()) return result.refusal;
-  collector_.add_left_out(program.original, result.refusal);
-  program.rewritten = files_.with_interpreter(file, program.original, rewritten_loader);
-  collector_.add_alias(program.rewritten, program.original);
-  return {};
+  struct stat status{};
+  fstat(rewritten->file.get(), &status);
+  program.rewritten_inode = status.st_ino;
+  Reply reply{{abi::Answer::rewritten, wishes, program.loader.has_value(), static_cast<u32>(asker.root.size())}};
+  describe(program.file, reply.answer.originals[0]);
+  program.file.file = nullptr;
+  reply.files.push_back(std::move(rewritten->file));
+  if (!program.loader) return reply;
+  describe(*program.loader, reply.answer.originals[1]);
+  program.loader->file = nullptr;
+  reply.files.push_back(std::move(loader->file));
+  return reply;
 }
 
-Prepared Programs::prepare_program(int file) {
-  Prepared program{.original = path_of(file)};
-  if (const std::string reason = prepare(file, program); !reason.empty()) note_native(program.original, reason);
-  return program;
+std::optional<Reply> Programs::prepare_library(const cache::OriginalFile& library, const std::string& path,
+                                               const abi::Request& request, pid_t asker) {
+  const auto start_again = [&](u32 wish) { return Reply{{abi::Answer::start_again, request.wishes | wish}}; };
+  if (!why_not_for_rewriting(library).empty()) return Reply();
+  if ((library.wishes & ~request.wishes) != 0 && request.can_start_again) return start_again(library.wishes);
+  std::optional<cache::Rewritten> rewritten = rewrite(library, path, request.wishes | library.wishes);
+  if (!rewritten) return std::nullopt;
+  if (base_name(path) != base_name(library.path))
+    other_paths_[library.path].insert(path.starts_with('/') ? path : Asker(asker).absolute(path));
+  if (!rewritten->file) {
+    const bool is_foreseen = rewrite::with_wishes(style_, request.wishes).has_foreign_libc;
+    if (is_c_library(library.path) && !is_foreseen && request.can_start_again) return start_again(abi::kForeignLibc);
+    if (rewritten->outcome.reason != cfg::kHoldsNoCode) leave_out(library, rewritten->outcome);
+    return Reply();
+  }
+  Reply reply{{abi::Answer::rewritten}};
+  describe(library, reply.answer.originals[0]);
+  reply.files.push_back(std::move(rewritten->file));
+  return reply;
 }
 
-Prepared Programs::prepare_library(int file) {
-  Prepared library{.original = path_of(file)};
-  // The loader opens libraries for other CPUs as it searches, and passes over them. A stand-alone copy counts by
-  // itself.
-  const MappedFile bytes(file, library.original);
-  const bool is_native = bytes.bytes().size() >= sizeof(Elf64_Ehdr) && bytes.bytes()[EI_CLASS] == ELFCLASS64 &&
-                         ByteReader(bytes.bytes(), "it").read<Elf64_Ehdr>().e_machine == EM_X86_64;
-  if (!is_native || rewrite::find_descriptor(bytes.bytes()) != nullptr) return library;
-  const cache::Rewritten result = rewrite(file, library.original, "");
-  library.rewritten = result.path;
-  if (result.path.empty() && result.refusal != cfg::kHoldsNoCode)
-    collector_.add_left_out(library.original, result.refusal);
-  return library;
+void Programs::add_other_paths(Profile& profile) const {
+  for (Module& module : profile.modules) {
+    std::vector<std::string> paths = module.other_paths;
+    paths.push_back(module.path);
+    for (const std::string& path : paths) {
+      const auto links = other_paths_.find(path);
+      if (links != other_paths_.end())
+        module.other_paths.insert(module.other_paths.end(), links->second.begin(), links->second.end());
+    }
+  }
 }
 
 }  // namespace tally::record

@@ -1,16 +1,17 @@
 #include "native/record/record.h"
 
+#include <unistd.h>
+
 #include <algorithm>
-#include <chrono>
-#include <thread>
 #include <utility>
 
+#include "base/support/error.h"
+#include "native/record/harvest.h"
 #include "native/record/launch.h"
-#include "native/record/shared_region.h"
-#include "native/record/trace_reader.h"
-#include "native/solve/raw_profile.h"
-#include "profile/model/fold.h"
+#include "native/record/listener.h"
+#include "native/record/mailboxes.h"
 #include "profile/model/normalize.h"
+#include "profile/model/recordings.h"
 
 namespace tally::record {
 namespace {
@@ -18,204 +19,163 @@ namespace {
 using Clock = std::chrono::steady_clock;
 using Seconds = std::chrono::duration<double>;
 
-// Ended processes are summed and freed in batches, so that a short recording spends no time on it.
-constexpr size_t kLedgersWorthSweeping = 4;
-constexpr Seconds kLongestSleep{0.25};
-constexpr Seconds kPatience{5};
-constexpr Seconds kSleepWhileTracing{0.0005};
-constexpr Seconds kSleepWithoutChildDescriptor{0.01};
-
-rewrite::Style style_of(const Options& options) {
-  rewrite::Style style = options.style;
-  style.has_stacks |= options.settings.trace;
-  style.has_foreign_libc = !options.excluded.empty();
-  return style;
-}
+// Nothing tells the recorder when a process other than the command ends, or has filled a window.
+constexpr Seconds kBetweenSweeps{0.02};
+constexpr Seconds kBetweenLooksAtSharedMemory{0.0005};
 
 cache::Tuning tuning_of(const Options& options) {
   // A tuned file has another size, which moves what is mapped after it.
   if (!options.skips_tuning && !options.is_repeatable) {
-    return options.always_tunes ? cache::Tuning::always : cache::Tuning::when_it_pays;
+    return options.always_tunes     ? cache::Tuning::always
+           : options.style.is_plain ? cache::Tuning::never
+                                    : cache::Tuning::when_it_pays;
   }
   if (options.always_tunes) fail("--tune cannot go with --no-tuning or --repeatable, which use no tuned files");
   return cache::Tuning::never;
 }
 
-abi::Limits limits_of(const RecordingSettings& settings) {
+abi::Settings runtime_settings(const Options& options) {
   constexpr u64 kMaxContexts = 1 << 24;
-  return {static_cast<u32>(std::min<u64>(settings.max_nodes, abi::kMaxNodes)),
-          static_cast<u32>(std::min(settings.max_contexts, kMaxContexts)), settings.trace ? 1U : 0U};
+  const RecordingSettings& settings = options.settings;
+  const char* seed = std::getenv("TALLY_TEST_YIELD");
+  return {.max_nodes = static_cast<u32>(std::min<u64>(settings.max_nodes, abi::kMaxNodes / 2)),
+          .max_contexts = static_cast<u32>(std::min(settings.max_contexts, kMaxContexts)),
+          .yield_seed = seed != nullptr ? static_cast<u32>(std::strtoul(seed, nullptr, 10)) : 0,
+          .is_tracing = settings.trace,
+          .keeps_arguments = settings.keeps_arguments(),
+          .is_repeatable = options.is_repeatable};
 }
 
-class Session {
+// The recorder holds a descriptor for each process.
+void raise_limit_on_descriptors() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+class Recorder {
  public:
-  Session(const Options& options, const std::function<void(const Profile&)>& keep)
+  Recorder(const Options& options, const std::function<void(const Profile&)>& keep)
       : options_(options),
         keep_(keep),
         command_(find_command(options.settings.command)),
-        files_(style_of(options), tuning_of(options)),
-        region_(limits_of(options.settings)),
-        collector_([this](const abi::Instance& instance) { return graph_of(instance); }, options.settings.max_nodes),
-        programs_(options, files_, collector_) {
-    if (options.settings.trace)
-      trace_.emplace(trace::Limits{options.settings.trace_limit(), options.settings.trace_min}, collector_);
-  }
+        rewritten_(tuning_of(options)),
+        programs_(options, rewritten_),
+        counters_(runtime_settings(options)),
+        service_(rewritten_, programs_, counters_),
+        harvest_(options.settings, rewritten_, counters_) {}
 
   Recording run() {
-    if (command_.program) {
-      program_ = programs_.prepare_program(command_.program.get());
-    } else {
-      programs_.note_native(command_.name, "it cannot be read");
-    }
-    Recording recording;
-    std::vector<solve::ModuleHeat> heat;
-    {
-      Service service(programs_, region_.file());
-      Child child(command_, program_, service, options_.is_repeatable);
-      recording.wait_status = serve_until_done(service, child);
-      let_children_settle(service);
-      for (const u32 ledger : region_.ledgers()) {
-        if (trace_) trace_->finish(region_, ledger);
-      }
-      recording.profile =
-          solve(std::move(collector_), "it outlived the command; --wait-for-children waits for such", &heat);
-      if (keep_) keep_(recording.profile);
-    }
-    tidy_cache(heat);
+    if (!start_command()) return {.wait_status = *supervisor_.poll()};
+    const Clock::time_point start = Clock::now();
+    serve_while([&] { return !supervisor_.poll(); });
+    Recording recording{
+        .wall_time = Clock::now() - start, .usage = supervisor_.usage(), .wait_status = *supervisor_.poll()};
+    exit_ = exit_text(recording.wait_status);
+    harvest_.set_exit(supervisor_.pid(), exit_);
+    wait_for_children();
+    listener_.reset();
+    solve::BuiltProfile built = make_profile("it outlived the command; --wait-for-children waits for such", true);
+    recording.profile = std::move(built.profile);
+    if (keep_) keep_(recording.profile);
+    tidy_cache(built.frequencies);
     return recording;
   }
 
  private:
-  std::shared_ptr<const abi::Graph> graph_of(const abi::Instance& instance) const {
-    return (instance.flags & abi::kStandsAlone) != 0 ? solve::unpack_graph(region_.view(), instance)
-                                                     : files_.graph_of(instance.key);
-  }
-
-  int serve_until_done(Service& service, Child& child) {
-    const Seconds interval(options_.settings.interval_seconds);
-    Clock::time_point last_snapshot = Clock::now();
-    for (bool is_busy = false;;) {
-      Seconds sleep = is_busy                  ? Seconds()
-                      : trace_                 ? kSleepWhileTracing
-                      : child.descriptor() < 0 ? kSleepWithoutChildDescriptor
-                                               : kLongestSleep;
-      if (interval.count() > 0)
-        sleep = std::clamp<Seconds>(interval - (Clock::now() - last_snapshot), Seconds(), sleep);
-      wait_for(service, child.descriptor(), sleep);
-      const std::optional<int> status = child.poll();
-      if (status && (!options_.waits_for_children || Child::was_interrupted())) return *status;
-      region_.update();
-      is_busy = trace_ && trace_->read(region_);
-      if (status || region_.ledgers().size() >= kLedgersWorthSweeping) sweep();
-      if (status && !has_processes(service)) return *status;
-      if (interval.count() > 0 && Clock::now() - last_snapshot >= interval) {
-        write_snapshot();
-        last_snapshot = Clock::now();
-      }
+  // Returns false if a signal came first.
+  bool start_command() {
+    Question question{.path = command_.program_name, .sender = getpid()};
+    for (Descriptor* file : {&command_.program, &command_.loader}) {
+      if (*file) question.files.push_back(std::move(*file));
     }
-  }
-
-  // Where the recorder does not know a process's number, its own word must do.
-  bool is_running(u32 granule) const {
-    const abi::Ledger& ledger = region_.view().ledger(granule);
-    return ledger.outer_pid == 0 ? ledger.has_ended == 0 : !region_.has_ended(granule);
-  }
-
-  // A child that was killed before it ran is under way for ever, so the wait is long only for one that is seen alive.
-  void wait_for_forks() {
-    const Clock::time_point start = Clock::now();
-    while (region_.has_fork_under_way()) {
-      const Seconds waited = Clock::now() - start;
-      if (waited > kPatience || (waited > kLongestSleep && !region_.has_living_fork_under_way())) return;
-      std::this_thread::sleep_for(kSleepWhileTracing);
+    std::optional<Reply> reply;
+    if (question.files.empty()) programs_.note_uncounted_process(real_path(command_.program_name), "it cannot be read");
+    while (!(reply = question.files.empty() ? Reply() : service_.answer_program(question))) {
+      wait_and_answer(kBetweenSweeps);
+      if (supervisor_.poll()) return false;
     }
-  }
-
-  // The last process may fork and end while it is looked at, so there are none only if no ledger has come meanwhile.
-  bool has_processes(const Service& service) {
-    const auto runs = [this](u32 ledger) { return is_running(ledger); };
-    region_.update();
-    while (!service.expects_start() && std::ranges::none_of(region_.ledgers(), runs)) {
-      const size_t known = region_.ledgers().size();
-      wait_for_forks();
-      region_.update();
-      if (region_.ledgers().size() == known) return false;
-    }
+    if (question.program) program_path_ = question.program->file.path;
+    launch(command_, *reply, listener_->address(), options_.is_repeatable, supervisor_);
+    for (const auto& [serial, file] : counters_.in_use()) file->owner.id = supervisor_.pid();
+    raise_limit_on_descriptors();
     return true;
   }
 
-  // A program that has begun to start as rewritten code must get its libraries too, so tally stays until the requests
-  // have died down.
-  void let_children_settle(Service& service) {
+  // Returns whether any process has asked something.
+  bool wait_and_answer(Seconds longest_wait) {
+    std::vector<pollfd> descriptors{{supervisor_.descriptor(), POLLIN, 0}};
+    rewritten_.add_descriptors(descriptors);
+    listener_->add_descriptors(descriptors);
+    const timespec timeout{0, std::chrono::duration_cast<std::chrono::nanoseconds>(longest_wait).count()};
+    ppoll(descriptors.data(), descriptors.size(), &timeout, nullptr);
+    return listener_->serve(descriptors, rewritten_.finish_work());
+  }
+
+  template <typename Condition>
+  void serve_while(const Condition& goes_on, Seconds longest_wait = kBetweenSweeps) {
+    const Seconds interval(options_.settings.interval_seconds);
+    for (Seconds wait = longest_wait; goes_on();) {
+      if (wait_and_answer(interval.count() > 0 ? std::min(wait, interval) : wait)) last_question_ = Clock::now();
+      const bool has_mailboxes = serve_mailboxes(counters_, service_);
+      wait = harvest_.read_timelines()                  ? Seconds()
+             : has_mailboxes || options_.settings.trace ? kBetweenLooksAtSharedMemory
+                                                        : longest_wait;
+      // Looking costs a few system calls for each process.
+      constexpr Seconds kForEachProcess{50e-6};
+      if (Clock::now() - last_sweep_ >= longest_wait + kForEachProcess * counters_.in_use().size() ||
+          counters_.in_use().size() > 2 * swept_size_ + 16) {
+        harvest_.sweep();
+        last_sweep_ = Clock::now();
+        swept_size_ = counters_.in_use().size();
+      }
+      if (interval.count() > 0 && Clock::now() - last_snapshot_ >= interval) write_snapshot();
+    }
+  }
+
+  // Without --wait-for-children, the rest of a pipeline and the like still get a moment to end.
+  void wait_for_children() {
     constexpr Seconds kSilence{0.1};
-    service.start_no_more_programs();
-    const Clock::time_point start = Clock::now();
-    for (Clock::time_point heard = start; has_processes(service) && Clock::now() - start < kPatience;) {
-      if (wait_for(service, -1, kSleepWithoutChildDescriptor) || service.expects_start()) heard = Clock::now();
-      if (Clock::now() - heard > kSilence) return;
-    }
-  }
-
-  // Returns whether there was anything to answer.
-  static bool wait_for(Service& service, int descriptor, Seconds sleep) {
-    std::vector<pollfd> descriptors{{descriptor, POLLIN, 0}};
-    service.add_descriptors(descriptors);
-    const timespec timeout{0, std::chrono::duration_cast<std::chrono::nanoseconds>(sleep).count()};
-    const bool has_news = ppoll(descriptors.data(), descriptors.size(), &timeout, nullptr) > 0;
-    service.serve();
-    return has_news;
-  }
-
-  // Looking costs a few system calls for each process, so it is not done at every request.
-  void sweep() {
-    constexpr Seconds kPause{0.02};
-    if (Clock::now() - last_sweep_ < kPause) return;
-    for (const u32 ledger : std::vector(region_.ledgers())) {
-      if (!region_.has_ended(ledger)) continue;
-      if (trace_) trace_->finish(region_, ledger);
-      collector_.add_process(region_.view(), ledger, false);
-      region_.release(ledger);
-    }
-    last_sweep_ = Clock::now();
+    constexpr Seconds kPatience{2};
+    const Clock::time_point end = last_question_ = Clock::now();
+    harvest_.sweep();
+    if (!options_.waits_for_children) programs_.stop_counting_programs();
+    serve_while(
+        [&] {
+          supervisor_.poll();
+          const bool has_patience = Clock::now() - last_question_ < kSilence && Clock::now() - end < kPatience;
+          return !counters_.in_use().empty() && !supervisor_.was_interrupted() &&
+                 (options_.waits_for_children || has_patience);
+        },
+        kBetweenSweeps / 4);
   }
 
   void write_snapshot() {
     try {
-      if (keep_) keep_(solve(collector_, "the profile was written by --interval", nullptr));
+      if (keep_) keep_(make_profile("the profile was written by --interval", false).profile);
     } catch (const Error& error) {
       if (!std::exchange(has_warned_, true)) warn("{}", error.what());
     }
+    last_snapshot_ = Clock::now();
   }
 
-  Profile solve(solve::Collector collector, const std::string& why_running, std::vector<solve::ModuleHeat>* heat) {
-    for (const u32 ledger : region_.ledgers()) {
-      const bool is_live = is_running(ledger);
-      collector.add_process(region_.view(), ledger, is_live);
-      collector.add_gap(GapKind::still_running, why_running, is_live ? 1 : 0);
-    }
-    collector.add_gap(GapKind::still_running, why_running, region_.has_living_fork_under_way() ? 1 : 0);
-    const abi::Region& header = region_.view().header();
-    collector.add_gap(GapKind::unexplained, "a process had no address space for its counters, and its counts are lost",
-                      header.lost_processes);
-    collector.add_gap(GapKind::uncounted_process, "a program that was started where the recorder could not be reached",
-                      header.unreported_programs);
-
-    Profile profile =
-        std::move(collector).finish(trace_ ? std::span(trace_->frames()) : std::span<const Frame>(), heat);
-    profile.commands = {options_.settings.command};
+  solve::BuiltProfile make_profile(const std::string& why_running, bool is_last) {
+    solve::BuiltProfile built = harvest_.profile(programs_, why_running, is_last);
+    Profile& profile = built.profile;
+    profile.commands = {options_.settings.stored_command()};
     profile.labels = options_.settings.labels();
-    for (Module& module : profile.modules) module.is_program = module.path == program_.original;
-    if (trace_) trace_->fill(profile);
-    fold_stacks(profile, {.max_depth = options_.settings.max_depth});
+    profile.recordings = {{run_id_, ++snapshots_, 0, exit_}};
+    for (Module& module : profile.modules) module.is_program = module.path == program_path_;
     normalize(profile);
-    return profile;
+    return built;
   }
 
   // The profile is safe by now, so trouble here must not change the exit status.
-  void tidy_cache(const std::vector<solve::ModuleHeat>& heat) {
+  void tidy_cache(const std::vector<solve::ModuleFrequencies>& modules) {
     try {
-      for (const solve::ModuleHeat& module : heat) files_.tune(module.key, module.blocks);
-      files_.close();
+      for (const solve::ModuleFrequencies& module : modules) rewritten_.tune(module.key, module.blocks);
+      rewritten_.tidy();
     } catch (const Error& error) {
       warn("{}", error.what());
     }
@@ -223,21 +183,30 @@ class Session {
 
   const Options& options_;
   const std::function<void(const Profile&)>& keep_;
+  Supervisor supervisor_;
   Command command_;
-  cache::RewrittenFiles files_;
-  SharedRegion region_;
-  solve::Collector collector_;
+  cache::RewrittenFiles rewritten_;
   Programs programs_;
-  Prepared program_;
-  std::optional<TraceReader> trace_;
-  Clock::time_point last_sweep_;
+  CounterFiles counters_;
+  Service service_;
+  std::optional<Listener> listener_{std::in_place, service_};
+  Harvest harvest_;
+
+  std::string program_path_;
+  std::string run_id_ = new_run_id();
+  std::string exit_;
+  u64 snapshots_ = 0;
+  Clock::time_point last_question_;
+  Clock::time_point last_sweep_ = Clock::now();
+  Clock::time_point last_snapshot_ = Clock::now();
+  size_t swept_size_ = 0;
   bool has_warned_ = false;
 };
 
 }  // namespace
 
 Recording record(const Options& options, const std::function<void(const Profile&)>& keep) {
-  return Session(options, keep).run();
+  return Recorder(options, keep).run();
 }
 
 }  // namespace tally::record

@@ -1,9 +1,12 @@
 // Runs a command as rewritten code, with its libraries, threads and children, and gives its profile.
 #pragma once
 
+#include <sys/resource.h>
+
+#include <chrono>
 #include <functional>
 
-#include "native/rewrite/rewrite.h"
+#include "native/abi/style.h"
 #include "profile/model/profile.h"
 #include "profile/recording/settings.h"
 
@@ -11,7 +14,7 @@ namespace tally::record {
 
 struct Options {
   RecordingSettings settings;
-  rewrite::Style style;
+  abi::Style style;
   std::vector<std::string> excluded;  // globs for programs and libraries that run as they are
   bool is_repeatable = false;
   bool waits_for_children = false;
@@ -20,7 +23,9 @@ struct Options {
 };
 
 struct Recording {
-  Profile profile;  // normalized
+  Profile profile;  // normalized; it has no modules if a signal came before the command had started
+  std::chrono::nanoseconds wall_time{};
+  rusage usage{};  // of the command and the children that it waited for
   int wait_status = 0;
 };
 

@@ -1,165 +1,117 @@
 #include "native/record/service.h"
 
 #include <fcntl.h>
-#include <sys/random.h>
-#include <sys/socket.h>
-#include <sys/un.h>
+#include <sys/stat.h>
 
 #include <algorithm>
-#include <cstring>
 
 #include "base/support/error.h"
 
 namespace tally::record {
 namespace {
 
-template <size_t kSize>
-void copy_text(std::string_view text, char (&to)[kSize]) {
-  to[text.copy(to, kSize - 1)] = '\0';
+using abi::Request;
+
+// The answer is a copy of the file, so the process must show that it can read the file itself.
+bool is_readable_file(const Descriptor& file) {
+  struct stat status{};
+  const int flags = fcntl(file.get(), F_GETFL);
+  return (flags & O_PATH) == 0 && (flags & O_ACCMODE) != O_WRONLY && fstat(file.get(), &status) == 0 &&
+         S_ISREG(status.st_mode);
 }
 
-// One packet, with room for one descriptor.
-class Packet {
- public:
-  Packet(void* data, size_t size) : part_{data, size} {}
+bool is_running_file(const Descriptor& file, const CounterFile* askers) {
+  struct stat status{};
+  return askers != nullptr && fstat(file.get(), &status) == 0 &&
+         status.st_ino == askers->owner.program->rewritten_inode &&
+         path_of(file).find(abi::kCacheSubfolder) != std::string::npos;
+}
 
-  ssize_t receive(int socket, Descriptor& file, pid_t& sender) {
-    msghdr message{.msg_iov = &part_, .msg_iovlen = 1, .msg_control = control_, .msg_controllen = sizeof control_};
-    const ssize_t size = recvmsg(socket, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
-    for (cmsghdr* header = size > 0 ? CMSG_FIRSTHDR(&message) : nullptr; header != nullptr;
-         header = CMSG_NXTHDR(&message, header)) {
-      int first_word = 0;
-      std::memcpy(&first_word, CMSG_DATA(header), sizeof first_word);
-      if (header->cmsg_type == SCM_RIGHTS) file = Descriptor(first_word);
-      if (header->cmsg_type == SCM_CREDENTIALS) sender = first_word;
-    }
-    return size;
-  }
+const char* obstacle_text(Request::Obstacle obstacle) {
+  return obstacle == Request::unreadable ? "it cannot be read"
+         : obstacle == Request::sandbox  ? "its sandbox forbids what tally needs to start it"
+                                         : "the system did not let its rewritten file run";
+}
 
-  void send(int socket, int file) {
-    msghdr message{.msg_iov = &part_, .msg_iovlen = 1};
-    if (file >= 0) {
-      message.msg_control = control_;
-      message.msg_controllen = CMSG_SPACE(sizeof file);
-      cmsghdr* header = CMSG_FIRSTHDR(&message);
-      *header = {CMSG_LEN(sizeof file), SOL_SOCKET, SCM_RIGHTS};
-      std::memcpy(CMSG_DATA(header), &file, sizeof file);
-    }
-    sendmsg(socket, &message, MSG_NOSIGNAL | MSG_DONTWAIT);
-  }
-
- private:
-  iovec part_;
-  alignas(cmsghdr) char control_[CMSG_SPACE(sizeof(ucred)) + CMSG_SPACE(sizeof(int))] = {};
-};
-
-// The kernel then says who sent each packet, by the number that this process knows it by.
-void ask_for_senders(int socket) {
-  const int on = 1;
-  setsockopt(socket, SOL_SOCKET, SO_PASSCRED, &on, sizeof on);
+Reply reply_with(Descriptor file) {
+  Reply reply;
+  if (file) reply.files.push_back(std::move(file));
+  return reply;
 }
 
 }  // namespace
 
-Service::Service(Programs& programs, int region)
-    : programs_(programs),
-      region_(region),
-      listener_(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)) {
-  u64 random[2] = {};
-  if (getrandom(random, sizeof random, 0) != sizeof random) fail_with_errno("cannot get random bytes");
-  copy_text(fmt::format("tally-{:016x}", random[0]), address_.name);
-  address_.secret = random[1];
-  sockaddr_un address{.sun_family = AF_UNIX};
-  std::memcpy(address.sun_path + 1, address_.name, sizeof address_.name);
-  ask_for_senders(listener_.get());
-  if (bind(listener_.get(), reinterpret_cast<sockaddr*>(&address),
-           sizeof address.sun_family + 1 + sizeof address_.name) != 0 ||
-      listen(listener_.get(), SOMAXCONN) != 0) {
-    fail_with_errno("cannot open a socket for the recorded processes");
-  }
+Program Service::identify_program(Question& question, const CounterFile* askers) {
+  // It starts itself again through /proc/self/exe.
+  if (is_running_file(question.files[0], askers)) return *askers->owner.program;
+  Program program{std::string(base_name(question.path)), files_.identify(std::move(question.files[0]))};
+  if (question.path.starts_with("/dev/fd/") || question.path.starts_with("/proc/"))
+    program.name = base_name(program.file.path);
+  if (question.files.size() > 1) program.loader = files_.identify(std::move(question.files[1]));
+  return program;
 }
 
-Descriptor Service::expect_start(const Prepared& program, const std::string& name, u64 signal_mask) {
-  int ends[2];
-  if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0)
-    fail_with_errno("cannot open a socket for the program");
-  Connection& connection = connections_.emplace_back(Descriptor(ends[0]), true, program);
-  ask_for_senders(ends[0]);
-  connection.launch.signal_mask = signal_mask;
-  copy_text(name, connection.launch.name);
-  return Descriptor(ends[1]);
+std::optional<Reply> Service::answer_program(Question& question) {
+  const Request& request = question.request;
+  const std::shared_ptr<CounterFile> askers = counters_.find(request.serial);
+  if (!question.program) question.program = identify_program(question, askers.get());
+  std::optional<Reply> reply = programs_.prepare_program(
+      *question.program, question.path, request.keeps_wishes ? request.wishes : 0, Asker(question.sender));
+  if (!reply || reply->answer.verdict != abi::Answer::rewritten || request.shares_file) return reply;
+  // A child of vfork has counted in its parent's file so far.
+  const Owner before = askers != nullptr ? askers->owner : Owner();
+  const auto id = static_cast<u64>(question.sender);
+  const Owner owner{id, id == before.id ? before.parent : before.id, std::make_shared<Program>(*question.program)};
+  reply->files.push_back(counters_.add(owner, askers)->hand_out());
+  return reply;
 }
 
-void Service::add_descriptors(std::vector<pollfd>& descriptors) const {
-  descriptors.push_back({listener_.get(), POLLIN, 0});
-  for (const Connection& connection : connections_) descriptors.push_back({connection.socket.get(), POLLIN, 0});
-}
-
-bool Service::expects_start() const {
-  return std::ranges::any_of(connections_,
-                             [](const Connection& connection) { return !connection.program.rewritten.empty(); });
-}
-
-void Service::serve() {
-  while (Descriptor socket{accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC)})
-    connections_.emplace_back(std::move(socket));
-  connections_.remove_if([this](Connection& connection) { return !serve(connection); });
-}
-
-bool Service::serve(Connection& connection) {
-  abi::Request request;
-  Descriptor file;
-  pid_t sender = 0;
-  const ssize_t size = Packet(&request, sizeof request).receive(connection.socket.get(), file, sender);
-  if (size < 0 && (errno == EAGAIN || errno == EINTR)) return true;
-  connection.is_trusted = size == sizeof request && (connection.is_trusted || request.secret == address_.secret);
-  if (!connection.is_trusted) return false;
-  request.launch.name[abi::kMaxPath - 1] = '\0';
-
-  abi::Answer reply{.outer_pid = static_cast<u32>(sender)};
-  Descriptor attached;
-  try {
-    attached = answer(connection, request, file.get(), reply);
-  } catch (const Error& error) {
-    // The program is running, and must not suffer for it.
-    if (warnings_.insert(error.what()).second) warn("{}", error.what());
-    if (request.kind == abi::Request::program) programs_.note_native(request.launch.name, error.what());
-  }
-  Packet(&reply, sizeof reply)
-      .send(connection.socket.get(), request.kind == abi::Request::started ? region_ : attached.get());
-  return true;
-}
-
-Descriptor Service::answer(Connection& connection, const abi::Request& request, int file, abi::Answer& reply) {
+std::optional<Reply> Service::dispatch(Question& question) {
+  const Request& request = question.request;
+  const std::shared_ptr<CounterFile> askers = counters_.find(request.serial);
+  const bool has_files = question.program || question.library ||
+                         (!question.files.empty() && std::ranges::all_of(question.files, is_readable_file));
   switch (request.kind) {
-    case abi::Request::library: {
-      const Prepared library = programs_.prepare_library(file);
-      copy_text(library.original, reply.path);
-      return Descriptor(library.rewritten.empty() ? -1 : open(library.rewritten.c_str(), O_RDONLY | O_CLOEXEC));
-    }
-    case abi::Request::program:
-      if (is_closing_) {
-        programs_.note_native(request.launch.name, "the command had ended; --wait-for-children waits for such");
-        break;
-      }
-      connection.program = programs_.prepare_program(file);
-      connection.launch = request.launch;
-      reply.is_rewritten = connection.program.rewritten.empty() ? 0 : 1;
-      copy_text(connection.program.rewritten, reply.path);
+    case Request::program:
+      if (has_files) return answer_program(question);
+      fail("the recorder cannot open it");
+    case Request::not_started:
+      programs_.note_uncounted_process(real_path(Asker(question.sender).absolute(question.path)),
+                                       obstacle_text(request.obstacle));
       break;
-    case abi::Request::started:
-      reply.recorder = address_;
-      reply.launch = connection.launch;
-      copy_text(connection.program.original, reply.path);
-      copy_text(connection.program.interpreter, reply.interpreter);
+    case Request::library:
+      if (!has_files) break;
+      if (!question.library) question.library = files_.identify(std::move(question.files[0]));
+      return programs_.prepare_library(*question.library, question.path, request, question.sender);
+    case Request::forked:
+      if (askers == nullptr) break;
+      return reply_with(
+          counters_.add({static_cast<u64>(question.sender), askers->owner.id, askers->owner.program}, askers)
+              ->hand_out());
+    case Request::own_file:
+      if (askers == nullptr) break;
+      askers->has_mailboxes = true;
+      return reply_with(askers->hand_out());
+    case Request::original:
+      if (has_files && is_running_file(question.files[0], askers.get()))
+        return reply_with(files_.open_original(askers->owner.program->file));
       break;
-    case abi::Request::not_started:
-      programs_.note_native(
-          connection.program.original.empty() ? request.launch.name : connection.program.original,
-          connection.program.original.empty() ? "it cannot be read" : "its parent cannot reach tally's cache");
-      break;
+    case Request::connection: break;
   }
-  return {};
+  return Reply();
+}
+
+std::optional<Reply> Service::answer(Question& question) {
+  try {
+    return dispatch(question);
+  } catch (const Error& error) {
+    if (question.request.kind == Request::program) {
+      programs_.note_uncounted_process(question.path, error.what());
+    } else if (warnings_.insert(error.what()).second) {
+      warn("{}", error.what());
+    }
+    return Reply();
+  }
 }
 
 }  // namespace tally::record

@@ -1,51 +1,41 @@
-// The recorder's side of abi/protocol.h: hands out rewritten files, and the region, to the processes that ask.
+// Answers the requests of abi/protocol.h, whichever way they have come.
 #pragma once
 
-#include <poll.h>
-
-#include <list>
 #include <set>
 
-#include "native/abi/protocol.h"
-#include "native/record/programs.h"
+#include "native/record/counter_files.h"
 
 namespace tally::record {
 
+struct Question {
+  abi::Request request{};
+  std::string path;
+  std::vector<Descriptor> files;
+  pid_t sender = 0;
+
+  // What has been found out, in case the answer must wait.
+  std::optional<Program> program;
+  std::optional<cache::OriginalFile> library;
+};
+
 class Service {
  public:
-  Service(Programs& programs, int region);
+  Service(cache::RewrittenFiles& files, Programs& programs, CounterFiles& counters)
+      : files_(files), programs_(programs), counters_(counters) {}
 
-  // The other end of a connection for the first program, which must have it open when it starts.
-  Descriptor expect_start(const Prepared& program, const std::string& name, u64 signal_mask);
-
-  void add_descriptors(std::vector<pollfd>& descriptors) const;
-  // Answers every request that is waiting.
-  void serve();
-  // The command has ended, so programs that are started from now on run natively.
-  void start_no_more_programs() { is_closing_ = true; }
-  // Whether a process is between two programs, and so has no ledger.
-  bool expects_start() const;
+  // Nothing while a file is being rewritten. It never fails: the program is running, and must not suffer for it.
+  std::optional<Reply> answer(Question& question);
+  // The same for the command's own program, but this can fail.
+  std::optional<Reply> answer_program(Question& question);
 
  private:
-  struct Connection {
-    Descriptor socket;
-    bool is_trusted = false;
-    Prepared program;
-    abi::Launch launch{};
-  };
+  std::optional<Reply> dispatch(Question& question);
+  Program identify_program(Question& question, const CounterFile* askers);
 
-  // False once the connection is done with.
-  bool serve(Connection& connection);
-  // Returns the file to send along, if any.
-  Descriptor answer(Connection& connection, const abi::Request& request, int file, abi::Answer& reply);
-
+  cache::RewrittenFiles& files_;
   Programs& programs_;
-  int region_;
-  abi::RecorderAddress address_{};
-  Descriptor listener_;
-  std::list<Connection> connections_;
+  CounterFiles& counters_;
   std::set<std::string> warnings_;
-  bool is_closing_ = false;
 };
 
 }  // namespace tally::record

@@ -1,142 +1,176 @@
-// Each event says how deep a thread's stack was, and which frame was innermost, for the instructions that it counts.
-// Calls and returns are the differences between one event and the next.
+// Each event says which node of the thread's tree became the innermost frame, and when. Calls and returns are the way
+// through the tree from one such node to the next.
 #include "native/record/trace_reader.h"
 
 #include <fmt/core.h>
 
+#include <utility>
+
+#include "native/solve/window_view.h"
+
 namespace tally::record {
-namespace {
 
 using abi::TraceEvent;
 
-constexpr size_t kKnownFrames = 4096;
-
-}  // namespace
-
-u32 TraceReader::timeline_frame(Process& process, u32 id) {
-  process.known_frames.resize(kKnownFrames);
-  auto& [known, number] = process.known_frames[id % kKnownFrames];
-  if (known == id) return number;
-  const auto [place, is_new] = frame_numbers_.try_emplace(process.modules.frame(id), frames_.size());
-  if (is_new) frames_.push_back(place->first);
-  known = id;
-  return number = place->second;
+void TraceReader::learn_nodes(const solve::WindowView& window, const Process& process, u32 count, Ring& ring) {
+  std::vector<abi::Node> nodes;
+  while (ring.places.size() < count) {
+    const auto first = static_cast<u32>(ring.places.size());
+    nodes.resize((first < abi::kFirstNodes ? std::min(count, abi::kFirstNodes) : count) - first);
+    window.read_into(abi::node_offset(first), {reinterpret_cast<u8*>(nodes.data()), nodes.size() * sizeof(abi::Node)});
+    for (const abi::Node& node : nodes) {
+      const auto index = static_cast<u32>(ring.places.size());
+      u32 parent = abi::node_index(node.parent());
+      if (parent >= index || node.key == abi::Node::kExtensionKey || node.frame == abi::kRootFrame ||
+          node.frame == abi::kSignalFrame) {
+        ring.places.push_back({index, index});
+        continue;
+      }
+      if (node.has(abi::Node::kIsTailCall) && ring.places[parent].is_stub) parent = ring.places[parent].parent;
+      const auto [number, is_new] = frame_numbers_.try_emplace(process.modules.frame(node.frame), frames_.size());
+      if (is_new) frames_.push_back(number->first);
+      ring.places.push_back({parent, ring.places[parent].base, ring.places[parent].depth + 1, number->second,
+                             node.has(abi::Node::kIsStub)});
+    }
+  }
 }
 
-void TraceReader::reshape(Process& process, const Ring& ring, Lane& lane, size_t depth, u32 frame) {
-  while (lane.frames.size() > depth ||
-         (depth > 0 && lane.frames.size() == depth && frame != 0 && lane.frames.back() != frame)) {
-    lane.frames.pop_back();
-    recorder_.add(lane.track, {ring.clock, 0, EventKind::leave});
+void TraceReader::move_to(const Ring& ring, Lane& lane, u32 node) {
+  const std::vector<Place>& places = ring.places;
+  u32 from = lane.node != kNoNode ? lane.node : places[node].base;
+  lane.node = node;
+  path_.clear();
+  while (from != node) {
+    if (places[from].depth >= places[node].depth) {
+      from = places[from].parent;
+      recorder_.add(lane.track, {ring.clock, 0, EventKind::leave});
+    } else {
+      path_.push_back(places[node].frame);
+      node = places[node].parent;
+    }
   }
-  while (lane.frames.size() < depth) {
-    lane.frames.push_back(lane.frames.size() + 1 == depth ? frame : abi::kFoldedFrame);
-    recorder_.add(lane.track, {ring.clock, timeline_frame(process, lane.frames.back()), EventKind::enter});
-  }
+  for (size_t i = path_.size(); i-- > 0;) recorder_.add(lane.track, {ring.clock, path_[i], EventKind::enter});
 }
 
 void TraceReader::switch_to(const Process& process, Ring& ring, u32 context) {
-  if (!ring.contexts.empty())
-    recorder_.add(ring.contexts[ring.context].back().track, {ring.clock, 0, EventKind::suspend});
-  ring.context = context;
-  std::vector<Lane>& lanes = ring.contexts[context];
-  if (!lanes.empty()) return recorder_.add(lanes.back().track, {ring.clock, 0, EventKind::resume});
-  lanes.push_back({recorder_.add_track({process.pid, ring.tid, context == 0 ? ThreadKind::thread : ThreadKind::fiber,
-                                        context == 0 ? "" : fmt::format("fiber {}", context)})});
+  if (ring.lanes != nullptr) recorder_.add(ring.lanes->back().track, {ring.clock, 0, EventKind::suspend});
+  ring.lanes = &ring.contexts[context];
+  if (!ring.lanes->empty()) return recorder_.add(ring.lanes->back().track, {ring.clock, 0, EventKind::resume});
+  ring.lanes->push_back(
+      {recorder_.add_track({process.id, ring.tid, context == 0 ? ThreadKind::thread : ThreadKind::fiber,
+                            context == 0 ? "" : fmt::format("fiber {}", context)})});
   tracks_++;
 }
 
-TraceReader::Lane& TraceReader::lane_for(const Process& process, Ring& ring, const TraceEvent& event) {
-  std::vector<Lane>& lanes = ring.contexts[ring.context];
-  const u32 depth = event.depth / TraceEvent::kFrameSize;
-  while (depth < lanes.back().base) {
-    for (size_t i = 0; i < lanes.back().frames.size(); i++)
-      recorder_.add(lanes.back().track, {ring.clock, 0, EventKind::leave});
-    ring.handler_tracks.push_back(lanes.back().track);
-    lanes.pop_back();
-    recorder_.add(lanes.back().track, {ring.clock, 0, EventKind::resume});
+TraceReader::Lane& TraceReader::lane_for(const Process& process, Ring& ring, u32 node) {
+  std::vector<Lane>& lanes = *ring.lanes;
+  const u32 base = ring.places[node].base;
+  const auto has_base = [&](const Lane& lane) { return lane.node == kNoNode || ring.places[lane.node].base == base; };
+  if (has_base(lanes.back())) return lanes.back();
+  if (std::ranges::any_of(lanes, has_base)) {
+    while (!has_base(lanes.back())) {
+      move_to(ring, lanes.back(), ring.places[lanes.back().node].base);
+      ring.handler_tracks.push_back(lanes.back().track);
+      lanes.pop_back();
+      recorder_.add(lanes.back().track, {ring.clock, 0, EventKind::resume});
+    }
+    return lanes.back();
   }
-  if (event.frame != abi::kSignalFrame || depth == lanes.back().base) return lanes.back();
   recorder_.add(lanes.back().track, {ring.clock, 0, EventKind::suspend});
   if (ring.handler_tracks.empty()) {
     ring.handler_tracks.push_back(recorder_.add_track(
-        {process.pid, ring.tid, ThreadKind::interrupt, fmt::format("signal handlers {}", ++ring.handler_track_count)}));
+        {process.id, ring.tid, ThreadKind::interrupt, fmt::format("signal handlers {}", ++ring.handler_track_count)}));
     tracks_++;
   }
-  lanes.push_back({ring.handler_tracks.back(), depth});
+  lanes.push_back({ring.handler_tracks.back()});
   ring.handler_tracks.pop_back();
   return lanes.back();
 }
 
-void TraceReader::apply(Process& process, Ring& ring, const TraceEvent& event) {
-  if (event.frame == TraceEvent::kThreadStart) ring = {.tid = event.depth};
-  if (event.frame == TraceEvent::kThreadStart || ring.contexts.empty()) switch_to(process, ring, 0);
-  if (event.frame == TraceEvent::kSwitch) switch_to(process, ring, event.depth);
-  if (event.frame == TraceEvent::kThreadStart || event.frame == TraceEvent::kSwitch) return;
-
-  Lane& lane = lane_for(process, ring, event);
-  const size_t depth = event.depth / TraceEvent::kFrameSize - lane.base;
-  reshape(process, ring, lane, depth, event.frame);
-  // A signal charges the interrupted frame in case it never returns, and takes that back if it does.
-  const u64 elapsed = std::max<i64>(event.elapsed, 0);
-  const u64 covered = std::min(elapsed, lane.credit);
-  lane.credit += elapsed - event.elapsed - covered;
-  if (elapsed == covered) return;
-  if (depth == 0) reshape(process, ring, lane, 1, abi::kFoldedFrame);
-  ring.clock += elapsed - covered;
-  recorder_.advance(lane.track, ring.clock);
-  if (depth == 0) reshape(process, ring, lane, 0, 0);
+// An event holds only the low bits of the clock. It can go back a little: a signal charges the interrupted frame in
+// case it never returns, and takes that back if it does.
+void TraceReader::advance(Ring& ring, u64 window_clock) {
+  constexpr int kDroppedBits = 64 - TraceEvent::kClockBits;
+  const i64 elapsed = static_cast<i64>((window_clock - ring.window_clock) << kDroppedBits) >> kDroppedBits;
+  ring.window_clock += elapsed;
+  ring.clock = std::max<i64>(static_cast<i64>(ring.clock) + elapsed, 0);
+  if (ring.lanes != nullptr && elapsed > 0) recorder_.advance(ring.lanes->back().track, ring.clock);
 }
 
-bool TraceReader::drain(SharedRegion& region, u32 granule) {
-  const abi::Ledger& ledger = region.view().ledger(granule);
-  Process& process = processes_[granule];
-  process.pid = ledger.pid;
+void TraceReader::apply(const Process& process, Ring& ring, TraceEvent event) {
+  const u32 offset = event.node_in_cells * sizeof(abi::Node);
+  if (offset == TraceEvent::kThreadStart) ring.next_tid = static_cast<u32>(event.clock);
+  if (offset == TraceEvent::kSwitch) ring.next_context = static_cast<u32>(event.clock);
+  const u32 node = abi::node_index(offset);
+  if (node >= ring.places.size()) return;
+  advance(ring, event.clock);
+  if (ring.next_tid) {
+    ring = {std::move(ring.header), std::move(ring.places), ring.window_clock, 0, *ring.next_tid};
+    switch_to(process, ring, 0);
+  }
+  if (ring.next_context) switch_to(process, ring, *std::exchange(ring.next_context, {}));
+  if (ring.lanes != nullptr) move_to(ring, lane_for(process, ring, node), node);
+}
+
+void TraceReader::refresh(const solve::ProcessPlace& place, Process& process) {
+  const auto record = place.source.read<abi::ProcessRecord>(place.page * abi::kPageSize);
+  if (process.view && process.view->record.extents.size == record.extents.size &&
+      process.view->record.code.size == record.code.size)
+    return;
+  process.id = place.id != 0 ? place.id : record.pid;
+  process.modules = summation_.identify(place.source, process.view.emplace(place.source, place.page));
+  for (const auto& [number, extents] : process.view->windows) process.rings[number];
+}
+
+bool TraceReader::drain(const CounterFile& file, const solve::ProcessPlace& place, Process& process, u32 window,
+                        Ring& ring) {
+  const auto view = [&] { return solve::WindowView(place.source, process.view->windows[window]); };
+  if (ring.header == nullptr)
+    ring.header = std::make_unique<SharedPages>(file.descriptor(), view().file_offset(0), abi::kPageSize);
+  auto& header = ring.header->at<abi::Window>(TALLY_WINDOW_HEADER);
+  const u64 head = __atomic_load_n(&header.trace_head, __ATOMIC_ACQUIRE);
+  const u64 tail = header.trace_tail;
+  if (head == tail) return false;
+  // All that the events name was there before they were.
+  const u32 nodes = std::min(header.nodes, abi::kMaxNodes);
+  refresh(place, process);
+  const u64 size = std::min<u64>(head - tail, TALLY_RING_SIZE - tail % TALLY_RING_SIZE);
+  events_.resize(recorder_.is_full() ? 0 : size / sizeof(TraceEvent));
+  view().read_into(TALLY_RING + tail % TALLY_RING_SIZE,
+                   {reinterpret_cast<u8*>(events_.data()), events_.size() * sizeof(TraceEvent)});
+  __atomic_store_n(&header.trace_tail, tail + size, __ATOMIC_RELEASE);
+  // The newest node may be only half written, unless an event names it.
+  u32 named = 0;
+  for (const TraceEvent event : events_) {
+    if (const u32 index = abi::node_index(event.node_in_cells * sizeof(abi::Node)); index < nodes)
+      named = std::max(named, index + 1);
+  }
+  learn_nodes(view(), process, named, ring);
+  for (const TraceEvent event : events_) apply(process, ring, event);
+  return true;
+}
+
+bool TraceReader::read(const CounterFile& file) {
   bool has_read = false;
-  for (const u32 arena_granule : region.view().arenas(ledger)) {
-    abi::Arena& header = region.arena(arena_granule);
-    const u64 head = __atomic_load_n(&header.trace_head, __ATOMIC_ACQUIRE);
-    if (head == header.trace_tail) continue;
-    collector_.identify(ledger, process.modules);
-    const solve::ArenaView arena(region.view(), arena_granule);
-    Ring& ring = process.rings[arena_granule];
-    for (u64 at = header.trace_tail; at < head && head - at <= TALLY_RING_SIZE && !recorder_.is_full();
-         at += sizeof(TraceEvent)) {
-      apply(process, ring, arena.read<TraceEvent>(TALLY_RING + at % TALLY_RING_SIZE));
-    }
-    __atomic_store_n(&header.trace_tail, head, __ATOMIC_RELEASE);
-    has_read = true;
+  for (const solve::ProcessPlace& place : file.processes()) {
+    Process& process = processes_[place.order];
+    refresh(place, process);
+    for (auto& [window, ring] : process.rings) has_read |= drain(file, place, process, window, ring);
   }
   return has_read;
 }
 
-bool TraceReader::read(SharedRegion& region) {
-  bool has_read = false;
-  for (const u32 ledger : region.ledgers()) has_read |= drain(region, ledger);
-  return has_read;
-}
-
-// A state is logged when it ends, so the last one is only in the arena. It is one call or return from the one before.
-void TraceReader::finish(SharedRegion& region, u32 ledger) {
-  drain(region, ledger);
-  Process& process = processes_[ledger];
-  for (auto& [granule, ring] : process.rings) {
-    const solve::ArenaView arena(region.view(), granule);
-    if (ring.contexts.empty() || !arena.is_mapped(arena.header().node) || recorder_.is_full()) continue;
-    const auto node = arena.read<abi::Node>(arena.header().node);
-    const u32 caller = node.parent != 0 ? arena.read<abi::Node>(node.parent).frame : abi::kRootFrame;
-    const Lane& lane = ring.contexts[ring.context].back();
-    const auto frame_at = [&](size_t depth) { return depth == 0 ? abi::kRootFrame : lane.frames[depth - 1]; };
-    size_t depth = node.parent == 0 ? 0 : lane.frames.size() + 1;
-    for (size_t steps = 0; steps < 3 && depth > steps; steps++) {
-      if (frame_at(depth - steps - 1) != caller) continue;
-      depth -= steps;
-      break;
+void TraceReader::finish(const CounterFile& file) {
+  // A ring that has wrapped takes two turns.
+  read(file);
+  read(file);
+  for (const solve::ProcessPlace& place : file.processes()) {
+    for (auto& [window, ring] : processes_[place.order].rings) {
+      if (ring.header != nullptr && !recorder_.is_full())
+        advance(ring, ring.header->at<abi::Window>(TALLY_WINDOW_HEADER).clock);
     }
-    apply(process, ring,
-          {arena.header().clock, node.frame, static_cast<u32>((lane.base + depth) * TraceEvent::kFrameSize)});
+    processes_.erase(place.order);
   }
-  processes_.erase(ledger);
 }
 
 void TraceReader::fill(Profile& profile) {

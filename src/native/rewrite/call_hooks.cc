@@ -13,49 +13,21 @@ bool is_one_of(std::string_view name, std::initializer_list<std::string_view> na
   return std::ranges::find(names, name) != names.end();
 }
 
-std::string_view imported_target(const Job& job, const cfg::Block& block) {
-  const x86::Instruction& last = job.program.last_of(block);
-  const bool is_indirect = block.flow == x86::Flow::indirect_call || block.flow == x86::Flow::indirect_jump;
-  return is_indirect && last.has(x86::kRipRelative) ? job.program.image.import_at(last.target()) : std::string_view();
-}
-
-std::string_view callee_name(const Job& job, const cfg::Block& block) {
-  if (block.flow != x86::Flow::call) return imported_target(job, block);
-  if (block.taken == cfg::kNone || !job.program.is_entry(block.taken)) return {};
-  const std::string_view name = job.program.functions[job.program.blocks[block.taken].function].name;
-  return name.substr(0, name.find('@'));
-}
-
 bool takes_code_address(std::string_view name) { return is_one_of(name, {"dladdr", "dladdr1"}); }
 
 // A personality routine needs the copy's address, to go with the copy's exception table.
 bool is_personality(const Job& job, const cfg::Function& function) {
   for (u32 block = function.first_block; block < function.end_block; block++) {
-    const std::string_view name = callee_name(job, job.program.blocks[block]);
+    const std::string_view name = job.program.callee_name(job.program.blocks[block]);
     if (is_one_of(name, {"_Unwind_GetLanguageSpecificData", "_Unwind_GetRegionStart"})) return true;
   }
   return false;
 }
 
-std::optional<u64> syscall_number(const cfg::Program& program, const cfg::Block& block) {
-  const std::span code = program.instructions_of(block);
-  for (size_t i = code.size() - 1; i-- > 0;) {
-    const x86::Operands operands = program.operands_of(code[i]);
-    if (!operands.writes(x86::rax)) continue;
-    if (!operands.at[0].is(x86::rax) || operands.at[0].size < 4) break;
-    if (operands.operation == x86::Operands::exclusive_or && operands.at[1].is(x86::rax)) return 0;
-    if (operands.operation == x86::Operands::mov && operands.at[1].kind == x86::Operand::immediate) {
-      return operands.at[1].value;
-    }
-    break;
-  }
-  return std::nullopt;
-}
-
 }  // namespace
 
 CallHook hook_before_transfer(const Job& job, const cfg::Block& block) {
-  const std::string_view name = job.has(abi::kHasForeignLibc) ? imported_target(job, block) : std::string_view();
+  const std::string_view name = job.has(abi::kHasForeignLibc) ? job.program.imported_target(block) : std::string_view();
   if (name.empty()) return CallHook::none;
   if (takes_code_address(name)) return CallHook::takes_code_address;
   if (is_one_of(name, {"sigaction", "__sigaction", "signal", "bsd_signal", "sysv_signal", "__sysv_signal", "ssignal",
@@ -79,24 +51,25 @@ CallHook hook_on_entry(const Job& job, const cfg::Function& function) {
 }
 
 CallHook hook_after_call(const Job& job, const cfg::Block& block) {
-  const std::string_view name = callee_name(job, block);
+  const std::string_view name = job.program.callee_name(block);
   if (is_one_of(name, {"backtrace", "__backtrace", "unw_backtrace"})) return CallHook::gives_backtrace;
   if (!is_one_of(name, {"_Unwind_GetIP", "_Unwind_GetIPInfo"})) return CallHook::none;
   return is_personality(job, job.program.functions[block.function]) ? CallHook::none : CallHook::gives_code_address;
 }
 
-SyscallHook syscall_hook(const Job& job, u32 block) {
-  const cfg::Program& program = job.program;
-  const std::optional<u64> number = syscall_number(program, program.blocks[block]);
-  if (!number) return SyscallHook::call;
-  // A detached thread of musl's unmaps its own stack, and then exits.
-  if (*number == __NR_exit && block > 0 && program.blocks[block - 1].flow == x86::Flow::syscall &&
-      syscall_number(program, program.blocks[block - 1]) == __NR_munmap) {
-    return SyscallHook::exit_without_stack;
+std::optional<u64> syscall_number(const cfg::Program& program, const cfg::Block& block) {
+  const std::span code = program.instructions_of(block);
+  for (size_t i = code.size() - 1; i-- > 0;) {
+    const x86::Operands operands = program.operands_of(code[i]);
+    if (!operands.writes(x86::rax)) continue;
+    if (!operands.at[0].is(x86::rax) || operands.at[0].size < 4) break;
+    if (operands.operation == x86::Operands::exclusive_or && operands.at[1].is(x86::rax)) return 0;
+    if (operands.operation == x86::Operands::mov && operands.at[1].kind == x86::Operand::immediate) {
+      return operands.at[1].value;
+    }
+    break;
   }
-  const bool is_hooked =
-      abi::is_hooked_syscall(*number) || (job.has(abi::kIsLoader) && abi::is_loader_syscall(*number));
-  return is_hooked ? SyscallHook::call : SyscallHook::none;
+  return std::nullopt;
 }
 
 }  // namespace tally::rewrite

@@ -12,8 +12,7 @@ abi::CallHook hook_before_transfer(const Job& job, const cfg::Block& block);
 abi::CallHook hook_on_entry(const Job& job, const cfg::Function& function);
 abi::CallHook hook_after_call(const Job& job, const cfg::Block& block);
 
-// Whether a `syscall` that ends the block may be one that the runtime must see.
-enum class SyscallHook : u8 { none, call, exit_without_stack };
-SyscallHook syscall_hook(const Job& job, u32 block);
+// For a block that ends in `syscall`, if the block itself shows it.
+std::optional<u64> syscall_number(const cfg::Program& program, const cfg::Block& block);
 
 }  // namespace tally::rewrite

@@ -27,10 +27,16 @@ bool has_absolute_exception_types(const cfg::Image& image) {
          });
 }
 
+// glibc saves AT_PHDR at start-up, and leaves a note in every program. A static program with another C library may look
+// the unwind tables up there at any time.
+bool reads_headers_to_unwind(const cfg::Image& image) {
+  const auto is_glibcs = [](const elf::Note& note) { return note.owner == "GNU" && note.type == NT_GNU_ABI_TAG; };
+  return !image.landing_pads.empty() && std::ranges::none_of(image.file.notes(), is_glibcs);
+}
+
 }  // namespace
 
-u32 classify(const cfg::Program& program, const Options& options) {
-  const cfg::Image& image = program.image;
+u32 classify(const cfg::Image& image, const Options& options) {
   const bool has_interpreter = image.file.find_segment(PT_INTERP) != nullptr;
   const bool is_program = !image.is_relocatable || (image.dynamic.value(DT_FLAGS_1).value_or(0) & DF_1_PIE) != 0;
   const bool can_start = image.file.header().e_entry != 0 && !has_interpreter && !image.dynamic.value(DT_NEEDED);
@@ -41,7 +47,10 @@ u32 classify(const cfg::Program& program, const Options& options) {
                                  : options.style.returns == Returns::original;
   u32 flags = 0;
   if (options.style.has_stacks) flags |= abi::kHasStacks;
+  if (options.style.has_clock) flags |= abi::kHasClock;
   if (swaps_returns) flags |= abi::kSwapsReturns;
+  if (options.style.returns == Returns::original && !options.stands_alone) flags |= abi::kSharesReturns;
+  if (can_start && is_program && reads_headers_to_unwind(image)) flags |= abi::kKeepsHeaders;
   if (options.stands_alone) flags |= abi::kStandsAlone;
   if (is_program) flags |= abi::kIsProgram;
   if (is_loader) flags |= abi::kIsLoader;

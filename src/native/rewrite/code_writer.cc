@@ -65,7 +65,7 @@ void CodeWriter::note(const char* reason, std::optional<u32> original) {
   if (code_.is_explained) current().notes.push_back({assembler().position(), original, reason});
 }
 
-void CodeWriter::settle(Draft& from, Fragment& fragment) {
+void CodeWriter::finish(Draft& from, Fragment& fragment) {
   fragment.code = from.assembler.finish();
   fragment.spans.assign(from.spans.begin(), from.spans.end());
   fragment.notes = std::move(from.notes);
@@ -74,8 +74,8 @@ void CodeWriter::settle(Draft& from, Fragment& fragment) {
 }
 
 void CodeWriter::finish() {
-  settle(draft(Place::main), code_.main);
-  settle(draft(Place::side), code_.side);
+  finish(draft(Place::main), code_.main);
+  finish(draft(Place::side), code_.side);
   for (Fragment* fragment : {&code_.main, &code_.side}) {
     for (x86::Fixup& fixup : fragment->code.fixups) {
       if (fixup.kind != kLabel) continue;

@@ -44,7 +44,7 @@ class CodeWriter {
   u32 frame() { return current().frames.back().address; }
   void note(const char* reason, std::optional<u32> original = std::nullopt);
 
-  // Settles the fragments and stores them in the FunctionCode. After it, positions can be converted.
+  // Assembles the fragments and stores them in the FunctionCode. After it, positions can be converted.
   void finish();
   u32 offset_of(Place place, u32 position) const {
     return drafts_[static_cast<int>(place)].assembler.offset_of(position);
@@ -65,7 +65,7 @@ class CodeWriter {
 
   Draft& draft(Place place) { return drafts_[static_cast<int>(place)]; }
   Draft& current() { return draft(place_); }
-  void settle(Draft& from, Fragment& fragment);
+  void finish(Draft& from, Fragment& fragment);
   void describe_frames(const unwind::Fde& fde);
 
   const Job& job_;

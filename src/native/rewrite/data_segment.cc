@@ -5,6 +5,7 @@
 
 #include "base/support/compress.h"
 #include "base/support/hash.h"
+#include "binary/elf/code_hash.h"
 #include "native/abi/position.h"
 #include "native/rewrite/job.h"
 
@@ -51,7 +52,7 @@ class HeaderWriter {
   u64 start_;
 };
 
-void write_graph(Job& job, const std::string& hash, ByteWriter& out) {
+void write_graph(Job& job, ByteWriter& out) {
   const cfg::Program& program = job.program;
   HeaderWriter<abi::Graph> writer(out);
   abi::Graph& graph = writer.header;
@@ -62,10 +63,12 @@ void write_graph(Job& job, const std::string& hash, ByteWriter& out) {
     return static_cast<u32>(text.size() - string.size() - 1);
   };
   graph.link_base = program.image.base;
+  graph.sealed_code = job.sealed_code;
   graph.counters = job.plan.counters;
   graph.path = add_text(job.options.path);
   graph.build_id = add_text(program.image.file.build_id());
-  graph.content_hash = add_text(hash);
+  graph.content_hash = add_text(content_hash(program.image.file.bytes()));
+  graph.code_hash = add_text(elf::code_hash(program.image.file));
 
   u32 pieces = 0;
   for (size_t i = 0; i < job.code.size(); i++) {
@@ -103,6 +106,16 @@ void write_graph(Job& job, const std::string& hash, ByteWriter& out) {
   writer.add(graph.potentials, job.plan.potentials);
   writer.add(graph.unpatched, job.unpatched);
   writer.add(graph.text, text);
+  writer.add_with(graph.function_flags, [&] {
+    for (const cfg::Function& function : program.functions) {
+      out.byte((function.is_plt_stub ? abi::kIsStub : 0) | (function.switches_stack ? abi::kSwitchesStack : 0));
+    }
+  });
+  writer.add_with(graph.left_out, [&] {
+    for (const auto& [range, cause] : program.image.left_out) {
+      out.write(abi::LeftOut{{range.begin, range.end}, static_cast<abi::LeftOut::Cause>(cause)});
+    }
+  });
   writer.finish();
 }
 
@@ -118,15 +131,24 @@ std::vector<i32> return_table(const Job& job, const abi::Graph& graph) {
   return distances;
 }
 
-std::vector<u32> area_fields(const Job& job) {
+template <typename IsWanted>
+std::vector<u32> fields_of(const Job& job, const IsWanted& is_wanted) {
   std::vector<u32> fields;
-  if (job.has(abi::kIsProgram)) return fields;
   for (const Fragment* fragment : job.layout.fragments) {
     for (const x86::Fixup& fixup : fragment->code.fixups) {
-      if (fixup.kind >= kCounter) fields.push_back(fragment->address + fixup.offset);
+      if (is_wanted(fixup.kind)) fields.push_back(fragment->address + fixup.offset);
     }
   }
   return fields;
+}
+
+std::vector<abi::Range> jump_table_ranges(const Job& job) {
+  std::vector<abi::Range> ranges;
+  for (const cfg::JumpTable& table : job.program.tables) {
+    ranges.push_back(
+        {table.address, static_cast<u32>(table.address + table.targets.size() * (table.is_relative ? 4 : 8))});
+  }
+  return ranges;
 }
 
 // Enough that the segment seldom moves, which would double its memory for a moment.
@@ -144,15 +166,18 @@ DataSegment write_data_segment(Job& job) {
   ByteWriter out;
   out.reserve(expected_size(job));
   HeaderWriter<abi::Descriptor> writer(out);
-  out.pad_to(abi::kProgramHeadersOffset);
-  out.append(std::vector<u8>(program_headers_size(job.program.image.file)));
+  out.append(std::vector<u8>(data_prefix_size(job.program.image.file) - out.size()));
   abi::Descriptor& descriptor = writer.header;
   write_shadow_tables(job, out);
   writer.add(descriptor.words, layout.words);
   segment.unwind_header = write_unwind_tables(job, out);
-  writer.add(descriptor.area_fields, area_fields(job));
-  writer.add(descriptor.heat, std::vector(job.options.heat.begin(), job.options.heat.end()));
-  writer.add_with(descriptor.graph_bytes, [&] { write_graph(job, content_hash(job.program.image.file.bytes()), out); });
+  writer.add(descriptor.area_fields,
+             fields_of(job, [&](u8 kind) { return kind >= kCounter && !job.has(abi::kIsProgram); }));
+  writer.add(descriptor.call_fields, fields_of(job, [](u8 kind) { return kind == kBlockCalled; }));
+  writer.add(descriptor.trampolines, encode_trampolines(job));
+  writer.add(descriptor.jump_tables, jump_table_ranges(job));
+  writer.add(descriptor.frequencies, std::vector(job.options.frequencies.begin(), job.options.frequencies.end()));
+  writer.add_with(descriptor.graph_bytes, [&] { write_graph(job, out); });
 
   const Bytes graph = out.bytes().last(descriptor.graph_bytes.size);
   descriptor.key = {{hash64(graph), hash64(to_bytes(fmt::format("{} {}", job.flags, layout.area)))}};
@@ -161,20 +186,16 @@ DataSegment write_data_segment(Job& job) {
     const std::vector<i32> distances = return_table(job, *reinterpret_cast<const abi::Graph*>(graph.data()));
     out.pad_to(sizeof(i32));
     segment.return_table = static_cast<u32>(layout.data + out.size());
+    segment.swapped_code = {job.program.image.code.front().begin, job.program.image.code.back().end + 1};
     writer.append(distances);
   }
   writer.add(descriptor.packed_graph, packed);
 
   layout.end = static_cast<u32>(std::min<u64>(align_up(layout.data + out.size(), cfg::kPageSize), cfg::kNone));
   descriptor.flags = job.flags;
-  descriptor.address = layout.data;
-  descriptor.image_size = layout.end;
-  descriptor.runtime = layout.runtime;
-  descriptor.copy = {layout.copy.begin, layout.copy.end};
   descriptor.area = layout.area;
   descriptor.area_size = layout.area_size;
   descriptor.sites = layout.sites;
-  descriptor.first_word = layout.state.begin;
   writer.finish();
   segment.bytes = out.release();
   return segment;

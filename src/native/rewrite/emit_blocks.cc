@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "binary/cfg/dead_registers.h"
 #include "native/rewrite/call_hooks.h"
 #include "native/rewrite/emitter.h"
 
@@ -14,15 +15,16 @@ Emitter::Emitter(Job& job, u32 function)
       function_(job.program.functions[function]),
       code_(job.code[function]),
       writer_(job, function_, code_),
-      sequences_(job, writer_, code_),
-      frame_hooks_(job, function, writer_, sequences_),
+      sequences_(job, function_, writer_, code_),
+      frames_(job, writer_, sequences_),
+      lookups_(job, writer_, code_, sequences_, frames_),
       labels_(function_.end_block - function_.first_block),
       opens_libraries_(job.has(abi::kLoaderIsLibc) && function_.name == "dlopen") {}
 
 void Emitter::run() {
   for (u32 block = function_.first_block; block < function_.end_block; block++) {
     const Place place = place_of(block);
-    labels(block) = {writer_.new_label(place), writer_.new_label(place), writer_.new_label(place)};
+    labels(block) = {writer_.new_label(place), writer_.new_label(place)};
   }
   emit_blocks(Place::main);
   emit_blocks(Place::side);
@@ -40,7 +42,8 @@ void Emitter::emit_blocks(Place place) {
     const u32 block = plan_.order[i];
     if (place_of(block) != place) continue;
     const u32 next = i + 1 < function_.end_block ? plan_.order[i + 1] : cfg::kNone;
-    following_ = next != cfg::kNone && place_of(next) == place && !has_entry_code(next) ? next : cfg::kNone;
+    following_ =
+        next != cfg::kNone && place_of(next) == place && !plan_.blocks[next].has(abi::kCountsEntry) ? next : cfg::kNone;
     if (place == Place::main && previous != cfg::kNone) align_loop(block, previous);
     emit_entry(block);
     emit_body(block);
@@ -53,18 +56,11 @@ void Emitter::emit_blocks(Place place) {
 // Padding pays before a block that runs far more often than the one before it, which makes it the head of a loop.
 void Emitter::align_loop(u32 block, u32 previous) {
   const float runs = plan_.details[block].weight.runs;
-  const bool is_busy = job_.options.heat.empty() ? runs >= 3 : plan_.runs_often(block);
+  const bool is_busy = job_.options.frequencies.empty() ? runs >= 3 : plan_.runs_often(block);
   if (is_busy && runs >= 4 * plan_.details[previous].weight.runs) out().align(16, 11);
 }
 
-bool Emitter::has_entry_code(u32 block) const {
-  return plan_.blocks[block].has(abi::kCountsEntry) ||
-         (job_.has(abi::kHasStacks) && plan_.blocks[block].has(abi::kIsEntry));
-}
-
-plan::ClockSteps Emitter::clock_steps(u32 block) const {
-  return plan_.clock_steps.empty() ? plan::ClockSteps() : plan_.clock_steps[block];
-}
+plan::Steps Emitter::steps(u32 block) const { return plan_.steps.empty() ? plan::Steps() : plan_.steps[block]; }
 
 void Emitter::emit_entry(u32 block) {
   const cfg::Block& source = program_.blocks[block];
@@ -75,13 +71,7 @@ void Emitter::emit_entry(u32 block) {
   if (plan_.blocks[block].has(abi::kCountsEntry)) {
     writer_.span(abi::Span::calling, block);
     writer_.note("counts direct calls, since this function closes a cycle of calls");
-    sequences_.count(plan_.counter_of(block, abi::kCountsEntry), 0, source.live_in);
-  }
-  writer_.bind(own.open);
-  own.open_position = out().position();
-  if (job_.has(abi::kHasStacks) && plan_.blocks[block].has(abi::kIsEntry)) {
-    writer_.span(abi::Span::arrived, block);
-    frame_hooks_.open();
+    sequences_.count(plan_.counter_of(block, abi::kCountsEntry), source.live_in);
   }
   writer_.bind(own.body);
   own.body_position = out().position();
@@ -98,7 +88,7 @@ void Emitter::emit_body(u32 block) {
     }
     if (opens_libraries_) {
       piece(abi::kInserted, "files opened from here on are libraries",
-            [&] { sequences_.set_byte(TALLY_THREAD_LOADING, 1); });
+            [&] { sequences_.set_byte(TALLY_WINDOW_LOADING, 1); });
     }
   }
   const u32 last = source.first + source.length - 1;
@@ -109,54 +99,57 @@ void Emitter::emit_body(u32 block) {
     const Instruction& instruction = program_.instructions[i];
     writer_.frame_as_at(instruction.address);
     if (i - source.first == plan_.details[block].pivot) emit_pivot(block);
-    emit_preparations(block, instruction);
-    if (i != exit) emit_instruction(block, instruction);
+    emit_preparations(instruction);
+    if (i != exit) emit_instruction(instruction);
   }
   emit_exit(block);
 }
 
 void Emitter::emit_pivot(u32 block) {
   const abi::Block& source = plan_.blocks[block];
-  const i32 step = frame_hooks_.keeps_clock_of(block) ? 0 : clock_steps(block).body;
-  const bool is_clocked_later = frame_hooks_.keeps_clock_of(block) && source.exit == abi::Exit::ret;
-  const auto count = [&](std::optional<u32> counter) {
-    sequences_.count(counter, step, plan_.details[block].pivot_flags);
-  };
+  const plan::BlockPlan& details = plan_.details[block];
   if (source.has(abi::kCountsBody)) {
-    piece(is_clocked_later ? abi::kCommit : abi::kCounter,
-          "counts this block, whose count does not follow from the others",
-          [&] { count(plan_.counter_of(block, abi::kCountsBody)); });
-  } else if (clock_steps(block).body != 0 && !is_clocked_later) {
-    piece(abi::kClock, "advances the instruction clock", [&] { count(std::nullopt); });
+    piece(abi::kCounter, "counts this block, whose count does not follow from the others",
+          [&] { sequences_.count(plan_.counter_of(block, abi::kCountsBody), details.pivot_flags); });
   }
+  const bool is_charged_by_exit =
+      source.exit == abi::Exit::syscall || (job_.has(abi::kHasStacks) && plan_.exit_charges_body(block));
+  if (steps(block).body == 0 || is_charged_by_exit) return;
+  piece(abi::kStep, "adds up the instructions that have run",
+        [&] { sequences_.charge(steps(block).body, details.pivot_flags, dead_register(block, block, details.pivot)); });
 }
 
-void Emitter::emit_preparations(u32 block, const Instruction& instruction) {
+// For code that runs as often as the block `from`.
+x86::Register Emitter::dead_register(u32 from, u32 block, u32 instruction) const {
+  const bool is_worth_search = job_.has(abi::kHasStacks) && plan_.runs_often(from) && block != cfg::kNone;
+  return is_worth_search ? cfg::dead_register_at(program_, block, instruction) : x86::kNoRegister;
+}
+
+void Emitter::emit_preparations(const Instruction& instruction) {
   if (instruction.has(x86::kUsesGs)) {
-    piece(abi::kInserted, "stops the program, since GS is tally's", [&] { sequences_.request(TALLY_REQUEST_USES_GS); });
-  }
-  if (instruction.has(x86::kSwitchesStack) && job_.has(abi::kHasStacks)) {
-    piece(abi::kInserted, "notes a switch of stacks", [&] { sequences_.note_stack_switch(); });
+    piece(abi::kInserted, "ends the counting, since the program needs GS",
+          [&] { sequences_.request(TALLY_REQUEST_USES_GS); });
   }
   if (instruction.has(x86::kHandlesReturn) && !job_.has(abi::kSwapsReturns)) {
     const bool is_popped = instruction.stack == x86::StackEffect::pop;
     const x86::Memory slot{.base = is_popped || instruction.has(x86::kRspSlot) ? x86::rsp : x86::rbp,
                            .displacement = is_popped ? 0 : instruction.value};
-    piece(abi::kInserted, "makes the return address the original one", [&] {
-      sequences_.convert(block, abi::SiteKind::to_original, {.kind = TargetOperand::in_memory, .memory = slot});
-    });
+    piece(abi::kInserted, "makes the return address the original one",
+          [&] { lookups_.convert_to_original({.kind = TargetOperand::in_memory, .memory = slot}); });
   }
 }
 
-void Emitter::emit_instruction(u32 block, const Instruction& instruction) {
+void Emitter::emit_instruction(const Instruction& instruction) {
   if (instruction.is_call_to_next()) {
     return replace(instruction, "pushes the original address", [&] { sequences_.push_original(instruction.end()); });
   }
   if (instruction.has(x86::kLoadsReturn) && !job_.has(abi::kSwapsReturns)) {
     return replace(instruction, "loads the original return address", [&] {
+      const x86::Operands operands = program_.operands_of(instruction);
+      if (!operands.is_word_load()) return lookups_.compute_with_original(operands);
+      sequences_.long_no_op();
       copy(instruction);
-      const x86::Register loaded = program_.operands_of(instruction).at[0].reg;
-      sequences_.convert(block, abi::SiteKind::to_original, {.kind = TargetOperand::in_register, .reg = loaded});
+      lookups_.convert_to_original({.kind = TargetOperand::in_register, .reg = operands.at[0].reg});
     });
   }
   writer_.note(nullptr, instruction.address);
@@ -170,7 +163,7 @@ void Emitter::copy(const Instruction& instruction) {
   if (!instruction.has(x86::kRipRelative)) return;
   // The loader takes its own extent from `_end`, and would not find the copy.
   const bool is_loaders_end = job_.has(abi::kIsLoader) && instruction.has(x86::kLoadsAddress) &&
-                              instruction.target() - program_.image.size < sizeof(u64);
+                              u64{instruction.target()} - program_.image.size < sizeof(u64);
   out().relative_at(start + instruction.field, instruction.length - instruction.field - 4,
                     {is_loaders_end ? kImageEnd : kOriginal, instruction.target()});
 }
@@ -183,17 +176,18 @@ void Emitter::emit_door(u32 block) {
   writer_.frame_as_at(source.address);
   if (std::ranges::binary_search(job_.trampolines, block, {}, &Trampoline::block)) {
     writer_.note("the way in for code that is not rewritten: makes sure that the thread has counters");
-    const bool starts_process = image.base + source.address == image.file.header().e_entry;
+    const bool starts_process =
+        job_.has(abi::kStandsAlone) && image.base + source.address == image.file.header().e_entry;
     sequences_.call_routine(starts_process ? abi::Routine::start : abi::Routine::enter_from_outside);
   }
-  if (job_.has(abi::kHasStacks) && !plan_.blocks[block].has(abi::kIsEntry)) {
-    writer_.note("closes the frames that were unwound");
-    sequences_.request(TALLY_REQUEST_LAND);
+  if (job_.has(abi::kHasStacks)) {
+    writer_.note(source.is_landing_pad ? "closes the frames that were unwound" : "opens the function's frame");
+    sequences_.request(TALLY_REQUEST_ENTER);
   }
   writer_.note(source.is_landing_pad ? "counts entries from the unwinder" : "counts entries from outside");
-  sequences_.count(plan_.counter_of(block, abi::kCountsDoor), 0, source.live_in);
+  sequences_.count(plan_.counter_of(block, abi::kCountsDoor), source.live_in);
   writer_.span(abi::Span::arrived, block);
-  writer_.jump(x86::kAlways, labels(block).open);
+  writer_.jump(x86::kAlways, labels(block).body);
 }
 
 // As offsets into the fragments, until those have their addresses.
@@ -201,7 +195,6 @@ void Emitter::record_addresses() {
   for (u32 block = function_.first_block; block < function_.end_block; block++) {
     const Labels& own = labels(block);
     job_.plan.blocks[block].copy = writer_.offset_of(place_of(block), own.body_position);
-    job_.plan.blocks[block].hook_length = static_cast<u8>(own.body_position - own.open_position);
     job_.entry_lengths[block] = static_cast<u8>(own.body_position - own.called_position);
   }
   for (Door& door : code_.doors) door.offset = writer_.offset_of(Place::side, door.offset);

@@ -44,60 +44,81 @@ void Emitter::emit_exit(u32 block) {
     case abi::Exit::indirect_jump: return emit_indirect_jump(block, last);
     case abi::Exit::table: return emit_table_jump(block);
     case abi::Exit::ret: return emit_return(block, last);
-    case abi::Exit::stop: return emit_instruction(block, last);
+    case abi::Exit::stop: return emit_instruction(last);
   }
 }
 
 bool Emitter::has_code(u32 block, abi::BlockFlag role) const {
-  const plan::ClockSteps steps = clock_steps(block);
   const Link link = successor(plan_.blocks[block], role).link;
-  return plan_.blocks[block].has(role) || (role == abi::kCountsTaken ? steps.taken : steps.next) != 0 ||
-         link == Link::far || (link == Link::entry && function_.handles_return);
+  return plan_.blocks[block].has(role) || (role == abi::kCountsTaken ? steps(block).taken : steps(block).next) != 0 ||
+         link == Link::far || (link == Link::entry && (function_.handles_return || job_.has(abi::kHasStacks)));
 }
 
-// Only an unconditional transfer can be far, or leave a function that has handled its return address.
+// What a jump to another function needs first.
+void Emitter::prepare_tail_call(u32 block, abi::BlockFlag role, i32 step) {
+  if (function_.handles_return && !job_.has(abi::kSwapsReturns))
+    lookups_.convert_to_copy(block, SiteKind::to_copy, kTopOfStack);
+  if (!job_.has(abi::kHasStacks)) return;
+  const cfg::Block& target = program_.blocks[successor(plan_.blocks[block], role).block];
+  // Hand-written code may run on into the next function with values in its red zone.
+  const bool is_quick = plan_.runs_often(block) && (role == abi::kCountsTaken || !sequences_.is_red_zone_live());
+  frames_.open({block, {kCallSite, block}, step, target.live_in, true, is_quick});
+}
+
+// Only an unconditional transfer can be far.
 void Emitter::go(x86::Condition condition, u32 block, abi::BlockFlag role, bool may_fall_through) {
   const auto [link, target] = successor(plan_.blocks[block], role);
   const Instruction& last = program_.last_of(program_.blocks[block]);
   if (link == Link::far) {
     const bool is_taken = role == abi::kCountsTaken;
-    return sequences_.careful_jump(block, is_taken ? SiteKind::far_taken : SiteKind::far_next,
-                                   {.address = is_taken ? last.target() : last.end()});
+    return lookups_.careful_jump(block, is_taken ? SiteKind::far_taken : SiteKind::far_next,
+                                 {.address = is_taken ? last.target() : last.end()});
   }
-  if (link == Link::entry && function_.handles_return && !job_.has(abi::kSwapsReturns)) {
-    sequences_.convert(block, SiteKind::to_copy, kTopOfStack);
-  }
-  if (!function_.holds(target))
+  if (!function_.holds(target)) {
     return out().jump(condition, x86::Reference{link == Link::entry ? kBlockCalled : kBlockBody, target});
+  }
   if (may_fall_through && target == following_) return;
   writer_.jump(condition, labels(target).body);
+}
+
+void Emitter::charge_edge(u32 block, abi::BlockFlag role, i32 step) {
+  const u32 target = successor(plan_.blocks[block], role).block;
+  writer_.note("adds up the instructions that have run");
+  if (plan_.blocks[block].exit == abi::Exit::syscall) return sequences_.charge_around_syscall(step);
+  sequences_.charge(step, target == cfg::kNone ? x86::kAllFlags : program_.blocks[target].live_in,
+                    dead_register(block, target, 0));
 }
 
 void Emitter::emit_edge(u32 block, abi::BlockFlag role, bool may_fall_through) {
   const abi::Block& source = plan_.blocks[block];
   const auto [link, target] = successor(source, role);
-  const i32 step = role == abi::kCountsTaken ? clock_steps(block).taken : clock_steps(block).next;
-  if (source.has(role) || step != 0) {
-    if (source.exit == abi::Exit::branch) writer_.span(Span::leaving, block);
-    writer_.note(!source.has(role)                  ? "advances the instruction clock"
-                 : source.exit != abi::Exit::branch ? "counts returns, since a call may never return, or do so twice"
-                 : role == abi::kCountsTaken        ? "counts the taken branch, an edge outside the spanning tree"
-                                                    : "counts the branch not taken, an edge outside the spanning tree");
-    sequences_.count(source.has(role) ? std::optional(plan_.counter_of(block, role)) : std::nullopt, step,
+  const i32 step = role == abi::kCountsTaken ? steps(block).taken : steps(block).next;
+  const bool opens_frame = link == Link::entry && job_.has(abi::kHasStacks);
+  // After a call the edge's code goes on in the span of the return point.
+  if (has_code(block, role) && (source.exit == abi::Exit::branch || source.exit == abi::Exit::fall)) {
+    writer_.span(role == abi::kCountsTaken ? Span::on_taken_edge : Span::on_next_edge, block);
+  }
+  if (source.has(role)) {
+    writer_.note(source.exit != abi::Exit::branch ? "counts returns, since a call may never return, or do so twice"
+                 : role == abi::kCountsTaken      ? "counts the taken branch, an edge outside the spanning tree"
+                                                  : "counts the branch not taken, an edge outside the spanning tree");
+    sequences_.count(plan_.counter_of(block, role),
                      target == cfg::kNone ? x86::kAllFlags : program_.blocks[target].live_in);
   }
-  if (link == Link::far) {
-    writer_.span(Span::leaving, block);
-  } else {
-    writer_.span(link == Link::entry ? Span::calling : Span::arrived, target);
-  }
+  if (step != 0 && !opens_frame) charge_edge(block, role, step);
+  writer_.note(opens_frame ? "opens the frame of the function that it goes on in" : "goes on to the next block");
+  if (link == Link::entry) prepare_tail_call(block, role, step);
+  if (link != Link::far) writer_.span(link == Link::entry ? Span::calling : Span::arrived, target);
   if (link == Link::local && function_.holds(target)) writer_.frame_as_at(program_.blocks[target].address);
-  writer_.note("goes on to the next block");
   go(x86::kAlways, block, role, may_fall_through);
 }
 
 void Emitter::emit_jump(u32 block, const Instruction& jump) {
-  replace(jump, nullptr, [&] { go(x86::kAlways, block, abi::kCountsTaken, true); });
+  const bool is_tail_call = plan_.blocks[block].taken_link == Link::entry;
+  replace(jump, is_tail_call && job_.has(abi::kHasStacks) ? "opens the callee's frame, and jumps" : nullptr, [&] {
+    if (is_tail_call) prepare_tail_call(block, abi::kCountsTaken, steps(block).body);
+    go(x86::kAlways, block, abi::kCountsTaken, true);
+  });
 }
 
 // One edge is the conditional jump, and the other runs on. An edge with code needs a stub to be the first kind.
@@ -139,6 +160,7 @@ void Emitter::emit_odd_branch(u32 block, const Instruction& branch) {
   const bool has_wide_offset = bytes.size() >= 6 && bytes[bytes.size() - 6] == 0xc7;
   const Label not_taken = writer_.new_label(writer_.place());
   replace(branch, "has no long form", [&] {
+    sequences_.long_no_op();
     out().append(bytes.first(bytes.size() - (has_wide_offset ? 4 : 1)));
     has_wide_offset ? out().append32(kLongJumpSize) : out().append({kLongJumpSize});
     out().jump(x86::kAlways, writer_.reference(not_taken));
@@ -160,7 +182,7 @@ TargetOperand Emitter::target_of(const Instruction& instruction) const {
 bool Emitter::goes_past_stub(u32 block) const {
   const abi::Block& call = plan_.blocks[block];
   const bool is_plain_call = call.exit == abi::Exit::call && call.taken_link == Link::entry;
-  if (job_.has(abi::kHasStacks | abi::kSwapsReturns) || !is_plain_call || !plan_.runs_often(block)) {
+  if (job_.has_steps() || job_.has(abi::kSwapsReturns) || !is_plain_call || !plan_.runs_often(block)) {
     return false;
   }
   const cfg::Block& stub = program_.blocks[call.taken];
@@ -179,7 +201,7 @@ void Emitter::emit_call(u32 block, const Instruction& call) {
   const bool is_past_stub = goes_past_stub(block);
   const bool is_direct = plan_.blocks[block].taken_link == Link::entry && !is_past_stub;
   const bool is_import = is_direct && program_.functions[program_.blocks[source.taken].function].is_plt_stub;
-  const bool swaps = job_.has(abi::kSwapsReturns) && !is_import;
+  const bool swaps = job_.has(abi::kSwapsReturns) && (!is_import || job_.has(abi::kSharesReturns));
   const TargetOperand target =
       is_direct ? TargetOperand() : target_of(is_past_stub ? program_.last_of(program_.blocks[source.taken]) : call);
   const bool reads_red_zone = target.memory.base == x86::rsp && target.memory.displacement < 0;
@@ -191,29 +213,38 @@ void Emitter::emit_call(u32 block, const Instruction& call) {
   }
 
   const Label returned = writer_.new_label(writer_.place());
-  replace(call, is_direct ? nullptr : "looks up and counts the call's target", [&] {
-    if (!swaps && is_direct) return out().call({kBlockCalled, source.taken});
-    if (!swaps && is_quick) return sequences_.quick_transfer(block, SiteKind::call, target, source.live_out, returned);
-    // The call is real, so that the processor foresees its return. What it calls then jumps.
-    const Label stub = writer_.new_label(swaps ? writer_.place() : Place::side);
-    out().call(writer_.reference(stub));
-    writer_.defer(stub, [=, this, end = call.end(), callee = source.taken, live = source.live_out] {
-      writer_.span(Span::leaving, block);
-      writer_.frame_as_at(cfg::kNone);
-      writer_.note(swaps ? "makes the return address the original one" : "goes to the call's target");
-      if (swaps) sequences_.swap_return(end);
-      if (is_direct) return out().jump(x86::kAlways, x86::Reference{kBlockCalled, callee});
-      const SiteKind kind = target.kind == TargetOperand::constant ? SiteKind::far_taken : SiteKind::call;
-      is_quick ? sequences_.quick_transfer(block, kind, target.below(8), live)
-               : sequences_.careful_jump(block, kind, target.below(8));
-    });
-  });
+  const bool opens_frame = is_direct && job_.has(abi::kHasStacks) && plan_.may_open_frame(block);
+  replace(
+      call,
+      opens_frame ? "opens the callee's frame, and calls"
+      : is_direct ? nullptr
+                  : "looks up and counts the call's target",
+      [&] {
+        if (opens_frame)
+          frames_.open({block, {kCallSite, block}, steps(block).body, source.live_out, false, plan_.runs_often(block)});
+        if (!swaps && is_direct) return out().call({kBlockCalled, source.taken});
+        if (!swaps && is_quick)
+          return lookups_.quick_transfer(block, SiteKind::call, target, source.live_out, returned);
+        // The call is real, so that the processor foresees its return. What it calls then jumps.
+        const Label stub = writer_.new_label(swaps ? writer_.place() : Place::side);
+        out().call(writer_.reference(stub));
+        writer_.defer(stub, [=, this, end = call.end(), callee = source.taken, live = source.live_out] {
+          writer_.span(Span::leaving, block);
+          writer_.frame_as_at(cfg::kNone);
+          writer_.note(swaps ? "makes the return address the original one" : "goes to the call's target");
+          if (swaps) sequences_.swap_return(end);
+          if (is_direct) return out().jump(x86::kAlways, x86::Reference{kBlockCalled, callee});
+          const SiteKind kind = target.kind == TargetOperand::constant ? SiteKind::far_taken : SiteKind::call;
+          is_quick ? lookups_.quick_transfer(block, kind, target.below(8), live)
+                   : lookups_.careful_jump(block, kind, target.below(8));
+        });
+      });
 
   writer_.bind(returned);
   writer_.span(Span::returned, block);
   if (job_.has(abi::kHasForeignLibc) && (!is_direct || plan_.details[source.taken].has_tail_calls)) {
     writer_.note("notices a fork or a longjmp in code that is not rewritten");
-    out().call({kRoutine, static_cast<u32>(abi::Routine::after_foreign_call)});
+    out().call(routine(abi::Routine::after_foreign_call));
   }
   if (hook != abi::CallHook::none) {
     writer_.note("makes the call's results original addresses");
@@ -223,16 +254,16 @@ void Emitter::emit_call(u32 block, const Instruction& call) {
 }
 
 void Emitter::emit_syscall(u32 block, const Instruction& syscall) {
-  piece(abi::kInserted, "marks the thread's counts as whole, in case it dies in the kernel", [&] {
-    sequences_.set_byte(TALLY_ARENA_IDLE, 1);
-    const SyscallHook hook = syscall_hook(job_, block);
-    if (hook == SyscallHook::exit_without_stack) sequences_.set_byte(TALLY_THREAD_EXITED, 1);
-    if (hook == SyscallHook::call) sequences_.call_routine(abi::Routine::before_syscall);
-  });
+  const std::optional<u64> number = syscall_number(program_, program_.blocks[block]);
+  if (const i32 step = steps(block).body) {
+    piece(abi::kStep, "adds up the instructions that have run", [&] { sequences_.charge_around_syscall(step); });
+  }
+  piece(abi::kInserted, "marks the thread's counts as whole, in case it dies in the kernel",
+        [&] { sequences_.before_syscall(number); });
   replace(syscall, nullptr, [&] { out().append({0x0f, 0x05}); });
   writer_.span(Span::returned, block);
   writer_.note("marks the thread as running");
-  sequences_.set_byte(TALLY_ARENA_IDLE, 0);
+  sequences_.after_syscall(number);
   emit_edge(block, abi::kCountsNext, true);
 }
 
@@ -241,9 +272,9 @@ void Emitter::emit_transfer(u32 block, SiteKind kind, const TargetOperand& targe
   // A jump through the GOT leaves the function, and so its red zone.
   const bool keeps_red_zone = function_.uses_red_zone && target.memory.base != x86::kRip;
   if (keeps_red_zone || function_.switches_stack || job_.options.style.is_plain) {
-    return sequences_.careful_jump(block, kind, target);
+    return lookups_.careful_jump(block, kind, target);
   }
-  sequences_.quick_transfer(block, kind, target, source.live_out | function_.live_at_jumps);
+  lookups_.quick_transfer(block, kind, target, source.live_out | function_.live_at_jumps);
 }
 
 void Emitter::emit_indirect_jump(u32 block, const Instruction& jump) {
@@ -251,10 +282,12 @@ void Emitter::emit_indirect_jump(u32 block, const Instruction& jump) {
   const bool is_dispatch = target_of(jump).memory.index != x86::kNoRegister && !program_.blocks[block].follows_handling;
   if (function_.handles_return && !is_dispatch && !job_.has(abi::kSwapsReturns)) {
     piece(abi::kInserted, "leads the return address back into the copy",
-          [&] { sequences_.convert(block, SiteKind::to_copy, kTopOfStack); });
+          [&] { lookups_.convert_to_copy(block, SiteKind::to_copy, kTopOfStack); });
   }
+  const bool looks_like_tail_call =
+      program_.blocks[block].ends_at_return_address && target_of(jump).memory.index == x86::kNoRegister;
   replace(jump, "looks up and counts the jump's target",
-          [&] { emit_transfer(block, SiteKind::jump, target_of(jump)); });
+          [&] { emit_transfer(block, looks_like_tail_call ? SiteKind::tail_jump : SiteKind::jump, target_of(jump)); });
 }
 
 void Emitter::emit_table_jump(u32 block) {
@@ -262,12 +295,12 @@ void Emitter::emit_table_jump(u32 block) {
   const cfg::JumpTable& table = program_.tables[table_index];
   const std::span code = std::span(program_.instructions).subspan(table.load, table.jump - table.load + 1);
   const Label otherwise = writer_.new_label(Place::side);
-  piece(abi::kCommit, "checks and counts the jump table's index",
+  piece(abi::kCounter, "checks and counts the jump table's index",
         [&] { sequences_.commit_to_table(block, otherwise); });
   replace(code[0], "reads a table of the copy's addresses", [&] { sequences_.load_from_shadow(table, table_index); });
   for (const Instruction& instruction : code.subspan(1)) {
     writer_.frame_as_at(instruction.address);
-    emit_instruction(block, instruction);
+    emit_instruction(instruction);
   }
   writer_.defer(otherwise, [this, block, code] {
     writer_.span(Span::leaving, block);
@@ -283,18 +316,25 @@ void Emitter::emit_table_jump(u32 block) {
 void Emitter::emit_return(u32 block, const Instruction& ret) {
   const cfg::Block& source = program_.blocks[block];
   const bool swaps = job_.has(abi::kSwapsReturns);
-  const bool is_converted = source.returns_elsewhere || (swaps && program_.pops_arguments(source));
+  const bool pops_arguments = program_.pops_arguments(source);
+  const bool is_converted = source.returns_elsewhere || (swaps && pops_arguments);
   const bool has_stacks = job_.has(abi::kHasStacks);
   if (opens_libraries_) {
     piece(abi::kInserted, "files opened from here on are the program's",
-          [&] { sequences_.set_byte(TALLY_THREAD_LOADING, 0); });
+          [&] { sequences_.set_byte(TALLY_WINDOW_LOADING, 0); });
   }
-  if (!has_stacks && !swaps && !is_converted) return emit_instruction(block, ret);
+  if (!has_stacks && !swaps && !is_converted) return emit_instruction(ret);
   replace(ret, has_stacks ? "closes the frame and returns" : "returns into the copy", [&] {
-    if (frame_hooks_.has_plain_return(block)) return frame_hooks_.close_and_return(block);
-    if (has_stacks) sequences_.call_routine(abi::Routine::leave);
-    if (swaps && !is_converted) return sequences_.swapped_return(source.live_out);
-    if (is_converted) sequences_.convert(block, SiteKind::ret, kTopOfStack);
+    if (is_converted) {
+      lookups_.convert_to_copy(block, SiteKind::ret, kTopOfStack);
+    } else if (!has_stacks) {
+      return sequences_.jump_to(source.live_out != 0 ? abi::Routine::swapped_return_keeping_flags
+                                                     : abi::Routine::swapped_return);
+    } else if (!pops_arguments) {
+      return frames_.close_and_return(block);
+    } else {
+      frames_.close(block);
+    }
     copy(ret);
   });
 }

@@ -1,7 +1,7 @@
 // Generates the copy of one function. emit_blocks.cc writes the bodies, and emit_exits.cc the ways out of them.
 #pragma once
 
-#include "native/rewrite/frame_hooks.h"
+#include "native/rewrite/lookups.h"
 
 namespace tally::rewrite {
 
@@ -14,18 +14,15 @@ class Emitter {
  private:
   struct Labels {
     Label called;  // before the entry's counter
-    Label open;    // before the hook that every entry runs
     Label body;
     u32 called_position = 0;
-    u32 open_position = 0;
     u32 body_position = 0;
   };
 
   x86::Assembler& out() { return writer_.assembler(); }
   Labels& labels(u32 block) { return labels_[block - function_.first_block]; }
   Place place_of(u32 block) const { return plan_.details[block].is_out_of_line ? Place::side : Place::main; }
-  bool has_entry_code(u32 block) const;
-  plan::ClockSteps clock_steps(u32 block) const;
+  plan::Steps steps(u32 block) const;
 
   // Runs `write`, and lists its code as one piece of the body.
   template <typename Write>
@@ -46,8 +43,9 @@ class Emitter {
   void emit_entry(u32 block);
   void emit_body(u32 block);
   void emit_pivot(u32 block);
-  void emit_preparations(u32 block, const x86::Instruction& instruction);
-  void emit_instruction(u32 block, const x86::Instruction& instruction);
+  x86::Register dead_register(u32 from, u32 block, u32 instruction) const;
+  void emit_preparations(const x86::Instruction& instruction);
+  void emit_instruction(const x86::Instruction& instruction);
   void copy(const x86::Instruction& instruction);
   void emit_door(u32 block);
   void record_addresses();
@@ -68,6 +66,8 @@ class Emitter {
   // An edge's role is kCountsTaken or kCountsNext.
   bool has_code(u32 block, abi::BlockFlag role) const;
   void emit_edge(u32 block, abi::BlockFlag role, bool may_fall_through);
+  void charge_edge(u32 block, abi::BlockFlag role, i32 step);
+  void prepare_tail_call(u32 block, abi::BlockFlag role, i32 step);
   void go(x86::Condition condition, u32 block, abi::BlockFlag role, bool may_fall_through);
 
   Job& job_;
@@ -77,7 +77,8 @@ class Emitter {
   FunctionCode& code_;
   CodeWriter writer_;
   Sequences sequences_;
-  FrameHooks frame_hooks_;
+  Frames frames_;
+  Lookups lookups_;
   std::vector<Labels> labels_;
   u32 following_ = cfg::kNone;  // the block that control runs into from the end of the current one
   bool opens_libraries_;

@@ -6,6 +6,7 @@
 #include "binary/unwind/exception_table.h"
 #include "binary/x86/assembler.h"
 #include "native/plan/plan.h"
+#include "native/rewrite/elf_writer.h"
 #include "native/rewrite/rewrite.h"
 
 namespace tally::rewrite {
@@ -25,8 +26,8 @@ enum Target : u8 {
   kImageEnd,
   // The rest are places in the module's area.
   kCounter,
-  kSite,   // numbered within the function
-  kFrame,  // a function
+  kSite,      // numbered within the function
+  kCallSite,  // a block
 };
 
 // A jump in the original code that leads into the copy.
@@ -72,12 +73,7 @@ struct TableLayout {
   u32 guard = 0;
 };
 
-struct Layout {
-  cfg::Range state;  // writable: the words, then abi::ModuleState
-  u32 runtime = 0;
-  cfg::Range copy;
-  u32 data = 0;  // read-only, to the end
-  u32 end = 0;
+struct Layout : Placement {
   u32 area = 0;
   u32 area_size = 0;
   u32 sites = 0;                     // from the start of the area
@@ -90,8 +86,7 @@ struct Job {
   Job(const elf::File& file, const Options& given) : options(given), program(file) {}
 
   bool has(u32 any_of) const { return (flags & any_of) != 0; }
-  // Where indirect transfers enter a block.
-  u32 open_address(u32 block) const { return plan.blocks[block].copy - plan.blocks[block].hook_length; }
+  bool has_steps() const { return has(abi::kHasStacks | abi::kHasClock); }
   u32 door_address(u32 block) const;
 
   const Options& options;
@@ -99,6 +94,7 @@ struct Job {
   u32 flags = 0;                        // abi::ModuleFlag
   std::vector<Trampoline> trampolines;  // by block
   std::vector<u32> unpatched;           // functions
+  u32 sealed_code = 0;
   plan::Plan plan;
   std::vector<u8> entry_lengths;  // for each block, the code before its body that direct callers run
   std::vector<FunctionCode> code;
@@ -106,25 +102,19 @@ struct Job {
 };
 
 // The passes, in order.
-u32 classify(const cfg::Program& program, const Options& options);
+u32 classify(const cfg::Image& image, const Options& options);
 void choose_trampolines(Job& job);
 void emit_function(Job& job, u32 function);
 void lay_out_code(Job& job);
 
-struct DataSegment {
-  std::vector<u8> bytes;
-  u32 return_table = 0;  // addresses
-  cfg::Range unwind_header;
-};
 DataSegment write_data_segment(Job& job);
 void resolve_fixups(Job& job);
-void write_file(const Job& job, DataSegment data, OutputFile& out);
 
 // Parts of write_data_segment(), which append to `out`. It will be loaded at job.layout.data.
 cfg::Range write_unwind_tables(const Job& job, ByteWriter& out);
 void write_shadow_tables(Job& job, ByteWriter& out);
 
-// The room for the new program headers in the data segment.
-u64 program_headers_size(const elf::File& file);
+// The jumps of the trampolines, by address.
+std::vector<abi::Trampoline> encode_trampolines(const Job& job);
 
 }  // namespace tally::rewrite

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <map>
 #include <numeric>
+#include <stdexcept>
 #include <utility>
 
 #include "base/support/error.h"
@@ -16,17 +17,11 @@ namespace tally::rewrite {
 namespace {
 
 constexpr u64 kFunctionAlignment = 16;
-constexpr u64 kMaxAddress = (u64{1} << 31) - 1;
-
-u32 checked_address(u64 address) {
-  if (address > kMaxAddress) fail("its copy would lie more than 2 GiB from its code");
-  return static_cast<u32>(address);
-}
 
 // The functions that ran come first, the densest at the front, so that hot code fills few pages.
 std::vector<u32> function_order(const Job& job) {
   std::vector<float> density(job.code.size());
-  for (size_t i = 0; i < density.size() && !job.options.heat.empty(); i++) {
+  for (size_t i = 0; i < density.size() && !job.options.frequencies.empty(); i++) {
     const cfg::Function& function = job.program.functions[i];
     for (u32 block = function.first_block; block < function.end_block; block++) {
       if (!job.plan.blocks[block].has(abi::kIsHot)) continue;
@@ -68,9 +63,9 @@ void place_area(Job& job) {
     code.first_site = static_cast<u32>(sites);
     sites += code.sites.size();
   }
-  const u64 first_site = align_up(u64{job.plan.counters} * sizeof(u64), 64);
-  // Frames are numbered from the area's start, so it has at least a byte for each function.
-  const u64 size = align_up(std::max<u64>(first_site + sites * TALLY_SLOT_SIZE, job.code.size()), cfg::kPageSize);
+  // Frames and call sites are numbered from the area's start, and must not be mistaken for sites.
+  const u64 first_site = align_up(std::max<u64>(u64{job.plan.counters} * sizeof(u64), job.plan.blocks.size()), 64);
+  const u64 size = align_up(first_site + sites * TALLY_SLOT_SIZE, cfg::kPageSize);
   const u64 room = job.has(abi::kIsProgram) ? TALLY_LIBRARIES - TALLY_PROGRAM_AREA : (TALLY_HEAP - TALLY_LIBRARIES) / 2;
   if (size > room) fail("it needs {} MiB of counters; the limit is {} MiB", size >> 20, room >> 20);
   layout.sites = static_cast<u32>(first_site);
@@ -107,21 +102,10 @@ u64 count_words(const Job& job) {
   return words;
 }
 
-// The file keeps the distance between offsets and addresses that its first segment has, since programs find their
-// headers by it. A stand-alone copy also keeps its symbols and debug info, and so must start beyond them.
-u64 first_free_address(const Job& job) {
-  const cfg::Image& image = job.program.image;
-  u64 end = image.size;
-  for (const Elf64_Phdr& segment : image.file.segments()) {
-    if (segment.p_type == PT_LOAD) end = std::max(end, segment.p_offset + segment.p_filesz);
-  }
-  return align_up(job.has(abi::kStandsAlone) ? std::max<u64>(end, image.file.bytes().size()) : end, cfg::kPageSize);
-}
-
 i64 value_of(const Job& job, const FunctionCode& code, const x86::Fixup& fixup) {
   const Layout& layout = job.layout;
   switch (static_cast<Target>(fixup.kind)) {
-    case kOriginal: return static_cast<i32>(fixup.id);
+    case kOriginal: return job.program.image.room_below != 0 ? i64{fixup.id} : static_cast<i32>(fixup.id);
     case kNumber: return fixup.id;
     case kMainCode: return code.main.address;
     case kSideCode: return code.side.address;
@@ -136,10 +120,10 @@ i64 value_of(const Job& job, const FunctionCode& code, const x86::Fixup& fixup) 
     case kImageEnd: return layout.end;
     case kCounter: return layout.area + i64{fixup.id} * static_cast<i64>(sizeof(u64));
     case kSite: return layout.area + layout.sites + i64{code.first_site + fixup.id} * TALLY_SLOT_SIZE;
-    case kFrame: return layout.area + fixup.id;
+    case kCallSite: return layout.area + fixup.id;
     case kLabel: break;
   }
-  fail("a label of its copy was left unbound");
+  throw std::logic_error("a label of the copy was left unbound");
 }
 
 }  // namespace
@@ -151,11 +135,8 @@ u32 Job::door_address(u32 block) const {
 
 void lay_out_code(Job& job) {
   Layout& layout = job.layout;
-  layout.state.begin = checked_address(first_free_address(job));
-  layout.state.end =
-      checked_address(align_up(layout.state.begin + count_words(job) * sizeof(u64) + TALLY_STATE_SIZE, cfg::kPageSize));
-  layout.runtime = layout.state.end;
-  layout.copy.begin = checked_address(align_up(layout.runtime + runtime::image().size() + 1, 64));
+  static_cast<Placement&>(layout) =
+      place_runtime(job.program.image.file, job.program.image, job.flags, count_words(job));
   place_fragments(job);
   layout.data = checked_address(align_up(layout.copy.end, cfg::kPageSize));
   place_area(job);
@@ -177,7 +158,7 @@ void write_shadow_tables(Job& job, ByteWriter& out) {
     out.pad_to(sizeof(u64));
     place.shadow = needs_words(job, table) ? next_word() : checked_address(layout.data + out.size());
     for (const u32 target : table.targets) {
-      const u32 address = job.open_address(target);
+      const u32 address = job.plan.blocks[target].copy;
       if (needs_words(job, table)) {
         layout.words.push_back(address);
       } else if (table.is_relative) {
@@ -190,15 +171,21 @@ void write_shadow_tables(Job& job, ByteWriter& out) {
 }
 
 void resolve_fixups(Job& job) {
-  checked_address(job.layout.end + (job.program.image.is_relocatable || job.program.image.base > kMaxAddress / 2
-                                        ? 0
-                                        : job.program.image.base));
+  const cfg::Image& image = job.program.image;
+  // Code at a fixed address may have the address of a table as a 32-bit constant.
+  checked_address(job.layout.end + (image.is_relocatable || image.base >= u64{1} << 30 ? 0 : image.base));
+  if (image.room_below != 0 && job.layout.end > image.room_below)
+    fail("its data leaves no room for a copy within 2 GiB of its code");
   parallel_for(job.code.size(), [&](size_t i) {
     FunctionCode& code = job.code[i];
     for (Fragment* fragment : {&code.main, &code.side}) {
       for (const x86::Fixup& fixup : std::exchange(fragment->code.fixups, {})) {
         const i64 origin = fixup.end_distance < 0 ? 0 : fragment->address + fixup.offset + 4 + fixup.end_distance;
-        const auto field = static_cast<u32>(value_of(job, code, fixup) + fixup.addend - origin);
+        const i64 value = value_of(job, code, fixup) + fixup.addend - origin;
+        // Data that the original only just reaches is out of reach for a copy below it.
+        if (image.room_below != 0 && fixup.kind == kOriginal && fixup.id < image.size)
+          checked_address(std::max<i64>(value, 0));
+        const auto field = static_cast<u32>(value);
         std::memcpy(fragment->code.bytes.data() + fixup.offset, &field, sizeof field);
       }
     }

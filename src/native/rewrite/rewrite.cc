@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 
 #include "base/support/error.h"
 #include "base/support/parallel.h"
+#include "native/abi/rewritten_file.h"
 #include "native/rewrite/explain.h"
 #include "native/rewrite/job.h"
 
@@ -20,16 +22,27 @@ std::vector<u32> find_doors(const Job& job) {
   return doors;
 }
 
+// Such jumps look their targets up instead. With stacks, a jump to a function must open its frame.
+void drop_unwanted_tables(Job& job) {
+  cfg::Program& program = job.program;
+  const auto is_entry = [&](u32 block) { return program.is_entry(block); };
+  for (cfg::Block& block : program.blocks) {
+    if (block.table == cfg::kNone) continue;
+    const bool makes_tail_calls =
+        job.has(abi::kHasStacks) && std::ranges::any_of(program.tables[block.table].targets, is_entry);
+    if (job.options.style.is_plain || makes_tail_calls) block.table = cfg::kNone;
+  }
+}
+
 void plan_copy(Job& job) {
   const Style& style = job.options.style;
-  if (find_descriptor(job.program.image.file.bytes()) != nullptr) fail("it was rewritten by tally already");
+  if (abi::is_rewritten(job.program.image.file.bytes())) fail("it was rewritten by tally already");
   cfg::analyse(job.program);
-  if (style.is_plain) {
-    for (cfg::Block& block : job.program.blocks) block.table = cfg::kNone;
-  }
-  job.flags = classify(job.program, job.options);
+  job.flags = classify(job.program.image, job.options);
+  drop_unwanted_tables(job);
   choose_trampolines(job);
-  job.plan = plan::make_plan(job.program, find_doors(job), {style.has_stacks, style.is_plain, job.options.heat});
+  job.plan = plan::make_plan(job.program, find_doors(job),
+                             {style.has_stacks, job.has_steps(), style.is_plain, job.options.frequencies});
   job.entry_lengths.resize(job.program.blocks.size());
   job.code.resize(job.program.functions.size());
 }
@@ -45,7 +58,9 @@ DataSegment generate_copy(Job& job) {
 // The kernel starts a program with no interpreter at its entry point, where the runtime must get its turn.
 void require_way_in(const Job& job) {
   const cfg::Image& image = job.program.image;
-  if (image.file.find_segment(PT_INTERP) != nullptr || !job.has(abi::kIsProgram | abi::kIsLoader)) return;
+  if (!job.has(abi::kStandsAlone) || image.file.find_segment(PT_INTERP) != nullptr ||
+      !job.has(abi::kIsProgram | abi::kIsLoader))
+    return;
   const u32 entry = job.program.block_at(static_cast<u32>(image.file.header().e_entry - image.base));
   if (!std::ranges::binary_search(job.trampolines, entry, {}, &Trampoline::block)) {
     fail("its entry point has no room for a jump");
@@ -71,7 +86,7 @@ Summary summarize(const Job& job) {
   }
   for (const FunctionCode& code : job.code) summary.flag_saving_counters += code.flag_saving_counters;
   for (const cfg::Range& range : program.image.code) summary.code_size += range.end - range.begin;
-  for (const cfg::Range& range : program.image.left_out) summary.left_out_bytes += range.end - range.begin;
+  for (const auto& [range, cause] : program.image.left_out) summary.left_out_bytes += range.end - range.begin;
   summary.gs_instructions = std::ranges::count_if(program.instructions, [](const x86::Instruction& instruction) {
     return instruction.has(x86::kUsesGs) && !instruction.has(x86::kGuess);
   });
@@ -104,8 +119,30 @@ Summary rewrite(Bytes bytes, const Options& options, OutputFile& out) {
   } catch (const Error& error) {
     throw Refusal(error.what());
   }
-  write_file(*job, std::move(data), out);
+  std::vector<PlacedCode> copy;
+  for (const Fragment* fragment : job->layout.fragments) copy.push_back({fragment->address, fragment->code.bytes});
+  write_file(*file, job->program.image, job->layout, copy, std::move(data), out);
   return summarize(*job);
+}
+
+void add_runtime(Bytes bytes, const Style& style, OutputFile& out) {
+  abi::Descriptor descriptor{.flags = abi::kIsUncounted | abi::kIsProgram |
+                                      (style.has_stacks ? u32{abi::kHasStacks} : 0) |
+                                      (style.has_foreign_libc ? u32{abi::kHasForeignLibc} : 0)};
+  std::optional<elf::File> file;
+  std::optional<cfg::Bounds> bounds;
+  Placement placement;
+  try {
+    bounds.emplace(file.emplace(bytes, "it"));
+    placement = place_runtime(*file, *bounds, descriptor.flags, 0);
+  } catch (const Error& error) {
+    throw Refusal(error.what());
+  }
+  DataSegment data{std::vector<u8>(data_prefix_size(*file))};
+  std::memcpy(data.bytes.data(), &descriptor, sizeof descriptor);
+  placement.data = align_up(placement.copy.end, cfg::kPageSize);
+  placement.end = align_up(placement.data + data.bytes.size(), cfg::kPageSize);
+  write_file(*file, *bounds, placement, {}, std::move(data), out);
 }
 
 std::vector<std::vector<ExplainedCode>> explain(const elf::File& file, const std::vector<u64>& addresses,

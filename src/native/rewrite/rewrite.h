@@ -11,28 +11,17 @@
 #include "base/support/file.h"
 #include "binary/elf/file.h"
 #include "native/abi/module.h"
+#include "native/abi/style.h"
 
 namespace tally::rewrite {
 
-enum class Returns : u8 {
-  automatic,
-  copied,    // calls push the copy's addresses, which new unwind tables describe
-  original,  // calls push the original addresses, for runtimes that look them up in tables of their own
-};
-
-// How the code is generated. Every choice gives the same counts.
-struct Style {
-  bool has_stacks = false;
-  bool is_plain = false;  // a counter on every edge, and no fast paths
-  bool has_foreign_libc = false;
-  Returns returns = Returns::automatic;
-};
+using abi::Returns;
+using abi::Style;
 
 struct Options {
   Style style;
   bool stands_alone = false;
-  std::string interpreter;  // for the kernel to run in place of the file's own
-  std::span<const abi::BlockHeat> heat;
+  std::span<const abi::BlockFrequency> frequencies;
   // Where in a thread's window a library's area of this size should go.
   std::function<u32(u32 size)> place_area;
   std::string path;  // of the original, for the profiles of a stand-alone copy
@@ -63,13 +52,11 @@ class Refusal : public Error {
   using Error::Error;
 };
 
-// Throws a Refusal, or an Error if `out` cannot be written. The caller commits `out`.
+// Throws a Refusal, or an Error if `out` cannot be written. Any other exception is a fault of tally's. The caller
+// commits `out`.
 Summary rewrite(Bytes file, const Options& options, OutputFile& out);
 
-// Writes the program unchanged, but for the interpreter that the kernel runs.
-void replace_interpreter(const elf::File& file, const std::string& interpreter, OutputFile& out);
-
-// Null unless these are the bytes of a rewritten file.
-const abi::Descriptor* find_descriptor(Bytes file);
+// For a program that is not to be counted: adds only the runtime, so that its libraries and children can be.
+void add_runtime(Bytes file, const Style& style, OutputFile& out);
 
 }  // namespace tally::rewrite

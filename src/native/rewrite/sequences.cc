@@ -3,20 +3,9 @@
 #include "binary/x86/opcodes.h"
 
 namespace tally::rewrite {
-namespace {
 
 using namespace x86;  // for the registers
 using namespace opcodes;
-
-Reference routine(abi::Routine which) { return {kRoutine, static_cast<u32>(which)}; }
-
-}  // namespace
-
-TargetOperand TargetOperand::below(i32 bytes) const {
-  TargetOperand moved = *this;
-  if (kind == in_memory && memory.base == rsp) moved.memory.displacement += bytes;
-  return moved;
-}
 
 void Sequences::with_gs(Opcode opcode, u8 reg, Reference place, Memory memory) {
   memory.segment_prefix = kGsPrefix;
@@ -30,27 +19,61 @@ void Sequences::increment(Reference place, Memory memory, Flags live) {
   out().add(memory, 1, &place);
 }
 
-void Sequences::with_operand(Opcode opcode, u8 reg, const TargetOperand& operand) {
-  if (operand.kind == TargetOperand::in_register) return out().with_register(opcode, reg, operand.reg);
-  const Reference place{kOriginal, operand.address};
-  out().with_memory(opcode, reg, operand.memory, operand.memory.base == kRip ? &place : nullptr);
+template <typename Write>
+void Sequences::with_flags_saved(const Write& write) {
+  const u32 frame = writer_.frame_unknown();
+  out().move_rsp(-TALLY_RED_ZONE);
+  out().append({0x50, 0x9f, 0x0f, 0x90, 0xc0});  // push rax; lahf; seto al
+  write();
+  out().append({0x04, 0x7f, 0x9e, 0x58});  // add al, 127; sahf; pop rax
+  out().move_rsp(TALLY_RED_ZONE);
+  writer_.frame_as_at(frame);
 }
 
-void Sequences::count(std::optional<u32> counter, i32 clock_step, Flags live) {
-  const bool saves_flags = (live & (clock_step != 0 ? kAllFlags : kFlagsOfIncrement)) != 0;
-  const u32 frame = saves_flags ? writer_.frame_unknown() : 0;
-  if (saves_flags) {
-    code_.flag_saving_counters += counter ? 1 : 0;
+void Sequences::count(u32 counter, Flags live) {
+  if ((live & kFlagsOfIncrement) == 0) return increment({kCounter, counter}, {}, live);
+  code_.flag_saving_counters++;
+  with_flags_saved([&] { increment({kCounter, counter}); });
+}
+
+void Sequences::add_to_sums(i32 instructions, Register scratch) {
+  if (job_.has(abi::kHasClock)) out().add(in_window(TALLY_WINDOW_CLOCK), instructions);
+  if (!job_.has(abi::kHasStacks)) return;
+  out().with_memory(narrow(kLoad), scratch, in_window(TALLY_WINDOW_NODE));
+  out().add(in_window(TALLY_NODE_SELF, scratch), instructions);
+}
+
+void Sequences::charge(i32 instructions, Flags live, Register dead) {
+  const bool needs_register = job_.has(abi::kHasStacks) && (dead == kNoRegister || (live != 0 && dead == rax));
+  const auto on_stack = [&] {
+    if (needs_register) out().push(r11);
+    add_to_sums(instructions, needs_register ? r11 : dead);
+    if (needs_register) out().pop(r11);
+  };
+  if (live != 0) return with_flags_saved(on_stack);
+  if (!needs_register) return add_to_sums(instructions, dead);
+  if (is_red_zone_live()) {
+    const u32 frame = writer_.frame_unknown();
     out().move_rsp(-TALLY_RED_ZONE);
-    out().append({0x50, 0x9f, 0x0f, 0x90, 0xc0});  // push rax; lahf; seto al
-  }
-  if (counter) increment({kCounter, *counter}, {}, saves_flags ? 0 : live);
-  if (clock_step != 0) out().add(in_window(TALLY_ARENA_CLOCK), clock_step);
-  if (saves_flags) {
-    out().append({0x04, 0x7f, 0x9e, 0x58});  // add al, 127; sahf; pop rax
+    on_stack();
     out().move_rsp(TALLY_RED_ZONE);
-    writer_.frame_as_at(frame);
+    return writer_.frame_as_at(frame);
   }
+  out().with_memory(kStore, r11, at(rsp, -8));
+  add_to_sums(instructions, r11);
+  out().with_memory(kLoad, r11, at(rsp, -8));
+}
+
+void Sequences::charge_around_syscall(i32 instructions) {
+  const auto add = [&](const Memory& sum) {
+    out().with_memory(kLoad, r11, sum);
+    out().with_memory(kLoadAddress, r11, at(r11, instructions));
+    out().with_memory(kStore, r11, sum);
+  };
+  if (job_.has(abi::kHasClock)) add(in_window(TALLY_WINDOW_CLOCK));
+  if (!job_.has(abi::kHasStacks)) return;
+  out().with_memory(narrow(kLoad), rcx, in_window(TALLY_WINDOW_NODE));
+  add(in_window(TALLY_NODE_SELF, rcx));
 }
 
 void Sequences::set_byte(u32 gs_offset, u8 value) {
@@ -58,13 +81,10 @@ void Sequences::set_byte(u32 gs_offset, u8 value) {
   out().append({value});
 }
 
-void Sequences::note_stack_switch() {
-  out().with_memory(kStore, rsp, in_window(TALLY_THREAD_SWITCH_LOW));
-  set_byte(TALLY_THREAD_SWITCHED, 1);
-}
+void Sequences::long_no_op() { out().append({0x0f, 0x1f, 0x44, 0x00, 0x00}); }
 
 void Sequences::push_original(u32 address) {
-  out().push(rax);
+  out().push({kNumber, 0});
   swap_return(address);
 }
 
@@ -74,23 +94,17 @@ void Sequences::swap_return(u32 address) {
     out().with_memory(kStoreConstant, 0, at(rsp, 0));
     return out().append32(static_cast<u32>(image.base + address));
   }
+  const Reference original{kOriginal, address};
   out().push(rax);
-  with_operand(kLoadAddress, rax, {.memory = {.base = kRip}, .address = address});
+  out().with_memory(kLoadAddress, rax, {.base = kRip}, &original);
   out().with_memory(kStore, rax, at(rsp, 8));
   out().pop(rax);
-}
-
-void Sequences::swapped_return(Flags live) {
-  jump_to(live != 0 ? abi::Routine::swapped_return_keeping_flags : abi::Routine::swapped_return);
 }
 
 void Sequences::call_routine(abi::Routine which, std::optional<Reference> argument) {
   const u32 frame = writer_.frame_unknown();
   out().move_rsp(-TALLY_RED_ZONE);
-  if (argument) {
-    out().append({0x68});  // push
-    out().absolute(*argument);
-  }
+  if (argument) out().push(*argument);
   out().call(routine(which));
   writer_.frame_as_at(frame);
 }
@@ -101,96 +115,44 @@ void Sequences::request(u8 kind, u32 argument) {
   call_routine(abi::Routine::request, Reference{kNumber, argument << 8 | kind});
 }
 
-u32 Sequences::reserve_in_area(u32 block, u32 size) {
-  const auto first = static_cast<u32>(code_.sites.size());
-  for (u32 reserved = 0; reserved < size; reserved += TALLY_SLOT_SIZE) add_site(block, abi::SiteKind::to_copy, false);
-  return first;
+// Looks the system call up in one of the window's tables, without changing the flags.
+template <typename Write>
+void Sequences::if_hooked(u32 table, const Write& write) {
+  out().load_byte(rcx, in_window(TALLY_WINDOW_SYSCALL));
+  out().load_byte(rcx, in_window(table, rcx));
+  out().skip_if_rcx_is_zero(write);
 }
 
-u32 Sequences::add_site(u32 block, abi::SiteKind kind, bool has_inline_slot) {
-  code_.sites.push_back(abi::SiteOrigin{block & ((1U << 28) - 1), kind, has_inline_slot});
-  return static_cast<u32>(code_.sites.size() - 1);
-}
-
-//         cmp target, gs:[site.key]        other:  mov [rsp - 16], target
-//         jne other                                mov dword [rsp - 24], site
-//         add gs:[site.count], 1                   call probe
-//         call gs:[site.destination]               jmp returned
-//
-// A jump leaves the same two words where they are after the call has pushed its own. A target in memory goes through
-// r11. With live flags, every target is looked up.
-void Sequences::quick_transfer(u32 block, abi::SiteKind kind, const TargetOperand& target, Flags live, Label returned) {
-  const bool is_call = kind == abi::SiteKind::call && !job_.has(abi::kSwapsReturns);
-  const i32 top = is_call ? -8 : 0;
-  const bool is_loaded = target.kind == TargetOperand::in_memory;
-  const Register reg = is_loaded ? r11 : target.reg;
-  // The site stands for the jump of the stub that a direct call goes past.
-  const abi::Block& source = job_.plan.blocks[block];
-  const u32 site = add_site(source.exit == abi::Exit::call ? source.taken : block, kind, live == 0);
-  const auto look_up = [=, this](abi::Routine probe) {
-    out().with_memory(kStore, reg, at(rsp, top - 8));
-    if (is_loaded) out().with_memory(kLoad, r11, at(rsp, top - 24));
-    out().with_memory(narrow(kStoreConstant), 0, at(rsp, top - 16));
-    out().absolute({kSite, site});
-    is_call ? out().call(routine(probe)) : jump_to(probe);
-  };
-
-  if (is_loaded) {
-    out().with_memory(kStore, r11, at(rsp, top - 24));
-    with_operand(kLoad, r11, target);
+void Sequences::before_syscall(std::optional<u64> number) {
+  if (number) {
+    out().with_memory(narrow(kStoreConstant), 0, in_window(TALLY_WINDOW_SYSCALL));
+    out().append32(static_cast<u32>(TALLY_IN_SYSCALL + *number));
+  } else {
+    out().with_memory(narrow(kLoadAddress), rcx, at(rax, TALLY_IN_SYSCALL));
+    out().with_memory(narrow(kStore), rcx, in_window(TALLY_WINDOW_SYSCALL));
   }
-  if (live != 0) return look_up(abi::Routine::probe_keeping_flags);
-  const Label other = writer_.new_label(Place::side);
-  with_gs(kCompare, reg, {kSite, site});
-  out().jump(kNotEqual, writer_.reference(other));
-  if (is_loaded) out().with_memory(kLoad, r11, at(rsp, top - 24));
-  increment({kSite, site, TALLY_SLOT_COUNT});
-  with_gs(kTransfer, is_call ? kCallExtension : kJumpExtension, {kSite, site, TALLY_SLOT_DESTINATION});
-
-  writer_.defer(other, [=, this, frame = writer_.frame()] {
-    writer_.span(abi::Span::leaving, block);
-    writer_.frame_as_at(frame);
-    writer_.note("looks up and counts a target other than the site's first");
-    look_up(job_.has(abi::kHasStacks | abi::kSwapsReturns) ? abi::Routine::probe_and_adjust : abi::Routine::probe);
-    if (!is_call) return;
-    writer_.span(abi::Span::returned, block);
-    writer_.jump(kAlways, returned);
+  if (number && !abi::is_always_hooked_before(*number) && !abi::takes_watched_descriptor(*number)) return;
+  if_hooked(TALLY_WINDOW_HOOKS_BEFORE, [&] {
+    constexpr i32 kJumpSize = 5;
+    out().with_memory(kLoadAddress, r11, at(kRip, kJumpSize));
+    jump_to(abi::Routine::before_syscall);
   });
 }
 
-void Sequences::push_site_and_call(u32 block, abi::SiteKind kind, const TargetOperand& target, abi::Routine which) {
-  out().move_rsp(-TALLY_RED_ZONE);
-  if (target.kind == TargetOperand::constant) {
-    push_original(target.address);
-  } else {
-    with_operand(kTransfer, kPushExtension, target.below(TALLY_RED_ZONE));
+void Sequences::after_syscall(std::optional<u64> number) {
+  if (!number || abi::is_hooked_after(*number)) {
+    if_hooked(TALLY_WINDOW_HOOKS_AFTER, [&] { request(TALLY_REQUEST_AFTER_SYSCALL); });
   }
-  out().append({0x68});  // push
-  out().absolute({kSite, add_site(block, kind, false)});
-  out().call(routine(which));
-}
-
-void Sequences::careful_jump(u32 block, abi::SiteKind kind, const TargetOperand& target) {
-  const u32 frame = writer_.frame_unknown();
-  push_site_and_call(block, kind, target, abi::Routine::careful_jump);
-  // The call never returns, but the address that it pushes must still lie in this span.
-  out().append({0xcc});
-  writer_.frame_as_at(frame);
-}
-
-void Sequences::convert(u32 block, abi::SiteKind kind, const TargetOperand& place) {
-  const u32 frame = writer_.frame_unknown();
-  push_site_and_call(block, kind, place, abi::Routine::translate);
-  with_operand({0x8f, false}, 0, place.below(TALLY_RED_ZONE));  // pop
-  out().move_rsp(TALLY_RED_ZONE);
-  writer_.frame_as_at(frame);
+  out().with_memory(narrow(kStoreConstant), 0, in_window(TALLY_WINDOW_SYSCALL));
+  out().append32(0);
 }
 
 void Sequences::commit_to_table(u32 block, Label otherwise) {
   const u32 table_index = job_.plan.blocks[block].taken;
   const cfg::JumpTable& table = job_.program.tables[table_index];
-  const auto size = static_cast<i32>(table.targets.size());
-  out().with_constant(kCompareExtension, table.operand.index, size);
+  // The long form of the constant, which the runtime sets to zero if the table changes.
+  out().with_register({0x81}, kCompareExtension, table.operand.index);
+  out().append32(static_cast<u32>(table.targets.size()));
   out().jump(kAboveOrEqual, writer_.reference(otherwise));
   if (!table.base_is_known) {
     const Reference guard{kTableGuard, table_index};

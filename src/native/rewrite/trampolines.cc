@@ -1,8 +1,10 @@
 // Chooses where the original code is overwritten by a jump into the copy.
 //
-// Rewritten code needs none of these; they catch the kernel, generated code and modules that are not rewritten. They
-// are also the only change to the original bytes, so a wrong one corrupts data, and each needs good evidence.
+// Rewritten code needs none of these; they catch generated code and modules that are not rewritten. So under `record`
+// the runtime writes them only once it meets such code. They are the only change to the original bytes, so a wrong one
+// corrupts data, and each needs good evidence.
 #include <algorithm>
+#include <cstring>
 
 #include "native/rewrite/job.h"
 
@@ -21,6 +23,7 @@ class TrampolineChooser {
 
   void run() {
     study_address_loads();
+    spare_sealed_code();
     std::vector<u32> wanted = pushed_labels_;
     for (const cfg::Function& function : program_.functions) {
       if (deserves_trampoline(function)) wanted.push_back(function.first_block);
@@ -63,6 +66,24 @@ class TrampolineChooser {
       }
     }
     std::ranges::sort(read_through_);
+  }
+
+  // A program that knows where some of its code begins and ends is likely to take a checksum of it, as FIPS modules do.
+  void spare_sealed_code() {
+    const cfg::Image& image = program_.image;
+    for (const elf::Symbol& first : image.symbols()) {
+      // glibc only lists functions in such sections of its own.
+      const bool is_section = first.name.starts_with("__start_") && !first.name.starts_with("__start___libc");
+      const bool is_certified = first.name == "FIPS_text_start" || first.name.ends_with("_bcm_text_start");
+      if ((!is_section && !is_certified) || !image.is_code(first.address - image.base)) continue;
+      const std::string name = is_section ? fmt::format("__stop_{}", first.name.substr(8))
+                                          : fmt::format("{}end", first.name.substr(0, first.name.size() - 5));
+      const auto end = std::ranges::find(image.symbols(), name, &elf::Symbol::name);
+      if (end == image.symbols().end() || end->address < first.address) continue;
+      const auto address = static_cast<u32>(first.address - image.base);
+      job_.sealed_code = address;
+      claim(address, static_cast<u32>(std::min<u64>(end->address - first.address, is_patched_.size() - address)));
+    }
   }
 
   bool is_followed_by_jump(size_t i) const {
@@ -166,5 +187,23 @@ class TrampolineChooser {
 }  // namespace
 
 void choose_trampolines(Job& job) { TrampolineChooser(job).run(); }
+
+std::vector<abi::Trampoline> encode_trampolines(const Job& job) {
+  std::vector<abi::Trampoline> jumps;
+  const auto add = [&](u32 block, u32 address, u32 target, u8 size) {
+    abi::Trampoline& jump = jumps.emplace_back(address, job.program.blocks[block].function, size);
+    const u32 distance = target - address - size;
+    jump.jump[0] = size == kLongJump ? 0xe9 : 0xeb;
+    std::memcpy(jump.jump + 1, &distance, size - 1);
+    std::ranges::copy(job.program.image.code_at(address).first(size), jump.original);
+  };
+  for (const auto& [block, hop] : job.trampolines) {
+    const u32 address = job.plan.blocks[block].address;
+    if (hop != 0) add(block, address, hop, kShortJump);
+    add(block, hop != 0 ? hop : address, job.door_address(block), kLongJump);
+  }
+  std::ranges::sort(jumps, {}, &abi::Trampoline::address);
+  return jumps;
+}
 
 }  // namespace tally::rewrite

@@ -1,90 +1,189 @@
+// After a switch of stacks, rsp alone does not always say whose frames these are. Go moves a goroutine's stack when it
+// grows, and some coroutine libraries run all coroutines on one stretch of stack, copying each in and out. But each
+// frame knows its call site, and so which return address must lie at its place. A context is the right one if the real
+// stack holds those addresses, where they were or all shifted by one distance. If two contexts pass that test, they
+// are the same path of calls, and either will do.
 #include "native/runtime/contexts.h"
 
+#include "native/abi/position.h"
+#include "native/runtime/call_tree.h"
+#include "native/runtime/modules.h"
+
 namespace tally::runtime {
+
+struct Contexts {
+  static constexpr u32 kBuckets = 1 << 14;
+
+  Context* newest;
+  Context* oldest;
+  u32 count;
+  u32 numbers;
+  Context* unused[32];         // by the logarithm of their size
+  Context* buckets[kBuckets];  // by the page of the innermost frame
+};
+
 namespace {
 
-u32 size_class(u32 frames) { return 32 - __builtin_clz(frames | 7); }
+// From worst to best.
+enum Evidence : u8 { none, lies_between_frames, same_function, moved, verified };
 
-StackFrame* allocate_frames(u32 count) {
-  constexpr u64 kChunk = 1 << 20;
-  Process& self = process();
-  u64& free = self.free_frames[size_class(count)];
-  if (const u64 reused = free) {
-    free = *at<u64>(reused);
-    return at<StackFrame>(reused);
+struct Candidate {
+  Match match;
+  Evidence evidence = none;
+  u64 distance = 0;  // from rsp up to the innermost open frame
+
+  bool beats(const Candidate& other) const {
+    return evidence != other.evidence ? evidence > other.evidence : distance < other.distance;
   }
-  const u64 size = sizeof(StackFrame) << size_class(count);
-  if (self.spare_frames + size > self.spare_frames_end) {
-    self.spare_frames = word(map_private(size + kChunk));
-    if (self.spare_frames == 0) die("the program has no address space left for call stacks");
-    self.spare_frames_end = self.spare_frames + size + kChunk;
-  }
-  self.spare_frames += size;
-  return at<StackFrame>(self.spare_frames - size);
+};
+
+Contexts* contexts() {
+  Contexts*& all = process().contexts;
+  if (all == nullptr) all = static_cast<Contexts*>(allocate_private(sizeof *all));
+  return all;
 }
 
-// The number of contexts that start at or below `sp`.
-u32 count_up_to(u64 sp) {
-  const Process& self = process();
-  u32 low = 0;
-  for (u32 high = self.context_count; low < high;) {
-    const u32 middle = (low + high) / 2;
-    self.contexts[middle].low <= sp ? low = middle + 1 : high = middle;
-  }
-  return low;
+u32 size_class(u32 frames) { return 32 - __builtin_clz(frames | 3); }
+
+Context*& bucket_for(u64 sp) {
+  return process().contexts->buckets[static_cast<u32>(sp / kPage) * TALLY_HASH_FACTOR / (~0U / Contexts::kBuckets + 1)];
 }
 
-void drop(Context& context) {
-  Process& self = process();
-  u64& free = self.free_frames[size_class(context.count)];
-  *at<u64>(word(context.frames)) = free;
-  free = word(context.frames);
-  for (Context* next = &context + 1; next < self.contexts + self.context_count; next++) next[-1] = *next;
-  self.context_count--;
+void drop_context(Context& context) {
+  Contexts& all = *process().contexts;
+  Context** link = &bucket_for(context.frames()[context.count - 1].sp);
+  while (*link != &context) link = &(*link)->next_in_bucket;
+  *link = context.next_in_bucket;
+  (context.newer != nullptr ? context.newer->older : all.newest) = context.older;
+  (context.older != nullptr ? context.older->newer : all.oldest) = context.newer;
+  all.count--;
+  context.next_in_bucket = all.unused[size_class(context.count)];
+  all.unused[size_class(context.count)] = &context;
+}
+
+bool is_same(Context& context, const SavedFrame* frames, u32 count) {
+  for (u32 i = count; context.count == count && i-- > 0;) {
+    const SavedFrame& frame = context.frames()[i];
+    if (frame.sp != frames[i].sp || frame.site != frames[i].site || frame.frame != frames[i].frame) return false;
+  }
+  return context.count == count;
+}
+
+bool is_verified(Window& window, const SavedFrame* frames, u32 count, i64 shift) {
+  for (u32 i = count, end = count - least(count, kVerifiedFrames); i-- > end;) {
+    if (!holds_return_address(window, frames[i].site, frames[i].sp + shift)) return false;
+  }
+  return true;
+}
+
+Candidate judge_in_place(Window& window, Context& context, u64 rsp, const Destination& destination) {
+  // Larger than the frame of any function that switches stacks in its own body.
+  constexpr u64 kLargestFrame = 1 << 20;
+  const SavedFrame* frames = context.frames();
+  Candidate best;
+  for (u32 i = context.count; i-- > 0 && best.evidence < same_function;) {
+    if (frames[i].frame == abi::kSignalFrame || frames[i].sp < rsp) continue;
+    const bool is_innermost = i + 1 == context.count || frames[i + 1].frame == abi::kSignalFrame;
+    if (is_innermost ? frames[i].sp - rsp > kLargestFrame : frames[i + 1].sp >= rsp) continue;
+    const Evidence evidence = !is_same_unit(frames[i].frame, destination.frame)
+                                  ? (is_innermost ? none : lies_between_frames)
+                              : is_verified(window, frames, i + 1, 0) ? verified
+                                                                      : same_function;
+    if (evidence > best.evidence) best = {{&context, i + 1}, evidence, frames[i].sp - rsp};
+  }
+  return best;
+}
+
+Candidate judge_as_moved(Window& window, Context& context, u64 rsp, u32 resumed_site) {
+  // The call that comes back is the one that yielded, or is just above it.
+  constexpr u32 kInnermost = 4;
+  const SavedFrame* frames = context.frames();
+  for (u32 i = context.count, end = greatest(context.count, kInnermost + 1) - kInnermost; i-- > end;) {
+    const auto shift = static_cast<i64>(rsp - sizeof(u64) - frames[i].sp);
+    if (frames[i].site == resumed_site && is_verified(window, frames, i, shift)) return {{&context, i, shift}, moved};
+  }
+  return {};
 }
 
 }  // namespace
 
-Context* find_context(u64 sp) {
-  // One stack may be carved out of another's frame, so the nearest start below need not be the one.
-  for (u32 i = count_up_to(sp + kSlack); i-- > 0;) {
-    if (sp <= process().contexts[i].high) return &process().contexts[i];
-  }
-  return nullptr;
+bool holds_return_address(Window& window, u32 site, u64 sp) {
+  if (site == 0) return true;
+  const u32* expected = facts_of(window, site).return_addresses;
+  if (expected[0] == 0) return true;
+  const auto found = static_cast<u32>(tally_peek(sp));
+  if (found == expected[0] || found == expected[1]) return true;
+  // An indirect call has a second return point, for all targets but its first.
+  const Module* module = module_of_area(site);
+  if (module == nullptr || module->graph().blocks[site - module->area].exit != abi::Exit::indirect_call) return false;
+  return abi::find_call_returning_to(module->graph(), found - static_cast<u32>(module->begin)) == site - module->area;
 }
 
-void store_context(Context context, const StackFrame* frames) {
-  Process& self = process();
-  if (self.contexts == nullptr)
-    self.contexts = static_cast<Context*>(map_private(u64{self.limits.max_contexts} * sizeof(Context)));
-  if (self.contexts == nullptr) die("the program has no address space left for call stacks");
-  // A stack that ended, or was abandoned, shows itself when another has its place.
-  for (u32 i = count_up_to(context.high); i > 0 && self.contexts[i - 1].high >= context.low; i--) {
-    Context& other = self.contexts[i - 1];
-    const bool is_inside = other.low > context.low + kSlack && other.high + kSlack < context.high;
-    const bool is_around = context.low > other.low + kSlack && context.high + kSlack < other.high;
-    if (!is_inside && !is_around) drop(other);
+u32 new_context_number() { return contexts() != nullptr ? ++process().contexts->numbers : 0; }
+
+void resume_context(Context& context) {
+  if (context.twins == 0) return drop_context(context);
+  context.twins--;
+}
+
+void store_context(const Context& context, const SavedFrame* frames) {
+  // The stack of a fiber that has ended is never resumed, so such remains would pile up at each place.
+  constexpr u32 kMaxInBucket = 256;
+  if (context.count == 0 || contexts() == nullptr) return;
+  Contexts& all = *process().contexts;
+  Context*& bucket = bucket_for(frames[context.count - 1].sp);
+  u32 seen = 0;
+  u32 twins = 0;
+  for (Context* other = bucket; other != nullptr; other = other->next_in_bucket) {
+    const bool is_twin = is_same(*other, frames, context.count);
+    // Coroutines that share a stack may be twins, and each of them comes back.
+    if (is_twin) twins = other->twins + 1;
+    if (!is_twin && ++seen < kMaxInBucket) continue;
+    drop_context(*other);
+    break;
   }
-  if (self.context_count == self.limits.max_contexts) {
-    Context* oldest = self.contexts;
-    for (Context* other = self.contexts; other < self.contexts + self.context_count; other++) {
-      if (self.context_clock - other->age > self.context_clock - oldest->age) oldest = other;
+  if (all.count >= process().settings.max_contexts) drop_context(*all.oldest);
+
+  Context*& unused = all.unused[size_class(context.count)];
+  Context* stored = unused;
+  if (stored != nullptr) unused = stored->next_in_bucket;
+  if (stored == nullptr) {
+    stored = static_cast<Context*>(allocate_private(sizeof context + (sizeof *frames << size_class(context.count))));
+  }
+  if (stored == nullptr) return;
+  *stored = context;
+  stored->twins = twins;
+  memcpy(stored->frames(), frames, context.count * sizeof *frames);
+  stored->next_in_bucket = bucket;
+  stored->newer = nullptr;
+  stored->older = all.newest;
+  (all.newest != nullptr ? all.newest->newer : all.oldest) = stored;
+  bucket = all.newest = stored;
+  all.count++;
+}
+
+Match find_context(Window& window, u64 rsp, const Destination& destination) {
+  // A fiber that starts in the middle of a function has no context, and must not cost a search of all.
+  constexpr u32 kSearchedForOtherThanReturns = 1024;
+  if (process().contexts == nullptr) return {};
+  Candidate best;
+  const auto consider = [&](const Candidate& candidate) {
+    if (candidate.evidence != none && (best.evidence == none || candidate.beats(best))) best = candidate;
+  };
+  for (u64 sp = rsp - 2 * kPage; sp <= rsp + 2 * kPage; sp += kPage) {
+    for (Context* context = bucket_for(sp); context != nullptr; context = context->next_in_bucket) {
+      consider(judge_in_place(window, *context, rsp, destination));
     }
-    drop(*oldest);
   }
-  context.age = self.context_clock++;
-  context.frames = allocate_frames(context.count);
-  memcpy(context.frames, frames, context.count * sizeof *frames);
-  const u32 place = count_up_to(context.low);
-  for (u32 i = self.context_count++; i > place; i--) self.contexts[i] = self.contexts[i - 1];
-  self.contexts[place] = context;
-}
-
-Context take_context(Context& context, StackFrame* frames) {
-  const Context taken = context;
-  memcpy(frames, context.frames, context.count * sizeof *frames);
-  drop(context);
-  return taken;
+  u32 searched = 0;
+  for (Context* context = process().contexts->newest; context != nullptr && best.evidence < moved;
+       context = context->older) {
+    if (destination.resumed_site == 0 && ++searched > kSearchedForOtherThanReturns) break;
+    consider(judge_in_place(window, *context, rsp, destination));
+    if (destination.resumed_site != 0) consider(judge_as_moved(window, *context, rsp, destination.resumed_site));
+  }
+  best.match.is_verified = best.evidence >= moved;
+  return best.match;
 }
 
 }  // namespace tally::runtime

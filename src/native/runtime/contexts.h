@@ -1,20 +1,41 @@
-// The stacks that no thread is running on: fibers and coroutines that have yielded. The caller holds the Lock.
+// The stacks that no thread is running on: fibers, coroutines and goroutines that have yielded. The caller holds the
+// Lock.
 #pragma once
 
-#include "native/runtime/state.h"
+#include "native/runtime/frames.h"
 
 namespace tally::runtime {
 
-// A switch may come back a little deeper than it left.
-constexpr u64 kSlack = 256;
+// Its frames follow it, outermost first.
+struct Context {
+  Context* next_in_bucket;
+  Context* newer;
+  Context* older;
+  u32 count;
+  u32 tree;    // in which its nodes are; 0 if they must be found again
+  u32 base;    // the node under which they hang
+  u32 number;  // for timelines
+  u32 twins;   // how many more with the same frames at the same places it stands for
 
-// The innermost context whose frames lie around `sp`, or null.
-Context* find_context(u64 sp);
+  SavedFrame* frames() { return reinterpret_cast<SavedFrame*>(this + 1); }
+};
 
-// Keeps a copy of `count` frames. Past the limit, the context that has waited longest is dropped.
-void store_context(Context context, const StackFrame* frames);
+// Keeps a copy of `context.count` frames. Past the limit, the context that has waited longest is dropped.
+void store_context(const Context& context, const SavedFrame* frames);
+// Forgets it, now that its frames are open again.
+void resume_context(Context& context);
+u32 new_context_number();
 
-// Copies the frames out, and forgets the context.
-Context take_context(Context& context, StackFrame* frames);
+struct Match {
+  Context* context = nullptr;
+  u32 count = 0;             // of its frames that are still open
+  i64 shift = 0;             // by which its stack has moved
+  bool is_verified = false;  // by the return addresses on the stack
+};
+// The context in which control goes on, with this rsp.
+Match find_context(Window& window, u64 rsp, const Destination& destination);
+
+// Whether the word at `sp` is the return address of a call from this site. True if the site is no call.
+bool holds_return_address(Window& window, u32 site, u64 sp);
 
 }  // namespace tally::runtime

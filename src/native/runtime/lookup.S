@@ -4,32 +4,6 @@
    registers. That is the red zone, which signals leave alone. */
 #include "native/runtime/macros.inc"
 
-.macro spill
-  mov [rsp - 32], rax
-  mov [rsp - 40], rcx
-  mov [rsp - 48], rdx
-.endm
-
-.macro unspill
-  mov rax, [rsp - 32]
-  mov rcx, [rsp - 40]
-  mov rdx, [rsp - 48]
-.endm
-
-.macro save_flags is_needed=1
-  .if \is_needed
-  flags_to_rax
-  mov [rsp - 56], rax
-  .endif
-.endm
-
-.macro restore_flags is_needed=1
-  .if \is_needed
-  mov rax, [rsp - 56]
-  flags_from_rax
-  .endif
-.endm
-
 /* Replaces the target by its destination, and leaves the slot in ecx. */
 .macro find_slot name
   mov ecx, [rsp - 16]
@@ -58,124 +32,138 @@
   add ecx, TALLY_SLOT_SIZE
   jmp .Lcompare_\name
 .Lmiss_\name:
-  request TALLY_REQUEST_MISS
+  request TALLY_REQUEST_NEW_TARGET
   jmp .Lfound_\name
 .endm
 
-.macro add_slots_clock
-  movsxd rax, dword ptr gs:[rcx + TALLY_SLOT_CLOCK]
-  add gs:[TALLY_ARENA_CLOCK], rax
-.endm
-
 /* With swapped returns: makes the address at `place` the copy's, if it is a return address of this module.
-   Goes to `other` for any other address in the module's code. Changes rax and rdx. */
-.macro unswap place, other
+   Goes to `other` for any other address in the module's code, and to `outside` for the rest. Changes rax and rdx. */
+.macro unswap place, other, outside
   lea rdx, [rip + tally_header]
   mov rax, \place
   sub rax, rdx
   sub rax, [rdx + TALLY_HEADER_CODE]
   cmp rax, [rdx + TALLY_HEADER_CODE_SIZE]
-  jae .Lunswapped\@
+  jae \outside
   add rdx, [rdx + TALLY_HEADER_RETURN_TABLE]
   movsxd rax, dword ptr [rdx + rax * 4]
   test rax, rax
   jz \other
   add \place, rax
-.Lunswapped\@:
+.endm
+
+/* Does what the slot in ecx asks beyond the jump: charges instructions, and opens or closes frames. The program's rsp is
+   `sp` above this one. With `leaves_module`, the return address is made the copy's for code elsewhere, which returns
+   without the help of swapped_return. Changes rax, rcx and rdx. */
+.macro adjust name, sp, leaves_module
+  .if \leaves_module
+  test dword ptr gs:[rcx + TALLY_SLOT_TARGET], TALLY_TARGET_IS_ELSEWHERE
+  jnz .Lelsewhere_\name
+  .endif
+.Lcharge_\name:
+  test dword ptr gs:[rcx + TALLY_SLOT_TARGET], TALLY_TARGET_HAS_LINK
+  jnz .Llink_\name
+  movsxd rdx, dword ptr gs:[rcx + TALLY_SLOT_STEP]
+  add gs:[TALLY_WINDOW_CLOCK], rdx
+  mov eax, gs:[TALLY_WINDOW_NODE]
+  add gs:[rax + TALLY_NODE_SELF], rdx
+.Ladjusted_\name:
+.endm
+
+.macro adjust_slowly name, sp, leaves_module
+  .if \leaves_module
+.Lelsewhere_\name:
+  unswap [rsp+\sp], .Lunswap_failed_\name, .Lunswap_failed_\name
+.Lunswap_failed_\name:
+  mov rax, gs:[TALLY_WINDOW_THREAD]
+  mov edx, gs:[TALLY_WINDOW_NODE]
+  mov [rax + TALLY_THREAD_CALLER], edx
+  jmp .Lcharge_\name
+  .endif
+.Llink_\name:
+  mov [rsp - 56], rsi
+  mov [rsp - 64], rdi
+  mov esi, gs:[rcx + TALLY_SLOT_STEP]
+  mov eax, gs:[TALLY_WINDOW_NODE]
+  cmp byte ptr gs:[rsi + TALLY_LINK_KIND], TALLY_LINK_TAIL_CALL
+  jb .Lopen_\name
+  ja .Lask_\name
+  lea rcx, [rsp + \sp]
+  cmp rcx, gs:[rax + TALLY_NODE_SP]
+  jne .Lask_\name
+.Lopen_\name:
+  movzx edx, byte ptr gs:[rsi + TALLY_LINK_BUCKET]
+  find_child .Lask_\name
+  movsxd rdx, dword ptr gs:[rsi + TALLY_LINK_STEP]
+  open_child rdx, \sp
+.Lfollowed_\name:
+  mov rsi, [rsp - 56]
+  mov rdi, [rsp - 64]
+  jmp .Ladjusted_\name
+.Lask_\name:
+  request TALLY_REQUEST_TRANSFER, \sp
+  jmp .Lfollowed_\name
 .endm
 
 /* Jumped to or called, with the flags dead. */
 routine tally_probe, 6
-  spill
+  spill 0, rcx, rdx
   find_slot probe
-  unspill
+  reload 0, rcx, rdx
   jmp qword ptr [rsp - 8]
   find_slot_slowly probe
 
-/* The same for modules with stacks or swapped returns. Code elsewhere returns without their help. */
+/* The same for modules with stacks, a clock or swapped returns. */
 .macro adjusting_probe name, keeps_flags
 routine \name, 6
-  spill
-  save_flags \keeps_flags
+  spill \keeps_flags, rcx, rdx
   find_slot \name
-  add_slots_clock
-  test dword ptr gs:[rcx + TALLY_SLOT_TARGET], TALLY_TARGET_IS_ELSEWHERE
-  jnz 2f
-1:
-  restore_flags \keeps_flags
-  unspill
+  adjust \name, 0, 1
+  reload \keeps_flags, rcx, rdx
   jmp qword ptr [rsp - 8]
-2:
-  unswap [rsp], 3f
-3:
-  test dword ptr gs:[rcx + TALLY_SLOT_TARGET], TALLY_TARGET_IS_FOREIGN
-  jz 1b
-  cmp byte ptr [rip + tally_header + TALLY_HEADER_HAS_STACKS], 0
-  je 1b
-  /* The code there is about to switch stacks, which is settled where it comes out. */
-  cmp byte ptr gs:[TALLY_THREAD_SWITCHED], 0
-  jne 1b
-  lea rsp, [rsp - TALLY_RED_ZONE]
-  call tally_leave
-  jmp 1b
   find_slot_slowly \name
+  adjust_slowly \name, 0, 1
 .endm
 
   adjusting_probe tally_probe_and_adjust, 0
   adjusting_probe tally_probe_keeping_flags, 1
 
-.macro begin_careful
-  lea rsp, [rsp + 24]
-  spill
-  save_flags
-.endm
-
-.macro end_careful
-  restore_flags
-  unspill
-.endm
-
-/* push ADDRESS; push SITE; call translate; pop ADDRESS */
+/* lea rsp, [rsp - 128]; push ADDRESS; push SITE; call translate; pop ADDRESS */
 routine tally_translate
-  begin_careful
+  lea rsp, [rsp + 24]
+  spill 1, rcx, rdx
   find_slot translate
-  add_slots_clock
-  end_careful
+  adjust translate, TALLY_RED_ZONE, 0
+  reload 1, rcx, rdx
   lea rsp, [rsp - 24]
   ret 8
   find_slot_slowly translate
+  adjust_slowly translate, TALLY_RED_ZONE, 0
 
 /* lea rsp, [rsp - 128]; push TARGET; push SITE; call careful_jump
    Only `ret` can both jump and step back over the red zone. */
 routine tally_careful_jump
-  begin_careful
-  cmp byte ptr gs:[TALLY_THREAD_SWITCHED], 0
-  je 1f
-  request TALLY_REQUEST_JUMP
-1:
+  lea rsp, [rsp + 24]
+  spill 1, rcx, rdx
   find_slot jump
-  add_slots_clock
-  test dword ptr gs:[rcx + TALLY_SLOT_TARGET], TALLY_TARGET_IS_ELSEWHERE
-  jz 2f
-  unswap [rsp+TALLY_RED_ZONE], 2f
-2:
-  end_careful
+  adjust jump, TALLY_RED_ZONE, 1
+  reload 1, rcx, rdx
   lea rsp, [rsp - 8]
   ret TALLY_RED_ZONE
   find_slot_slowly jump
+  adjust_slowly jump, TALLY_RED_ZONE, 1
 
 /* Stands for `ret` in a module with swapped returns. The processor foresees the copy's address, which the call pushed. */
 .macro swapped_return name, keeps_flags
 routine \name, 6
-  mov [rsp - 32], rax
-  mov [rsp - 48], rdx
-  save_flags \keeps_flags
-  unswap [rsp], 2f
+  spill \keeps_flags, rdx
+  unswap [rsp], 2f, 3f
 1:
-  restore_flags \keeps_flags
-  mov rax, [rsp - 32]
-  mov rdx, [rsp - 48]
+  reload \keeps_flags, rdx
   ret
+3:
+  cmp byte ptr [rdx + TALLY_HEADER_SHARES_RETURNS], 0
+  je 1b
 2:
   lea rsp, [rsp - TALLY_RED_ZONE]
   push qword ptr [rsp + TALLY_RED_ZONE]

@@ -1,94 +1,119 @@
 #include "native/runtime/modules.h"
 
-#include <linux/elf.h>
-#include <linux/fcntl.h>
+#include <elf.h>
 #include <linux/mman.h>
 
-#include "native/runtime/region.h"
+#include "native/abi/position.h"
+#include "native/runtime/counter_file.h"
+#include "native/runtime/mappings.h"
 #include "native/runtime/sites.h"
+#include "native/runtime/trampolines.h"
+#include "native/runtime/windows.h"
 
 namespace tally::runtime {
 namespace {
 
-// Returns 0, the instance for the unknown, if the ledger is full.
-u32 add_instance(abi::Instance instance, const char* path) {
-  abi::Ledger& ledger = *process().ledger;
-  for (u32 i = 1; i < ledger.instance_count; i++) {
-    const abi::Instance& known = ledger.instances[i];
-    if (known.kind != instance.kind || known.key != instance.key) continue;
-    if (instance.kind == abi::Instance::counted && instance.graph_granule == 0)
-      instance.graph_granule = known.graph_granule;
-    if (!equals(ledger.text + known.path, path)) continue;
-    if (known.base == instance.base) return i;
-    instance.path = known.path;
+bool is_loaded(u32 code) {
+  for (const Module& module : process().modules) {
+    if (module.end != 0 && module.code == code) return true;
   }
-  if (ledger.instance_count == abi::Ledger::kMaxInstances) {
-    ledger.has_losses = 1;
-    return 0;
-  }
-  if (instance.path == 0) instance.path = add_text(path, length_of(path));
-  ledger.instances[ledger.instance_count] = instance;
-  publish(ledger.instance_count, ledger.instance_count + 1);
-  return ledger.instance_count - 1;
+  return false;
 }
 
-const Module& add_module(const Module& module) {
+// Returns its index. A module that is loaded again gets its old one, wherever it is now. Index 0 is for the unknown,
+// and for when there is no room.
+u32 add_code(abi::CodeRecord record, const char* path) {
   Process& self = process();
-  if (self.module_count == Process::kMaxModules) {
-    // Ranges of other code are only remembered to save asking again.
-    u32 kept = 0;
-    for (const Module& known : self.modules) {
-      if (known.descriptor != nullptr) self.modules[kept++] = known;
-    }
-    if (kept == Process::kMaxModules)
-      die("the program has loaded more than 4096 modules; leave some out with --exclude");
-    self.module_count = kept;
+  if (self.code_offsets.size() == 0 && record.kind != abi::CodeRecord::unknown) add_code({}, "");
+  for (u32 index = 1; index < self.code_offsets.size(); index++) {
+    abi::CodeRecord& known = code_record(index);
+    if (known.kind != record.kind || known.key != record.key) continue;
+    record.packed_graph = known.packed_graph;
+    if (!equals(known.path(), path) || (known.base != record.base && is_loaded(index))) continue;
+    known.base = record.base;
+    return index;
   }
-  return self.modules[self.module_count++] = module;
+  const auto path_size = static_cast<u32>(length_of(path) + 1);
+  const u32 offset = self.code.size;
+  const u64 zeros = 0;
+  record.size = static_cast<u32>(align_up(sizeof record + path_size, alignof(abi::CodeRecord)));
+  if (!self.code_offsets.reserve(self.code_offsets.size() + 1) ||
+      append(self.code, self.record->code, &record, sizeof record, path, path_size) == nullptr ||
+      append(self.code, self.record->code, &zeros, record.size - sizeof record - path_size) == nullptr) {
+    self.code.size = offset;
+    return 0;
+  }
+  self.code_offsets.push(offset);
+  return self.code_offsets.size() - 1;
+}
+
+// Null if there is no memory for it.
+Module* add_module(Module module) {
+  // Ranges of generated code are only remembered to save asking again, so past this many they replace each other.
+  constexpr u32 kMaxGeneratedRanges = 1024;
+  Vector<Module>& modules = process().modules;
+  u32 generated = 0;
+  for (Module& row : modules) {
+    const bool is_generated = row.end != 0 && code_record(row.code).kind == abi::CodeRecord::generated;
+    if (row.end != 0 && (!is_generated || ++generated < kMaxGeneratedRanges)) continue;
+    // Other threads read the row meanwhile, and take it for empty until it has an end.
+    const u64 end = module.end;
+    publish<u64>(row.end, module.end = 0);
+    row = module;
+    publish(row.end, end);
+    return &row;
+  }
+  return modules.push(module) ? modules.end() - 1 : nullptr;
 }
 
 // Where the module was rewritten for, if that is free. A module that is loaded again goes on counting where it did.
+// Returns 0 if there is no room.
 u32 choose_area(const abi::Descriptor& descriptor) {
-  Process& self = process();
-  for (u32 i = 0; i < self.area_count; i++) {
-    if (self.areas[i].key == descriptor.key) return self.areas[i].begin;
+  Vector<Area>& areas = process().areas;
+  for (const Area& area : areas) {
+    if (area.key == descriptor.key) return area.begin;
   }
-  const auto is_free = [&](u64 begin) {
-    for (u32 i = 0; i < self.area_count; i++) {
-      if (begin < self.areas[i].end && begin + descriptor.area_size > self.areas[i].begin) return false;
+  u32 place = 0;
+  const auto first_free_from = [&](u32 begin) {
+    for (place = 0; place < areas.size() && areas[place].begin < begin + descriptor.area_size; place++) {
+      begin = greatest(begin, areas[place].end);
     }
-    return begin + descriptor.area_size <= TALLY_HEAP;
+    return begin;
   };
-  u32 begin = descriptor.area;
-  for (u32 i = 0; !is_free(begin) || self.area_count == Process::kMaxModules; i++) {
-    if (i > self.area_count || descriptor.has(abi::kIsProgram))
-      die("the program's modules need more counters than fit; leave some out");
-    begin = i < self.area_count ? self.areas[i].end : TALLY_LIBRARIES;
+  u32 begin = first_free_from(descriptor.area);
+  if (begin != descriptor.area) begin = first_free_from(TALLY_LIBRARIES);
+  const Area area{descriptor.key, begin, begin + descriptor.area_size};
+  if ((begin != descriptor.area && descriptor.has(abi::kIsProgram)) || area.end > TALLY_HEAP ||
+      !areas.reserve(areas.size() + 1) || !map_area_everywhere(area)) {
+    return 0;
   }
-  self.areas[self.area_count++] = {descriptor.key, begin, begin + descriptor.area_size};
+  areas.push(area);
+  memmove(&areas[place + 1], &areas[place], (areas.size() - 1 - place) * sizeof area);
+  areas[place] = area;
   return begin;
 }
 
-void move_area(const Module& module) {
+bool move_area(const Module& module) {
   const abi::Descriptor& descriptor = *module.descriptor;
   const u64 code = module.begin + descriptor.runtime;
   const u64 size = descriptor.copy.end - descriptor.runtime;
-  if (sys(__NR_mprotect, code, size, PROT_READ | PROT_WRITE | PROT_EXEC) != 0) {
-    die("two libraries want the same counters, and this system forbids moving them");
-  }
+  // A stand-alone library registers itself, and so is running this very code.
+  const u64 still_runs = &descriptor == &own_descriptor() ? PROT_EXEC : 0;
+  if (sys(__NR_mprotect, code, size, PROT_READ | PROT_WRITE | still_runs) != 0) return false;
   for (const u32 field : descriptor.area_fields) {
     u32 value = 0;
     __builtin_memcpy(&value, at<void>(module.begin + field), sizeof value);
     value += module.area - descriptor.area;
     __builtin_memcpy(at<void>(module.begin + field), &value, sizeof value);
   }
-  sys(__NR_mprotect, code, size, PROT_READ | PROT_EXEC);
+  return sys(__NR_mprotect, code, size, PROT_READ | PROT_EXEC) == 0;
 }
 
 void store_graph(const Module& module) {
-  abi::Instance& instance = process().ledger->instances[module.instance];
-  if (module.instance == 0 || instance.graph_size == 0 || instance.graph_granule != 0) return;
-  publish(instance.graph_granule, store_in_region(module.descriptor->packed_graph.begin(), instance.graph_size));
+  const abi::Array<u8>& graph = module.descriptor->packed_graph;
+  if (module.code == 0 || graph.size == 0 || code_record(module.code).packed_graph.page != 0) return;
+  const abi::List stored = store(graph.begin(), graph.size);
+  publish(code_record(module.code).packed_graph, stored);
 }
 
 bool is_still_there(const Module& module) {
@@ -97,60 +122,56 @@ bool is_still_there(const Module& module) {
           descriptor_at(word(module.descriptor)) != nullptr && module.descriptor->key == module.key);
 }
 
-struct Mapping {
-  u64 begin = 0;
-  u64 end = 0;
-  u64 file_start = 0;  // where the same file's first byte is mapped, or 0
-  char path[abi::kMaxPath] = {};
-};
-
-// A line of /proc/self/maps: BEGIN-END PERMISSIONS OFFSET DEVICE INODE PATH
-void parse_mapping(const char* line, Mapping& mapping) {
-  const auto skip_field = [&] {
-    while (*line != ' ' && *line != '\0') line++;
-    while (*line == ' ') line++;
-  };
-  mapping.begin = parse_number(line, 16);
-  mapping.end = parse_number(++line, 16);
-  skip_field();
-  skip_field();
-  const u64 offset = parse_number(line, 16);
-  for (int field = 0; field < 3; field++) skip_field();
-  if (*line == '\0') {
-    mapping.path[0] = '\0';
-    return;
+Module* innermost_module_at(u64 address) {
+  const Vector<Module>& modules = process().modules;
+  Module* found = nullptr;
+  // A library can lie in a gap between the segments of a program.
+  for (u32 i = 0, count = modules.size(); i < count; i++) {
+    Module& module = modules[i];
+    if (address >= acquire(module.end) || address < module.begin) continue;
+    if (found == nullptr || module.begin > found->begin) found = &module;
+    if (module.rewritten != nullptr && module.rewritten != process().program && !module.may_vanish) break;
   }
-  if (offset == 0 || !equals(line, mapping.path)) mapping.file_start = offset == 0 ? mapping.begin : 0;
-  TextBuilder(mapping.path).add(line);
+  return found;
 }
 
-bool find_mapping(u64 address, Mapping& mapping) {
-  const i64 file = sys(__NR_open, "/proc/self/maps", O_RDONLY | O_CLOEXEC);
-  if (file < 0) return false;
-  char chunk[kPage];
-  char line[abi::kMaxPath];
-  size_t length = 0;
-  for (i64 size = 0; mapping.end <= address && (size = sys(__NR_read, file, chunk, sizeof chunk)) > 0;) {
-    for (i64 i = 0; i < size && mapping.end <= address; i++) {
-      if (chunk[i] != '\n') {
-        line[length] = chunk[i];
-        length += length + 1 < sizeof line ? 1 : 0;
-        continue;
-      }
-      line[length] = '\0';
-      length = 0;
-      parse_mapping(line, mapping);
+void forget(Module& module) {
+  const u64 end = module.end;
+  publish<u64>(module.end, 0);
+  forget_targets(module.begin, end);
+  for (Window* window = process().windows; window != nullptr && process().has_stacks; window = window->next) {
+    for (CallFacts& facts : window->calls) {
+      if (facts.site - module.area < module.area_end - module.area) facts.key = 0;
     }
   }
-  sys(__NR_close, file);
-  return address >= mapping.begin && address < mapping.end;
 }
 
-const Elf64_Ehdr* elf_header_of(const Mapping& mapping) {
-  const auto* header = at<Elf64_Ehdr>(mapping.file_start);
-  const bool is_elf = mapping.path[0] == '/' && is_readable(mapping.file_start, sizeof *header) &&
-                      after_prefix(at<char>(mapping.file_start), ELFMAG) != nullptr;
-  return is_elf ? header : nullptr;
+Module* add_uncounted(u64 begin, u64 end, const abi::CodeRecord& record, const char* path) {
+  return add_module({.begin = begin, .end = end, .code = add_code(record, path)});
+}
+
+// `file_start` is where the first byte of the mapping's file is, or 0.
+Module* identify(const Mapping& mapping, u64 file_start, u64 address) {
+  const auto* header = at<Elf64_Ehdr>(file_start);
+  if (mapping.path[0] != '/' || !is_readable(file_start, sizeof *header) ||
+      after_prefix(at<char>(file_start), ELFMAG) == nullptr) {
+    return add_uncounted(mapping.begin, mapping.end, {.kind = abi::CodeRecord::generated}, "");
+  }
+  // A stand-alone library that has not been entered yet.
+  const u64 place = file_start + header->e_phoff - abi::kProgramHeadersOffset;
+  if (place % kPage == 0 && is_readable(place, sizeof(abi::Descriptor)) && descriptor_at(place) != nullptr &&
+      descriptor_at(place)->has(abi::kStandsAlone)) {
+    register_module(*descriptor_at(place), nullptr);
+    return known_module_at(address);
+  }
+  const u64 base = header->e_type == ET_EXEC ? 0 : file_start;
+  return add_uncounted(mapping.begin, mapping.end, {.kind = abi::CodeRecord::file, .base = base}, mapping.path);
+}
+
+u64 hash_of(const char* text) {
+  u64 hash = 0;
+  while (*text != '\0') hash = mix(hash + *text++);
+  return hash;
 }
 
 }  // namespace
@@ -160,32 +181,47 @@ const abi::Descriptor* descriptor_at(u64 address) {
   return address % kPage == 0 && descriptor->magic == abi::kDescriptorMagic ? descriptor : nullptr;
 }
 
-void register_module(const abi::Descriptor& descriptor, const char* path) {
+abi::CodeRecord& code_record(u32 index) {
+  return *reinterpret_cast<abi::CodeRecord*>(process().code.bytes + process().code_offsets[index]);
+}
+
+void register_module(const abi::Descriptor& descriptor, const abi::Original* original) {
   Process& self = process();
-  const u64 begin = word(&descriptor) - descriptor.address;
-  forget_modules(begin, begin + descriptor.image_size);
-  Module module{begin,
-                begin + descriptor.image_size,
-                &descriptor,
-                descriptor.key,
-                0,
-                choose_area(descriptor),
-                descriptor.has(abi::kStandsAlone) && !descriptor.has(abi::kIsProgram)};
-  if (module.area != descriptor.area) move_area(module);
+  const u64 begin = base_of(descriptor);
+  Module module{begin, begin + descriptor.image_size, &descriptor, &descriptor, descriptor.key};
+  if (!descriptor.has(abi::kIsProgram)) forget_modules(begin, module.end);
+  if (self.wants_trampolines) forget_targets(begin, module.end);
+  if (original != nullptr) module.device = original->device, module.inode = original->inode;
+  const char* const path = original != nullptr ? original->path : "";
+  module.may_vanish = descriptor.has(abi::kStandsAlone) && !descriptor.has(abi::kIsProgram);
+  module.has_trampolines = descriptor.has(abi::kStandsAlone);
+
+  module.area = descriptor.has(abi::kIsUncounted) ? 0 : choose_area(descriptor);
+  if (module.area == 0 || (module.area != descriptor.area && !move_area(module))) {
+    if (module.has_trampolines && !remove_trampolines(module, 0, abi::kNone)) die("there is no room for counters");
+    module.descriptor = nullptr;
+    module.may_vanish = false;
+    module.code = add_code({.kind = abi::CodeRecord::file, .base = begin - descriptor.link_base}, path);
+    if (!descriptor.has(abi::kIsUncounted)) add_note({abi::Note::retired, abi::Note::no_room, module.code});
+    add_module(module);
+    return;
+  }
+  module.area_end = module.area + descriptor.area_size;
   for (u32 i = 0; i < descriptor.words.size; i++)
     at<u64>(begin + descriptor.first_word)[i] = begin + descriptor.words[i];
-  module.instance = add_instance({.kind = abi::Instance::counted,
-                                  .base = begin,
-                                  .key = descriptor.key,
-                                  .flags = descriptor.flags,
-                                  .area = module.area,
-                                  .area_size = descriptor.area_size,
-                                  .sites = descriptor.sites,
-                                  .graph_size = descriptor.packed_graph.size},
-                                 path);
+  module.code = add_code({.kind = abi::CodeRecord::counted,
+                          .base = begin,
+                          .key = descriptor.key,
+                          .flags = descriptor.flags,
+                          .area = module.area,
+                          .area_size = descriptor.area_size,
+                          .sites = descriptor.sites},
+                         path);
+  if (module.code == 0) note_loss();
   store_graph(module);
-  want_in_all_windows(module.area, module.area + descriptor.area_size);
-  add_module(module);
+  Module* added = add_module(module);
+  if (added == nullptr) die("the program has no address space left for counters");
+  if (self.wants_trampolines) install_trampolines(*added);
 
   abi::ModuleState& state = module.state();
   state.area = module.area;
@@ -194,58 +230,66 @@ void register_module(const abi::Descriptor& descriptor, const char* path) {
   publish<u8>(state.can_check_quickly, self.can_read_bases && !self.tells_threads_by_id ? 1 : 0);
 }
 
+void restate_modules() {
+  for (const Module& module : process().modules) {
+    if (module.end != 0 && module.descriptor != nullptr) code_record(module.code).base = module.begin;
+  }
+}
+
 void store_graphs_again() {
   Process& self = process();
-  for (u32 i = 0; i < self.ledger->instance_count; i++) self.ledger->instances[i].graph_granule = 0;
-  for (u32 i = 0; i < self.module_count; i++) {
-    if (self.modules[i].descriptor != nullptr && is_still_there(self.modules[i])) store_graph(self.modules[i]);
+  for (u32 i = 0; i < self.code_offsets.size(); i++) code_record(i).packed_graph = {};
+  for (const Module& module : self.modules) {
+    if (module.end != 0 && module.descriptor != nullptr && is_still_there(module)) store_graph(module);
   }
 }
 
 void forget_modules(u64 begin, u64 end) {
-  Process& self = process();
-  for (u32 i = self.module_count; i-- > 0;) {
-    const Module module = self.modules[i];
-    if (module.begin >= end || module.end <= begin) continue;
-    self.modules[i] = self.modules[--self.module_count];
-    forget_targets(module.begin, module.end);
+  for (Module& module : process().modules) {
+    // A module with gaps is gone only if its descriptor is.
+    const bool is_gone = module.rewritten != nullptr
+                             ? word(module.rewritten) - begin < end - begin ||
+                                   (module.may_vanish && module.begin < end && module.end > begin)
+                             : module.begin < end && module.end > begin;
+    if (module.end != 0 && is_gone) forget(module);
   }
 }
 
-const Module* known_module_at(u64 address) {
-  const Process& self = process();
-  for (u32 i = 0; i < self.module_count; i++) {
-    const Module& module = self.modules[i];
-    if (address < module.begin || address >= module.end) continue;
-    if (is_still_there(module)) return &module;
-    forget_modules(address, address + 1);
-    break;
+Module* known_module_at(u64 address) {
+  Module* module = innermost_module_at(address);
+  return module != nullptr && is_still_there(*module) ? module : nullptr;
+}
+
+Module* module_of_area(u32 offset) {
+  const Vector<Module>& modules = process().modules;
+  for (u32 i = 0, count = modules.size(); i < count; i++) {
+    Module& module = modules[i];
+    if (acquire(module.end) == 0 || module.descriptor == nullptr || offset < module.area) continue;
+    if (offset < module.area_end && is_still_there(module)) return &module;
   }
   return nullptr;
 }
 
-const Module* module_at(u64 address) {
-  if (const Module* known = known_module_at(address)) return known;
-  const auto add_other = [](u64 begin, u64 end, abi::Instance instance, const char* path) {
-    return &add_module({.begin = begin, .end = end, .instance = add_instance(instance, path)});
-  };
-  constexpr u64 kVdsoSize = 2 * kPage;
+Module* module_at(u64 address) {
+  Module* known = innermost_module_at(address);
+  if (known != nullptr && is_still_there(*known)) return known;
+  if (known != nullptr) forget(*known);
   const u64 vdso = process().vdso;
-  if (vdso != 0 && address - vdso < kVdsoSize)
-    return add_other(vdso, vdso + kVdsoSize, {.kind = abi::Instance::vdso, .base = vdso}, "");
-
-  Mapping mapping;
-  if (!find_mapping(address, mapping)) return nullptr;
-  const Elf64_Ehdr* header = elf_header_of(mapping);
-  if (header == nullptr) return add_other(mapping.begin, mapping.end, {.kind = abi::Instance::generated}, "");
-  // A stand-alone library that has not been entered yet.
-  const u64 place = mapping.file_start + header->e_phoff - abi::kProgramHeadersOffset;
-  if (place % kPage == 0 && is_readable(place, sizeof(abi::Descriptor)) && descriptor_at(place) != nullptr) {
-    register_module(*descriptor_at(place), "");
-    return known_module_at(address);
+  constexpr u64 kVdsoSize = 2 * kPage;
+  if (vdso != 0 && address - vdso < kVdsoSize) {
+    return add_uncounted(vdso, vdso + kVdsoSize, {.kind = abi::CodeRecord::vdso, .base = vdso}, "");
   }
-  const u64 base = header->e_type == ET_EXEC ? 0 : mapping.file_start;
-  return add_other(mapping.begin, mapping.end, {.kind = abi::Instance::file, .base = base}, mapping.path);
+  Mappings mappings;
+  u64 file_start = 0;
+  u64 file = 0;
+  for (Mapping mapping; mappings.next(mapping) && mapping.begin <= address;) {
+    if (mapping.path[0] != '\0' && (mapping.offset == 0 || hash_of(mapping.path) != file)) {
+      file_start = mapping.offset == 0 ? mapping.begin : 0;
+      file = hash_of(mapping.path);
+    }
+    if (address < mapping.end) return identify(mapping, file_start, address);
+  }
+  return nullptr;
 }
 
 u64 to_original(u64 address) {

@@ -1,188 +1,277 @@
 #include "native/runtime/sites.h"
 
+#include "native/abi/position.h"
+#include "native/runtime/frames.h"
+#include "native/runtime/loading.h"
 #include "native/runtime/modules.h"
-#include "native/runtime/region.h"
+#include "native/runtime/retire.h"
+#include "native/runtime/slot_table.h"
+#include "native/runtime/trampolines.h"
+#include "native/runtime/windows.h"
 
 namespace tally::runtime {
 namespace {
 
 using abi::Arrival;
+using abi::FrameLink;
 using abi::SiteKind;
 using abi::Slot;
 
-constexpr u32 kFirstTableBits = 3;
-// A search runs on past the last home slot rather than wrapping, and always ends at an empty one.
-constexpr u32 kSpareSlots = 4;
-constexpr u32 kInterruptions = TALLY_ARENA + offsetof(abi::Arena, interruptions);
-// For a target that the heap has no room for.
-constexpr u32 kScratchSlot = TALLY_ARENA + offsetof(abi::Arena, scratch);
+// Where a transfer goes, as a slot with no count, and what it finds there.
+struct Resolution {
+  Slot slot;
+  const Module* module = nullptr;
+  Destination destination;
+};
 
-u32 first_slot(const abi::Site& site) { return site.table & -u32{TALLY_SLOT_SIZE}; }
-u32 shift_of(const abi::Site& site) { return site.table % TALLY_SLOT_SIZE; }
-abi::TableHeader& header_of(Thread& thread, u32 slots) {
-  return thread.in_window<abi::TableHeader>(slots - TALLY_SLOT_SIZE);
-}
-
-// The key's slot, or the empty one where it would go.
-u32 probe(Thread& thread, const abi::Site& site, u64 key) {
-  u32 slot = first_slot(site) + (static_cast<u32>(key) * TALLY_HASH_FACTOR >> shift_of(site)) * TALLY_SLOT_SIZE;
-  while (thread.in_window<Slot>(slot).key != key && thread.in_window<Slot>(slot).key != 0) slot += TALLY_SLOT_SIZE;
-  return slot;
-}
-
-// Returns 0 if the table must grow first. A call through a null pointer counts on an empty slot, which then stays so.
-u32 try_insert(Thread& thread, const abi::Site& site, const Slot& entry) {
-  if (site.table == 0) return 0;
-  abi::TableHeader& header = header_of(thread, first_slot(site));
-  const u32 offset = probe(thread, site, entry.key);
-  Slot& slot = thread.in_window<Slot>(offset);
-  const bool is_last = offset == first_slot(site) + (header.slots - 1) * TALLY_SLOT_SIZE;
-  if (3 * header.used > header.slots || is_last || slot.count != 0) return 0;
-  slot = {0, entry.destination, 0, entry.clock, entry.target};
-  publish(slot.key, entry.key);
-  header.used++;
-  return offset;
-}
-
-bool grow(Thread& thread, abi::Site& site) {
-  const u32 old = first_slot(site);
-  u32 live = 0;
-  const auto for_each_live = [&](const auto& visit) {
-    for (u32 i = 0; old != 0 && i < header_of(thread, old).slots; i++) {
-      const Slot& slot = thread.in_window<Slot>(old + i * TALLY_SLOT_SIZE);
-      if (slot.key != 0 && (slot.key & abi::kStaleKey) == 0) visit(slot);
-    }
-  };
-  for_each_live([&](const Slot&) { live++; });
-  const bool is_mostly_stale = old != 0 && 2 * live < header_of(thread, old).used;
-  const u32 bits = old == 0 ? kFirstTableBits : 32 - shift_of(site) + (is_mostly_stale ? 0 : 1);
-  const u32 slots = (1U << bits) + kSpareSlots;
-  const u32 memory = allocate(thread, (slots + 1) * TALLY_SLOT_SIZE);
-  if (memory == 0) return false;
-  thread.in_window<abi::TableHeader>(memory) = {old, slots, 0};
-  publish(site.table, memory + TALLY_SLOT_SIZE + (32 - bits));
-  for_each_live([&](const Slot& slot) { try_insert(thread, site, slot); });
-  return true;
-}
-
-u32 insert(Thread& thread, abi::Site& site, const Slot& entry) {
-  do {
-    if (const u32 slot = try_insert(thread, site, entry)) return slot;
-  } while (grow(thread, site));
-  thread.in_window<Slot>(kScratchSlot) = entry;
-  return kScratchSlot;
-}
-
-bool list_as_used(Thread& thread, u32 site) {
-  const u32 record = allocate(thread, sizeof(abi::UsedSite));
+bool list_as_used(Window& window, u32 site) {
+  const u32 record = allocate(window, sizeof(abi::UsedSite));
   if (record == 0) return false;
-  thread.in_window<abi::UsedSite>(record) = {site, thread.arena().last_site};
-  publish(thread.arena().last_site, record);
+  window.get<abi::UsedSite>(record) = {site, window.header().last_site};
+  publish(window.header().last_site, record);
   return true;
+}
+
+void resolve_original(const Module& module, SiteKind kind, const Module* from, Slot& slot) {
+  const abi::Graph& graph = module.graph();
+  const u32 offset = module.offset_of(slot.key);
+  const abi::Position position = abi::find_original(graph, offset);
+  const bool starts_block = position && position.done == 0;
+  // A function's first instruction may follow a call that never returns.
+  const bool may_return = (kind == SiteKind::ret || kind == SiteKind::to_copy) &&
+                          !(starts_block && graph.blocks[position.block].has(abi::kIsEntry));
+  if (const u32 call = may_return ? abi::find_call_before(graph, offset) : abi::kNone; call != abi::kNone) {
+    slot.destination = module.begin + abi::end_of_body(graph, call).copy;
+    slot.target.arrival = Arrival::resumed;
+    return;
+  }
+  if (!position || kind == SiteKind::to_copy || module.is_retired(graph.function_of(position.block))) return;
+  // A trampoline stays right when another module takes this one's place. It also opens the frame for a caller that
+  // keeps no stacks.
+  const bool needs_door = from != nullptr && &module != from &&
+                          (module.may_vanish || (module.has(abi::kHasStacks) && !from->has(abi::kHasStacks)));
+  if (needs_door && starts_block && graph.blocks[position.block].has(abi::kCountsDoor)) return;
+  slot.destination = module.begin + position.copy;
+  slot.step = graph.potentials.size != 0 ? static_cast<i32>(-abi::uncharged_at(graph, position)) : 0;
+  slot.target.arrival = Arrival::entry;
+}
+
+// `from` is the module that makes the transfer.
+Resolution resolve(u64 address, SiteKind kind, const Module* from) {
+  Resolution found{{address, address, 0, 0, {.is_elsewhere = true}}};
+  Slot& slot = found.slot;
+  const Module* module = found.module = kind == SiteKind::to_copy ? known_module_at(address) : module_at(address);
+  if (module == nullptr || process().is_detached) return found;
+  slot.target.code = module->code & ((1U << 28) - 1);
+  if (module->is_in_copy(address) || module->is_in_runtime(address)) {
+    slot.target.arrival = Arrival::resumed;
+  } else if (module->descriptor != nullptr) {
+    resolve_original(*module, kind, from, slot);
+  }
+  const bool takes_original_return =
+      from != nullptr &&
+      (module->begin == from->begin || (from->has(abi::kSharesReturns) && module->has(abi::kSharesReturns)));
+  slot.target.is_elsewhere = !takes_original_return || slot.target.arrival == Arrival::foreign;
+  if (kind != SiteKind::to_copy) found.destination = destination_at(address);
+  return found;
+}
+
+bool is_vdso(const Resolution& found) {
+  return found.module != nullptr && code_record(found.module->code).kind == abi::CodeRecord::vdso;
+}
+
+// Code that is not rewritten can call the original of any function. So can a stack that the program has laid out by
+// hand, by returning to it; the sign of one is a switch of stacks that does not end at a return point.
+bool opens_way_into_originals(const Resolution& found, const Module& from, bool may_switch) {
+  if (found.slot.target.arrival == Arrival::foreign) return found.slot.key >= kPage && !is_vdso(found);
+  if (!may_switch || found.slot.target.arrival != Arrival::entry || from.has(abi::kSwapsReturns)) return false;
+  const bool is_lazy_binding =
+      from.has(abi::kIsLoader) && (!from.has(abi::kLoaderIsLibc) || found.slot.key == process().entry);
+  return !is_lazy_binding &&
+         (found.destination.is_entry ||
+          abi::find_call_before(found.module->graph(), found.module->offset_of(found.slot.key)) == abi::kNone);
+}
+
+// Whether the code at the site leaves the charging of its block to the lookup.
+bool leaves_step_to_lookup(const abi::Block& block, SiteKind kind) {
+  return kind != SiteKind::far_next && block.exit != abi::Exit::branch && block.exit != abi::Exit::table;
+}
+
+// The first few targets share the site's own bucket. The many targets of an interpreter's dispatch are spread out.
+u8 choose_bucket(const abi::Graph& graph, u32 block, u32 targets) {
+  constexpr u32 kTargetsInOwnBucket = 2;
+  if (targets < kTargetsInOwnBucket) return graph.blocks[block].bucket;
+  return TALLY_BUCKETS_IN_NODE + (targets - kTargetsInOwnBucket) % (abi::kBuckets - TALLY_BUCKETS_IN_NODE);
+}
+
+// What the transfer means for the stack. Nothing, for a jump within a function.
+bool describe_link(const Module& from, abi::SiteOrigin origin, bool is_stray, const Resolution& found,
+                   FrameLink& link) {
+  const abi::Graph& graph = from.graph();
+  const abi::Block& block = graph.blocks[origin.block];
+  const Destination& destination = found.destination;
+  const bool is_call = !is_stray && block.is_call() && origin.kind != SiteKind::far_next;
+  link = {is_stray ? 0 : from.area + origin.block, destination.frame,
+          !is_stray && leaves_step_to_lookup(block, origin.kind) ? abi::last_step_of(graph, origin.block) : 0,
+          found.slot.step};
+  link.is_return = origin.kind == SiteKind::ret;
+  link.may_switch = !is_stray && (graph.function_flags[graph.function_of(origin.block)] & abi::kSwitchesStack) != 0;
+  link.is_indirect = origin.kind != SiteKind::far_next && origin.kind != SiteKind::far_taken;
+  link.starts_program = found.slot.key == process().entry;
+  link.resumed_site = destination.resumed_site;
+  if (is_call) {
+    link.kind = FrameLink::call;
+    return destination.is_entry;
+  }
+  // The frame is closed before a plain return into another module gets here.
+  if (destination.is_door || (is_stray && link.resumed_site != 0)) return false;
+  const bool is_plain = !link.is_return && !link.may_switch && !link.starts_program;
+  link.kind = destination.frame == 0  ? FrameLink::to_uncounted
+              : !destination.is_entry ? FrameLink::to_middle
+              : is_plain              ? FrameLink::tail_call
+                                      : FrameLink::to_entry;
+  const bool stays_in_unit =
+      destination.frame != 0 && is_same_unit(destination.frame, from.area + graph.function_of(origin.block));
+  return link.kind != FrameLink::to_middle || !is_plain || (link.resumed_site != 0 && !stays_in_unit);
+}
+
+// Returns the link's kind, or `to_middle` if there is none.
+FrameLink::Kind add_link(Window& window, const Module& from, u32 site_offset, abi::SiteOrigin origin,
+                         Resolution& found) {
+  FrameLink link;
+  const bool has_link = describe_link(from, origin, site_offset == from.state().stray_return_site, found, link);
+  found.slot.step = link.step_before + link.step_after;
+  if (!has_link) return FrameLink::to_middle;
+  link.bucket = choose_bucket(from.graph(), origin.block, target_count(window, window.get<abi::Site>(site_offset)));
+  const bool opens_frame = link.kind <= FrameLink::tail_call;
+  const u32 offset = opens_frame ? link_to_entry(window, link) : allocate(window, sizeof link);
+  if (offset == 0) return FrameLink::to_uncounted;
+  if (!opens_frame) window.get<FrameLink>(offset) = link;
+  found.slot.step = static_cast<i32>(offset);
+  found.slot.target.has_link = true;
+  return link.kind;
 }
 
 // Whether the target may be the one that the site's own code compares with first.
-bool suits_inline_slot(const Module& from, const Slot& entry) {
-  const bool needs_routine = (from.descriptor->has(abi::kSwapsReturns) && entry.target.is_elsewhere) ||
-                             (from.descriptor->has(abi::kHasStacks) && entry.target.arrival == Arrival::foreign);
-  if (entry.clock != 0 || needs_routine) return false;
-  if (entry.target.is_elsewhere || entry.target.arrival != Arrival::entry) return true;
+bool suits_inline_slot(const Module& from, abi::SiteOrigin origin, const Resolution& found, i32 own_step,
+                       FrameLink::Kind kind) {
+  const Slot& entry = found.slot;
+  if (own_step != 0 || (from.has(abi::kSwapsReturns) && entry.target.is_elsewhere)) return false;
+  // With stacks, that code does one fixed thing to the stack.
+  const FrameLink::Kind expected = origin.kind == SiteKind::call        ? FrameLink::call
+                                   : origin.kind == SiteKind::tail_jump ? FrameLink::tail_call
+                                                                        : FrameLink::to_middle;
+  if (from.has(abi::kHasStacks) && (kind != expected || entry.target.has_link != (expected != FrameLink::to_middle)))
+    return false;
+  if (entry.target.arrival != Arrival::entry || found.module->begin != from.begin) return true;
   // The lazy half of a PLT entry runs once, and lies just after the jump to it.
   const abi::Graph& graph = from.graph();
   const u32 block = abi::find_original(graph, from.offset_of(entry.key)).block;
   return *at<u8>(entry.key) != 0x68 || graph.blocks[block].has(abi::kIsEntry);
 }
 
-void resolve_original(const Module& module, SiteKind kind, const Module* from, Slot& slot) {
-  const abi::Graph& graph = module.graph();
-  const u32 offset = module.offset_of(slot.key);
-  if (kind == SiteKind::ret || kind == SiteKind::to_copy) {
-    const u32 point = abi::find_return_point(graph, offset);
-    // A function's first instruction may follow a call that never returns.
-    const abi::Position start = abi::find_original(graph, offset);
-    const bool is_entry = start && start.done == 0 && graph.blocks[start.block].has(abi::kIsEntry);
-    if (point != 0 && !is_entry) {
-      slot.destination = module.begin + point;
-      slot.target.arrival = Arrival::resumed;
-      return;
-    }
-  }
-  const abi::Position position = kind == SiteKind::to_copy ? abi::Position() : abi::find_original(graph, offset);
-  if (!position) return;
-  const abi::Block& block = graph.blocks[position.block];
-  // A trampoline stays right when another module takes this one's place.
-  if (module.may_vanish && &module != from && position.done == 0 && block.has(abi::kCountsDoor)) return;
-  slot.destination = module.begin + position.copy - (position.done == 0 ? block.hook_length : 0);
-  slot.clock = module.descriptor->has(abi::kHasStacks) ? static_cast<i32>(-abi::unclocked_at(graph, position)) : 0;
-  slot.target.arrival = Arrival::entry;
+// glibc 2.41 and later ask the vDSO whether it has getrandom, and otherwise make the system call, which can be
+// repeated.
+bool asks_vdso_for_getrandom(const Thread& thread, const Resolution& found) {
+  const Registers& registers = *at<Registers>(thread.header().request);
+  return process().settings.is_repeatable && is_vdso(found) && registers.rdi == 0 && registers.rsi == 0 &&
+         registers.r8 == ~u64{0};
 }
 
 }  // namespace
 
-Slot resolve(u64 address, SiteKind kind, const Module* from) {
-  Slot slot{address, address, 0, 0, {.is_elsewhere = true}};
-  if (kind == SiteKind::to_original) {
-    slot.destination = to_original(address);
-    return slot;
-  }
-  const Module* module = kind == SiteKind::to_copy ? known_module_at(address) : module_at(address);
-  if (module == nullptr) return slot;
-  slot.target.instance = module->instance & ((1U << 29) - 1);
-  if (module->is_in_copy(address) || module->is_in_runtime(address)) {
-    slot.target.arrival = Arrival::resumed;
-  } else if (module->descriptor != nullptr) {
-    resolve_original(*module, kind, from, slot);
-  }
-  slot.target.is_elsewhere = from == nullptr || module->begin != from->begin || slot.target.arrival == Arrival::foreign;
-  return slot;
-}
-
 u32 add_target(Thread& thread, u32 site_offset, u64 address) {
-  const Module from = *known_module_at(word(&tally_header));
-  const abi::SiteOrigin origin =
-      from.graph().sites[(site_offset - from.area - from.descriptor->sites) / TALLY_SLOT_SIZE];
-  const Slot entry = resolve(address, origin.kind, &from);
-  abi::Site& site = thread.in_window<abi::Site>(site_offset);
-  if (site.key == 0 && site.table == 0) list_as_used(thread, site_offset);
-  if (address == process().entry) thread.is_loading = false;
+  Process& self = process();
+  Window& window = *thread.window;
+  const Module from = *module_of_area(site_offset);
+  const abi::Graph& graph = from.graph();
+  const abi::SiteOrigin origin = graph.sites[(site_offset - from.area - from.descriptor->sites) / TALLY_SLOT_SIZE];
+  const bool is_generated_syscall = origin.kind != SiteKind::to_copy && retire_for_generated_syscall(thread, address);
+  Resolution found = resolve(address, origin.kind, &from);
+  Slot& entry = found.slot;
+  abi::Site& site = window.get<abi::Site>(site_offset);
+  // A stale key never matches, so the runtime sees every such call.
+  const u64 key = is_generated_syscall ? abi::kStaleKey | address : address;
+  if (const u32 known = is_generated_syscall ? find_slot(window, site, key) : 0) return known;
+  if (site.key == 0 && site.table == 0) list_as_used(window, site_offset);
 
-  if (origin.has_inline_slot && site.key == 0 && site.count == 0 && address != 0 && suits_inline_slot(from, entry)) {
+  const i32 own_step = entry.step;
+  FrameLink::Kind kind = FrameLink::to_middle;
+  if (origin.kind != SiteKind::to_copy) {
+    if (found.module == nullptr || found.module->begin != from.begin) self.has_begun = true;
+    if (address == self.entry) begin_program(thread);
+    const bool may_switch = (graph.function_flags[graph.function_of(origin.block)] & abi::kSwitchesStack) != 0;
+    if (opens_way_into_originals(found, from, may_switch && origin.kind != SiteKind::call)) want_trampolines();
+    if (from.has(abi::kHasStacks)) kind = add_link(window, from, site_offset, origin, found);
+  }
+  if (asks_vdso_for_getrandom(thread, found)) entry.destination = word(tally_no_such_call);
+  entry.key = key;
+  if (origin.has_inline_slot && site.key == 0 && site.count == 0 && address != 0 && key == address &&
+      suits_inline_slot(from, origin, found, own_step, kind)) {
     site.destination = entry.destination;
     site.target = entry.target;
     site.count = 1;
     publish(site.key, address);
     // The routine goes on with a slot, which it counts too.
-    thread.in_window<Slot>(kScratchSlot) = entry;
+    window.get<Slot>(kScratchSlot) = entry;
     return kScratchSlot;
   }
-  return insert(thread, site, entry);
+  return insert_slot(window, site, entry);
 }
 
 void note_interruption(Thread& thread, u64 address, i64 change) {
-  abi::Site& site = thread.in_window<abi::Site>(kInterruptions);
-  u32 slot = site.table != 0 ? probe(thread, site, address) : 0;
-  if (slot == 0 || thread.in_window<Slot>(slot).key == 0) {
-    Slot entry = resolve(address & ~abi::kFaultOnEntry, SiteKind::jump, nullptr);
-    entry.key = entry.destination = address;
-    if (site.table == 0) list_as_used(thread, kInterruptions);
-    slot = insert(thread, site, entry);
+  Window& window = *thread.window;
+  abi::Site& site = window.header().interruptions;
+  u32 slot = find_slot(window, site, address);
+  if (slot == 0) {
+    Slot entry = resolve(address & ~abi::kFaultOnEntry, SiteKind::jump, nullptr).slot;
+    entry.key = address;
+    if (site.table == 0) list_as_used(window, abi::kInterruptionsSite);
+    slot = insert_slot(window, site, entry);
   }
-  thread.in_window<Slot>(slot).count += change;
+  window.get<Slot>(slot).count += change;
+}
+
+u64 enter_by_no_edge(Thread& thread, u64 address, u64 rsp, bool has_switched) {
+  if (address == 0) return 0;
+  const Resolution found = resolve(address, SiteKind::jump, nullptr);
+  const bool is_foreign = found.slot.target.arrival == Arrival::foreign;
+  if (is_foreign && !is_vdso(found)) want_trampolines();
+  note_interruption(thread, address, -1);
+  if (!is_foreign) arrive(thread, rsp, found.destination, {.has_switched = has_switched});
+  charge(thread, found.slot.step);
+  return found.slot.destination;
+}
+
+u32 link_to_entry(Window& window, const FrameLink& link) {
+  abi::Site& table = window.header().links;
+  // The table hashes the low half of a key.
+  const u64 key = (u64{link.site} << 33 | u64{link.kind} << 30 | link.frame) + link.site * 31 % (1 << 28);
+  if (const u32 slot = find_slot(window, table, key)) return window.get<Slot>(slot).step;
+  const u32 offset = allocate(window, sizeof link);
+  if (offset == 0) return 0;
+  window.get<FrameLink>(offset) = link;
+  insert_slot(window, table, {key, 0, 0, static_cast<i32>(offset), abi::Target()});
+  return offset;
+}
+
+void forget_targets(Window& window, u64 begin, u64 end) {
+  const auto forget = [&](u64& key, abi::Target target) {
+    const u64 address = key & ~abi::kFaultOnEntry;
+    if (address < begin || address >= end || address == 0) return;
+    publish(key, abi::kStaleKey | (key & abi::kFaultOnEntry) |
+                     (address - code_record(target.code).base) % abi::kFaultOnEntry);
+  };
+  for (u32 used = window.header().last_site; used != 0; used = window.get<abi::UsedSite>(used).previous) {
+    abi::Site& site = window.get<abi::Site>(window.get<abi::UsedSite>(used).site);
+    forget(site.key, site.target);
+    for (Slot& slot : slots_of(window, site)) forget(slot.key, slot.target);
+  }
 }
 
 void forget_targets(u64 begin, u64 end) {
-  const auto forget = [&](u64& key) {
-    if (key >= begin && key < end) publish(key, key | abi::kStaleKey);
-  };
-  for (Thread* thread = process().threads; thread != nullptr; thread = thread->next) {
-    for (u32 used = thread->arena().last_site; used != 0; used = thread->in_window<abi::UsedSite>(used).previous) {
-      abi::Site& site = thread->in_window<abi::Site>(thread->in_window<abi::UsedSite>(used).site);
-      forget(site.key);
-      for (u32 i = 0; site.table != 0 && i < header_of(*thread, first_slot(site)).slots; i++) {
-        forget(thread->in_window<Slot>(first_slot(site) + i * TALLY_SLOT_SIZE).key);
-      }
-    }
-  }
+  for (Window* window = process().windows; window != nullptr; window = window->next)
+    forget_targets(*window, begin, end);
 }
 
 }  // namespace tally::runtime

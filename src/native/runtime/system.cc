@@ -28,10 +28,20 @@ void* memset(void* to, int value, size_t size) noexcept {
 
 namespace tally::runtime {
 
-void* map_private(u64 size, u64 address, int extra_flags) {
-  const i64 result = sys(__NR_mmap, address, size, PROT_READ | PROT_WRITE,
-                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | extra_flags, -1, 0);
-  return result < 0 ? nullptr : at<void>(result);
+void File::reset(i64 number) {
+  if (number_ >= 0) sys(__NR_close, number_);
+  number_ = number;
+}
+
+i64 File::release() {
+  const i64 number = number_;
+  number_ = -1;
+  return number;
+}
+
+// A sandbox allows whichever of the two its C library uses.
+bool status_of(i64 file, FileStatus& status) {
+  return sys(__NR_fstat, file, &status) == 0 || sys(__NR_newfstatat, file, "", &status, AT_EMPTY_PATH) == 0;
 }
 
 bool is_readable(u64 address, u64 size) {
@@ -51,10 +61,9 @@ bool is_readable_path(const char* text) {
   return false;
 }
 
-u64 set_signal_mask(u64 mask) {
-  constexpr int kSetMask = 2;
-  sys(__NR_rt_sigprocmask, kSetMask, &mask, &mask, sizeof mask);
-  return mask;
+void sleep_briefly(u64 nanoseconds) {
+  const u64 time[] = {0, nanoseconds};
+  if (sys(__NR_nanosleep, time) == -EPERM && sys(__NR_sched_yield) != 0) __builtin_ia32_pause();
 }
 
 size_t length_of(const char* text) {
@@ -73,6 +82,10 @@ const char* after_prefix(const char* text, const char* prefix) {
 bool equals(const char* a, const char* b) {
   const char* rest = after_prefix(a, b);
   return rest != nullptr && *rest == '\0';
+}
+
+bool ends_with(const char* text, const char* suffix) {
+  return length_of(text) >= length_of(suffix) && equals(text + length_of(text) - length_of(suffix), suffix);
 }
 
 const char* last_component(const char* path) {
@@ -97,32 +110,36 @@ TextBuilder& TextBuilder::add(const char* text, size_t length) {
   return *this;
 }
 
-TextBuilder& TextBuilder::add(u64 number) {
+TextBuilder& TextBuilder::add(u64 number, u32 base, u32 least_digits) {
   char digits[24] = {};
-  char* first = digits + sizeof digits - 1;
-  do {
-    *--first = static_cast<char>('0' + number % 10);
-  } while ((number /= 10) != 0);
+  char* const end = digits + sizeof digits - 1;
+  char* first = end;
+  for (; number != 0 || first > end - least_digits; number /= base) *--first = "0123456789abcdef"[number % base];
   return add(first);
 }
 
 void read_text(const char* path, char* buffer, size_t size) {
-  const i64 file = sys(__NR_open, path, O_RDONLY | O_CLOEXEC);
-  const i64 length = file < 0 ? 0 : sys(__NR_read, file, buffer, size - 1);
-  buffer[length > 0 ? length : 0] = '\0';
-  if (file >= 0) sys(__NR_close, file);
+  const File file(sys(__NR_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC));
+  const i64 length = file ? sys(__NR_read, file.number(), buffer, size - 1) : 0;
+  buffer[greatest<i64>(length, 0)] = '\0';
 }
 
-void tell_user(const char* message, const char* subject) {
+void read_path_of(i64 file, char* buffer, size_t size) {
+  char link[48];
+  TextBuilder(link).add("/proc/thread-self/fd/").add(file);
+  buffer[greatest<i64>(sys(__NR_readlink, link, buffer, size - 1), 0)] = '\0';
+}
+
+void tell_user(const char* message, const char* detail) {
   char line[512];
-  TextBuilder(line).add("tally: ").add(message).add(subject, 256).add("\n");
+  TextBuilder(line).add("tally: ").add(message).add(detail, 256).add("\n");
   sys(__NR_write, 2, line, length_of(line));
 }
 
-void die(const char* message, const char* subject) {
+void die(const char* message, const char* detail) {
   constexpr int kOwnFailure = 125;
-  tell_user(message, subject);
-  for (;;) sys(__NR_exit_group, kOwnFailure);
+  tell_user(message, detail);
+  for (;;) raw_syscall(__NR_exit_group, kOwnFailure, 0, 0, 0, 0, 0);
 }
 
 }  // namespace tally::runtime

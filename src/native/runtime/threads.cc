@@ -1,92 +1,303 @@
 // Every thread counts in a window of its own, so no increment needs a lock. A window outlives its thread and serves a
 // later one, with its counts still in it; memory follows the number of threads at a time.
+//
+// The runtime makes each clone itself, with signals blocked. A child that shares memory finds all that it needs in a
+// Thread that was reserved for it, and looks at nothing of its creator's, which may be cloning again or gone by then.
+// A forked child writes nothing to shared memory until it has a window of its own.
 #include "native/runtime/threads.h"
 
 #include <asm/prctl.h>
 #include <linux/errno.h>
-#include <linux/mman.h>
 #include <linux/sched.h>
 
+#include "native/runtime/connection.h"
+#include "native/runtime/counter_file.h"
+#include "native/runtime/frames.h"
 #include "native/runtime/modules.h"
-#include "native/runtime/region.h"
-#include "native/runtime/stacks.h"
+#include "native/runtime/output_file.h"
+#include "native/runtime/retire.h"
+#include "native/runtime/sandbox.h"
+#include "native/runtime/stepping.h"
+#include "native/runtime/windows.h"
 
 namespace tally::runtime {
 namespace {
 
-u64 base_of(int which) {
+u64 fs_base() {
   u64 base = 0;
-  sys(__NR_arch_prctl, which, &base);
+  if (process().can_read_bases) {
+    asm volatile("rdfsbase %0" : "=r"(base));
+  } else {
+    sys(__NR_arch_prctl, ARCH_GET_FS, &base);
+  }
   return base;
 }
 
-void point_gs_at(Thread& thread) { sys(__NR_arch_prctl, ARCH_SET_GS, &thread); }
-
-// So that the recorder does not overlook a child whose parent ends at once.
-void count_fork(i32 change) {
-  if (process().is_recorded) __atomic_fetch_add(&process().region->forks_under_way, change, __ATOMIC_RELEASE);
-}
-
-void note_forked(u32 pid) {
-  auto& pids = process().region->recent_forks;
-  if (process().is_recorded) publish(pids[pid % (sizeof pids / sizeof *pids)], pid);
-}
-
+u32 own_tid() { return static_cast<u32>(greatest<i64>(sys(__NR_gettid), 0)); }
 bool is_alive(u32 tid) { return sys(__NR_tkill, tid, 0) != -ESRCH; }
 
-// Windows are not reserved, which would break programs that limit their address space. They lie below the Process,
-// where the kernel puts nothing unasked. A sanitizer may have claimed that range; then the kernel chooses.
-Thread* map_window() {
-  Process& self = process();
-  self.next_window -= TALLY_WINDOW;
-  void* window = map_private(TALLY_ARENA, self.next_window, MAP_FIXED_NOREPLACE);
-  if (window == nullptr) {
-    const i64 reserved = sys(__NR_mmap, 0, TALLY_WINDOW, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    window = reserved < 0 ? nullptr : map_private(TALLY_ARENA, reserved, MAP_FIXED);
-  }
-  return static_cast<Thread*>(window);
+void release(Thread& thread) {
+  thread.state = Thread::free;
+  thread.next_free = process().free_threads;
+  process().free_threads = &thread;
 }
 
-// Without the system calls in view, nothing says that a thread has ended. A few windows are checked each time.
-Thread* find_free_window(u64 fs) {
+Thread* make_thread() {
+  Process& self = process();
+  auto* memory = static_cast<u8*>(allocate_private(Thread::kStackSize + sizeof(Thread)));
+  if (memory == nullptr) return nullptr;
+  auto* thread = reinterpret_cast<Thread*>(memory + Thread::kStackSize);
+  thread->stack_top = word(thread);
+  thread->next = self.threads;
+  publish(self.threads, thread);
+  return thread;
+}
+
+bool has_or_gets_window(Thread& thread) {
+  if (thread.window == nullptr) thread.window = make_window();
+  return thread.window != nullptr;
+}
+
+// With no system calls in view, nothing says that a thread has ended. Its FS coming back is a hint, and a few others
+// are checked each time.
+void release_ended_threads(u64 fs) {
   constexpr int kChecks = 4;
   Process& self = process();
-  for (Thread* thread = self.threads; thread != nullptr; thread = thread->next) {
-    const bool is_likely = thread->has_exited || (fs != 0 && thread->owner == fs);
-    if (is_likely && !thread->is_claimed && (thread->tid == 0 || !is_alive(thread->tid))) return thread;
+  const auto check = [](Thread& thread) {
+    if (thread.state != Thread::running || is_alive(thread.tid)) return;
+    thread.header().syscall = abi::kNotRunning;
+    release(thread);
+  };
+  for (Thread* thread = self.threads; thread != nullptr && self.free_threads == nullptr; thread = thread->next) {
+    if (thread->window != nullptr && thread->header().owner == fs) check(*thread);
   }
-  for (int i = 0; i < kChecks && fs != 0 && self.threads != nullptr; i++) {
+  for (int i = 0; i < kChecks && self.free_threads == nullptr && self.threads != nullptr; i++) {
     Thread* thread = self.next_to_check != nullptr ? self.next_to_check : self.threads;
     self.next_to_check = thread->next;
-    if (!thread->is_claimed && !is_alive(thread->tid)) return thread;
+    check(*thread);
   }
-  return nullptr;
 }
 
-Thread* take_window(u64 fs) {
+// Null if there is no room for it.
+Thread* reserve_thread(const Thread* creator) {
   Process& self = process();
-  Thread* thread = find_free_window(fs);
-  if (thread == nullptr) {
-    thread = map_window();
-    if (thread == nullptr) return nullptr;
-    thread->self = thread;
-    bind_arena(*thread);
-    thread->next = self.threads;
-    self.threads = thread;
+  Thread* thread = self.free_threads != nullptr ? self.free_threads : make_thread();
+  if (thread == nullptr) return nullptr;
+  if (thread == self.free_threads) self.free_threads = thread->next_free;
+  if (!has_or_gets_window(*thread)) {
+    release(*thread);
+    return nullptr;
   }
-  thread->parent = thread;
-  thread->tid = 0;
-  thread->has_exited = thread->is_loading = thread->is_ending = false;
-  thread->unwrapped_signal = 0;
+  thread->state = Thread::reserved;
+  thread->group = creator != nullptr ? creator->group : &self.group;
+  thread->filters = creator != nullptr ? creator->filters : nullptr;
+  thread->careful_mode = creator != nullptr ? creator->careful_mode : u8{abi::kBlocksSignals};
+  thread->is_freed_by_creator = thread->is_marked_idle = thread->is_ending = false;
+  thread->unwrapped_signal = thread->deferred_count = 0;
   thread->library.file = -1;
-  thread->actions = &self.actions;
+  give_window(*thread, *thread->window);
   return thread;
 }
 
-Thread* find_thread(u64 address) {
-  Thread* thread = process().threads;
-  while (thread != nullptr && word(thread) != address) thread = thread->next;
-  return thread;
+// On the thread itself, with GS at its window.
+void begin_running(Thread& thread, u32 syscall) {
+  abi::Window& header = thread.header();
+  header.tid = thread.tid = own_tid();
+  header.owner = fs_base();
+  header.request = 0;
+  header.entry_mode = process().has_foreign_libc ? thread.careful_mode : 0;
+  header.is_loading = header.has_switched = false;
+  header.syscall = syscall;
+  thread.state = Thread::running;
+}
+
+// What a thread takes along to another window.
+struct CarriedState {
+  explicit CarriedState(const abi::Window& header)
+      : syscall(header.syscall),
+        clock(header.clock),
+        request(header.request),
+        owner(header.owner),
+        entry_mode(header.entry_mode),
+        is_loading(header.is_loading) {}
+
+  void put_into(abi::Window& header) const {
+    header.clock = clock;
+    header.request = request;
+    header.owner = owner;
+    header.entry_mode = entry_mode;
+    header.is_loading = is_loading;
+    header.syscall = syscall;
+  }
+
+  u32 syscall;
+  u64 clock;
+  u64 request;
+  u64 owner;
+  u8 entry_mode;
+  bool is_loading;
+};
+
+void enter_window(Thread& thread, Window& window, const CarriedState& state) {
+  give_window(thread, window);
+  state.put_into(window.header());
+  point_gs_at(window);
+}
+
+void forget_other_threads(const Thread* survivor) {
+  Process& self = process();
+  self.free_threads = self.next_to_check = nullptr;
+  self.running_threads = survivor != nullptr ? 1 : 0;
+  for (Thread* thread = self.threads; thread != nullptr; thread = thread->next) {
+    if (thread == survivor) continue;
+    thread->window = nullptr;
+    release(*thread);
+  }
+}
+
+// Returns whether the child now has a file apart from its parent's.
+bool open_childs_file(Thread* thread, File& counters) {
+  Process& self = process();
+  if (!self.is_recorded) {
+    open_output();
+    store_graphs_again();
+    return true;
+  }
+  Files files;
+  u32 verdict = 0;
+  const bool is_confined = self.group.kept_file >= 0;
+  const Outcome outcome = thread != nullptr && !is_confined ? ask(*thread, {.kind = abi::Request::forked}, "", files,
+                                                                  at<abi::Answer>(word(&verdict)), sizeof verdict)
+                                                            : Outcome::unreachable;
+  counters.reset(files.of[0].release());
+  // A file that nobody reads would only grow.
+  const bool is_unread = outcome == Outcome::recorder_is_gone;
+  if (is_unread) __atomic_fetch_add(&self.file.header->lost_processes, 1, __ATOMIC_RELAXED);
+  if (counters || is_unread) use_file(counters.number());
+  if (self.file.header == nullptr) die("the program has no address space left for counters");
+  if (self.file.is_private) self.file.header->is_abandoned = 1;
+  begin_record();
+  return counters || is_unread;
+}
+
+// `thread` is the one that forked, if it is known; its frames are in Thread::frames.
+void become_child(Thread* thread, const CarriedState& state) {
+  Process& self = process();
+  const u32 parent_pid = self.pid;
+  const u64 inherited[] = {word(self.file.header), self.shared_end};
+  const u8* const command = self.command.bytes;
+  self.is_same_process = 1;
+  self.pid = static_cast<u32>(greatest<i64>(sys(__NR_getpid), 0));
+  if (thread != nullptr && thread->group != &self.group) self.group = *thread->group;
+  if (thread != nullptr) thread->group = &self.group;
+  forget_other_threads(thread);
+
+  File counters;
+  const bool has_own_file = open_childs_file(thread, counters);
+  self.record->parent_pid = parent_pid;
+  const u32 command_size = self.command.size;
+  self.command = {};
+  append(self.command, self.record->command, command, command_size);
+  restate_modules();
+
+  Window* const parents_windows = self.windows;
+  self.window_count = 0;
+  if (thread != nullptr) {
+    Window* window = make_window();
+    if (window == nullptr) die("the program has no address space left for counters");
+    thread->tid = own_tid();
+    thread->is_freed_by_creator = false;
+    enter_window(*thread, *window, state);
+    begin_stacks_with_saved_frames(*thread);
+  }
+  self.file.descriptor = -1;
+  for (Window* window = parents_windows; window != nullptr;) {
+    Window* const next = window->next;
+    drop_window(*window);
+    window = next;
+  }
+  if (has_own_file) drop_inherited_mappings(inherited[0], inherited[1]);
+}
+
+// The parent goes on using its record and its other windows.
+void become_child_in(Thread& thread, Thread& spare, const CarriedState& state) {
+  Process& self = process();
+  Window& window = *spare.window;
+  self.is_same_process = 1;
+  self.borrows_record = true;
+  self.code.capacity = self.extents.capacity = self.notes.capacity = 0;
+  forget_other_threads(&thread);
+  window.next = nullptr;
+  self.windows = &window;
+  enter_window(thread, window, state);
+  begin_stacks_with_saved_frames(thread);
+}
+
+Registers* on_stack(const Registers& registers, u64 rsp) {
+  Registers* moved = at<Registers>(rsp - TALLY_RED_ZONE) - 1;
+  *moved = registers;
+  return moved;
+}
+
+Registers* fork(Thread& thread, Registers& registers) {
+  const Lock lock;
+  Process& self = process();
+  const bool needs_spare = !allows_mapping(thread.filters);
+  Thread* spare = needs_spare ? reserve_thread(&thread) : nullptr;
+  if (needs_spare && spare == nullptr) {
+    tell_user("the sandbox leaves no room to count one more process");
+    finish_syscall(registers, -EAGAIN);
+    return &registers;
+  }
+  const CarriedState state(thread.header());
+  save_frames(thread, thread.frames, thread.header().node);
+  self.random_state += kMixIncrement;
+  const auto [result, new_rsp] = tally_clone(&registers, nullptr, 0);
+  finish_syscall(registers, result);
+  if (result < 0 && spare != nullptr) release(*spare);
+  if (result != 0) return &registers;
+  self.random_state = mix(self.random_state);
+  if (new_rsp != 0) thread.frames.clear();
+  spare != nullptr ? become_child_in(thread, *spare, state) : become_child(&thread, state);
+  if (new_rsp == 0) return &registers;
+  begin_on_new_stack(thread, new_rsp, registers.resume);
+  return on_stack(registers, new_rsp);
+}
+
+Thread* reserve_child(Thread& thread, const Registers& registers, u64 flags) {
+  const Lock lock;
+  Thread* child = reserve_thread(&thread);
+  if (child == nullptr) return nullptr;
+  child->start = registers;
+  child->creator_rsp = registers.rsp();
+  child->is_freed_by_creator = (flags & CLONE_VFORK) != 0;
+  if ((flags & CLONE_THREAD) == 0) {
+    child->own_group = *thread.group;
+    child->group = &child->own_group;
+  }
+  // A child on its creator's stack goes on in the creator's frames.
+  child->frames.clear();
+  if ((flags & CLONE_THREAD) == 0) save_frames(thread, child->frames, thread.header().node);
+  process().running_threads++;
+  return child;
+}
+
+void clone_sharing_memory(Thread& thread, Registers& registers, u64 flags) {
+  Thread* child = reserve_child(thread, registers, flags);
+  if (child == nullptr) {
+    const Lock lock;
+    if (!detach(abi::Note::no_room)) finish_syscall(registers, -EAGAIN);
+    return;
+  }
+  // A vfork child overwrites the stack that the registers are on.
+  const Registers saved = registers;
+  const i64 result = tally_clone(&saved, child, child->stack_top).result;
+  registers = saved;
+  finish_syscall(registers, result);
+  if (result > 0 && (flags & CLONE_VFORK) == 0) return;
+  const Lock lock;
+  process().running_threads--;
+  release(*child);
 }
 
 bool is_asleep(u32 tid) {
@@ -101,136 +312,131 @@ bool is_asleep(u32 tid) {
   return state == 'S' || state == 'Z';
 }
 
+bool speaks_for_process(const Thread& thread) { return thread.group == &process().group && !process().borrows_record; }
+
 }  // namespace
 
-void refuse_gs() { die("the program uses the GS segment, where tally keeps its counters, so it cannot be counted"); }
-
-Thread& attach_thread() {
-  const auto tid = static_cast<u32>(sys(__NR_gettid));
-  const u64 gs = base_of(ARCH_GET_GS);
-  const u64 fs = base_of(ARCH_GET_FS);
-  Thread* thread = find_thread(gs);
-  if (gs != 0 && thread == nullptr) refuse_gs();
-  if (thread == nullptr || thread->tid != tid) {
-    thread = take_window(fs);
-    if (thread == nullptr) die("the program has no address space left for counters");
-    point_gs_at(*thread);
-    if (base_of(ARCH_GET_GS) != word(thread)) die("this system does not let programs set GS, which counting needs");
-    thread->tid = tid;
-    thread->arena().is_idle = 0;
-    begin_thread_stacks(*thread);
+// `rsp` is as the kernel set it; it equals `creators_runtime_rsp` if the child got no stack of its own.
+extern "C" [[noreturn]] void tally_thread_started(Thread& thread, u64 rsp, u64 creators_runtime_rsp) {
+  point_gs_at(*thread.window);
+  begin_running(thread, TALLY_IN_SYSCALL + __NR_clone);
+  const bool has_new_stack = rsp != creators_runtime_rsp;
+  Registers* registers = on_stack(thread.start, has_new_stack ? rsp : thread.creator_rsp);
+  finish_syscall(*registers, 0);
+  registers->outer = nullptr;
+  thread.header().request = word(registers);
+  {
+    const Lock lock;
+    if (has_new_stack) thread.frames.clear();
+    begin_stacks_with_saved_frames(thread);
+    if (has_new_stack) begin_on_new_stack(thread, rsp, registers->resume);
   }
-  thread->owner = fs;
-  return *thread;
+  tally_resume(registers);
 }
 
-void become_child() {
+Thread* attach_thread() {
   Process& self = process();
-  Thread* thread = find_thread(base_of(ARCH_GET_GS));
-  // In a new pid namespace the recorder knows the process by another number.
-  const bool has_same_pids = self.pid == self.ledger->outer_pid && sys(__NR_getppid) != 0;
-  self.is_same_process = 1;
-  self.pid = static_cast<u32>(sys(__NR_getpid));
-  if (self.is_recorded) {
-    open_ledger(self.ledger, has_same_pids ? self.pid : 0);
-  } else {
-    open_raw_profile(self.ledger);
-    store_graphs_again();
+  const abi::Window* header = window_at_gs();
+  Thread* const inherited = header != nullptr ? at<Thread>(header->thread) : nullptr;
+  if (inherited != nullptr && inherited->state == Thread::running && inherited->tid == own_tid()) {
+    inherited->header().owner = fs_base();
+    return inherited;
   }
-  for (Thread* other = self.threads; other != nullptr;) {
-    Thread* next = other->next;
-    if (other != thread) sys(__NR_munmap, other, TALLY_WINDOW);
-    other = next;
-  }
-  self.threads = thread;
-  self.next_to_check = nullptr;
-  if (thread == nullptr) return;
-  thread->next = nullptr;
-  thread->tid = static_cast<u32>(sys(__NR_gettid));
-  thread->is_claimed = false;
-  bind_arena(*thread);
-  thread->arena().is_idle = 0;
-  keep_stacks_after_fork(*thread);
+  release_ended_threads(fs_base());
+  Thread* thread = reserve_thread(inherited);
+  if (thread == nullptr) return nullptr;
+  point_gs_at(*thread->window);
+  begin_running(*thread, 0);
+  self.running_threads++;
+  thread->frames.clear();
+  begin_stacks_with_saved_frames(*thread);
+  return thread;
 }
 
-void before_clone(Thread& thread, Registers& registers) {
+void become_child_unseen() {
+  const abi::Window* header = window_at_gs();
+  Thread* thread = header != nullptr ? at<Thread>(header->thread) : nullptr;
+  if (thread == nullptr) return become_child(nullptr, CarriedState(abi::Window()));
+  // The parent has gone on, but the nodes above the one that called out do not change.
+  save_frames(*thread, thread->frames, thread->caller);
+  CarriedState state(*header);
+  state.syscall = 0;
+  state.request = 0;
+  become_child(thread, state);
+}
+
+void make_spare_threads(u32 count) {
+  for (; count > 0; count--) {
+    Thread* thread = make_thread();
+    if (thread == nullptr) return;
+    if (has_or_gets_window(*thread) && process().has_stacks) thread->frames.reserve(1024);
+    release(*thread);
+  }
+}
+
+void move_to_window(Thread& thread, Window& window) {
+  abi::Window& old = thread.header();
+  enter_window(thread, window, CarriedState(old));
+  old.syscall = abi::kNotRunning;
+}
+
+Registers* clone(Thread& thread, Registers& registers) {
   const auto number = static_cast<u32>(registers.rax);
-  if (number == __NR_clone3 && !is_readable(registers.rdi, sizeof(u64))) return;
+  if (number == __NR_clone3 && !is_readable(registers.rdi, sizeof(u64))) return &registers;
   const u64 flags = number == __NR_clone3  ? *at<u64>(registers.rdi)
                     : number == __NR_clone ? static_cast<u32>(registers.rdi)
                     : number == __NR_vfork ? CLONE_VM | CLONE_VFORK
                                            : 0;
-  thread.clone = {flags, registers.signal_mask, registers.resume + kSyscallSize, registers.rsp(), nullptr};
-  thread.parent = &thread;
-  if ((flags & CLONE_VM) != 0) {
-    const Lock lock;
-    Thread* child = take_window(0);
-    if (child == nullptr) {
-      registers.rax = -EAGAIN;
-      registers.resume += kSyscallSize;
-      return;
-    }
-    child->is_claimed = true;
-    child->clone = thread.clone;
-    child->parent = &thread;
-    child->actions = thread.actions;
-    if ((flags & CLONE_SIGHAND) == 0) {
-      child->own_actions = *thread.actions;
-      child->actions = &child->own_actions;
-    }
-    // Such a child can go on counting in this ledger after this process has ended.
-    if ((flags & (CLONE_THREAD | CLONE_VFORK)) == 0) process().ledger->outer_pid = 0;
-    thread.clone.child = child;
-    point_gs_at(*child);
-  } else {
-    count_fork(1);
+  if ((flags & CLONE_NEWNET) != 0) keep_socket(thread);
+  if (!block_signals_unless_deferred(thread, registers)) {
+    retry_after_signal(thread, registers);
+    return &registers;
   }
-  registers.signal_mask = ~u64{0};
-  registers.resume = word(tally_clone);
+  if ((flags & CLONE_VM) == 0) return fork(thread, registers);
+  clone_sharing_memory(thread, registers, flags);
+  return &registers;
 }
 
-void after_clone(Thread& thread, Registers& registers) {
-  const auto result = static_cast<i64>(registers.rax);
-  const u64 flags = thread.clone.flags;
-  registers.signal_mask = thread.clone.signal_mask;
-  registers.resume = thread.clone.resume;
-  const Lock lock;
-  if (result <= 0 && (flags & CLONE_VM) == 0) {
-    if (result == 0) become_child();
-    return count_fork(-1);
-  }
-  if (result == 0) {
-    thread.tid = static_cast<u32>(sys(__NR_gettid));
-    thread.owner = base_of(ARCH_GET_FS);
-    return begin_cloned_stacks(thread, registers);
-  }
-  Thread* child = thread.clone.child;
-  if (child == nullptr) return note_forked(static_cast<u32>(result));
-  child->is_claimed = false;
-  if (result > 0 && (flags & CLONE_VFORK) == 0) return;
-  child->has_exited = true;
-  child->tid = 0;
-}
-
-void note_ending(Thread& thread) {
+void before_exit(Thread& thread, const Registers& registers) {
   Process& self = process();
-  // A vfork child ends alone.
-  if (sys(__NR_getpid) != self.pid) return;
-  self.ledger->has_ended = 1;
+  const auto number = static_cast<u32>(registers.rax);
+  const bool ends_process = number == __NR_exit_group || self.running_threads == 1;
+  if (ends_process) note_ending(thread, abi::ProcessRecord::exited, registers.rdi % 256);
+  if (number == __NR_exit_group && thread.group == &self.group) return;
+  pass_on_deferred_signals(thread);
+  const Lock lock;
+  note_thread_name(thread);
+  if (!thread.is_freed_by_creator) {
+    self.running_threads--;
+    release(thread);
+  }
+  tally_unlock_and_exit(&self.lock, number, registers.rdi);
+}
+
+void note_ending(Thread& thread, abi::ProcessRecord::State state, u32 end) {
+  Process& self = process();
+  if (!speaks_for_process(thread)) return;
+  const Lock lock;
+  self.record->end = end;
+  publish(self.record->state, state);
   thread.is_ending = true;
   for (Thread* other = self.threads; other != nullptr; other = other->next) {
-    if (!other->has_exited) note_thread_name(*other);
-    if (self.is_recorded || other->arena().is_idle != 0) continue;
+    if (other->state != Thread::running) continue;
+    note_thread_name(*other);
+    // Where the system calls are not in view, the kernel must say which threads are in one.
+    if (!self.has_foreign_libc || other->header().syscall != 0) continue;
     other->is_marked_idle = other == &thread || !is_alive(other->tid) || is_asleep(other->tid);
-    if (other->is_marked_idle) other->arena().is_idle = 1;
+    if (other->is_marked_idle) other->header().syscall = abi::kNotRunning;
   }
 }
 
-void note_going_on() {
-  process().ledger->has_ended = 0;
-  for (Thread* thread = process().threads; thread != nullptr; thread = thread->next) {
-    if (thread->is_marked_idle) thread->arena().is_idle = 0;
-    thread->is_marked_idle = thread->is_ending = false;
+void note_going_on(Thread& thread) {
+  if (!speaks_for_process(thread)) return;
+  const Lock lock;
+  process().record->state = abi::ProcessRecord::running;
+  for (Thread* other = process().threads; other != nullptr; other = other->next) {
+    if (other->is_marked_idle) other->header().syscall = 0;
+    other->is_marked_idle = other->is_ending = false;
   }
 }
 

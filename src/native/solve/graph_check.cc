@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/support/compress.h"
+#include "base/support/hash.h"
 #include "native/abi/layout.h"
 #include "native/solve/unit_solver.h"
 
@@ -46,10 +48,10 @@ bool has_sound_functions(const Graph& graph) {
   for (u32 i = 0; i < graph.functions.size; i++) {
     const abi::Function& function = graph.functions[i];
     const bool is_in_order = i == 0 ? function.first_block == 0 : graph.functions[i - 1].address < function.address;
-    if (!is_in_order || function.first_block >= end_block(graph, i) || function.name >= graph.text.size) return false;
+    if (!is_in_order || function.first_block >= graph.end_block(i) || function.name >= graph.text.size) return false;
   }
   for (u32 i = 0; i < graph.functions.size; i++) {
-    for (u32 block = graph.functions[i].first_block; block < end_block(graph, i); block++) {
+    for (u32 block = graph.functions[i].first_block; block < graph.end_block(i); block++) {
       if (!has_sound_pieces(graph, graph.blocks[block]) ||
           !has_sound_links(graph, graph.blocks[block], graph.functions[i].unit))
         return false;
@@ -68,7 +70,7 @@ bool has_sound_members(const Graph& graph) {
       const u32 function = graph.members[next_member];
       if (function >= graph.functions.size || (blocks != 0 && function <= graph.members[next_member - 1])) return false;
       if (graph.functions[function].unit != index || graph.functions[function].blocks_before != blocks) return false;
-      blocks += end_block(graph, function) - graph.functions[function].first_block;
+      blocks += graph.end_block(function) - graph.functions[function].first_block;
     }
   }
   return next_member == graph.functions.size;
@@ -92,8 +94,6 @@ bool has_sound_counters(const Graph& graph) {
   return next == graph.counters && next <= TALLY_HEAP / sizeof(u64);
 }
 
-}  // namespace
-
 bool is_sound_graph(Bytes bytes) {
   if (bytes.size() < sizeof(Graph)) return false;
   const auto& graph = *reinterpret_cast<const Graph*>(bytes.data());
@@ -105,12 +105,29 @@ bool is_sound_graph(Bytes bytes) {
     return u64{table.first_target} + table.size <= graph.table_targets.size;
   };
   return all_within(graph.blocks, graph.pieces, graph.spans, graph.functions, graph.units, graph.members, graph.tables,
-                    graph.table_targets, graph.sites, graph.potentials, graph.unpatched, graph.text) &&
+                    graph.table_targets, graph.sites, graph.potentials, graph.unpatched, graph.text,
+                    graph.function_flags, graph.left_out) &&
          graph.functions.size > 0 && graph.spans.size > 0 && graph.text.size > 0 && graph.text.end()[-1] == '\0' &&
-         std::max({graph.path, graph.build_id, graph.content_hash}) < graph.text.size &&
+         std::max({graph.path, graph.build_id, graph.content_hash, graph.code_hash}) < graph.text.size &&
          all(graph.spans, names_block) && all(graph.sites, names_block) && all(graph.table_targets, is_block) &&
          all(graph.unpatched, is_function) && all(graph.tables, has_targets) && has_sound_functions(graph) &&
          has_sound_members(graph) && has_sound_counters(graph);
+}
+
+}  // namespace
+
+std::vector<u8> unpack_graph(Bytes packed, const abi::ModuleKey& key, const std::string& name) {
+  constexpr u64 kMaxSize = u64{2} << 30;
+  constexpr u64 kMaxCompression = 256;
+  std::vector<u8> bytes = decompress(packed, std::min(kMaxSize, kMaxCompression * packed.size()), name);
+  if (hash64(bytes) != key.words[0]) fail_damaged(name);
+  return bytes;
+}
+
+std::shared_ptr<const abi::Graph> checked_graph(std::vector<u8> bytes, const std::string& name) {
+  if (!is_sound_graph(bytes)) fail_damaged(name);
+  const auto owner = std::make_shared<std::vector<u8>>(std::move(bytes));
+  return {owner, reinterpret_cast<const Graph*>(owner->data())};
 }
 
 }  // namespace tally::solve

@@ -1,45 +1,40 @@
 #include "native/solve/raw_profile.h"
 
-#include "base/support/compress.h"
 #include "base/support/error.h"
-#include "base/support/hash.h"
-#include "native/solve/collector.h"
-#include "native/solve/graph_check.h"
-#include "profile/model/fold.h"
+#include "native/solve/summation.h"
+#include "native/solve/version1.h"
 #include "profile/model/normalize.h"
-#include "profile/model/recordings.h"
 
 namespace tally::solve {
 namespace {
 
-constexpr u64 kMaxGraphSize = u64{2} << 30;
-constexpr u64 kMaxCompression = 256;
-constexpr u64 kMaxDepth = 1024;
+constexpr StackLimits kLimits{.max_depth = 1024};
+
+Profile read_current_version(const CounterSource& source, bool is_being_written) {
+  const auto header = source.read<abi::FileHeader>(0);
+  const std::vector<u32> pages = list_processes(source);
+  if (pages.empty() || source.size() < header.capacity * abi::kPageSize) fail_damaged(source.name());
+  Summation summation({}, kLimits);
+  for (const u32 page : pages) summation.add_process({source, page, page}, is_being_written);
+  summation.gaps().add(GapKind::still_running, "the file was still being written", is_being_written ? 1 : 0);
+  Profile profile = std::move(summation).finish({}).profile;
+  const ProcessView process(source, pages[0]);
+  if (!process.command.empty()) profile.commands = {process.command};
+  // What a running process has counted so far is a part of what it will have counted in the end.
+  profile.recordings = {{fmt::format("{:016x}{:016x}", process.record.id[0], process.record.id[1]),
+                         is_being_written ? 1U : 2U, 0, profile.processes.empty() ? "" : profile.processes[0].exit}};
+  return profile;
+}
 
 }  // namespace
 
-std::shared_ptr<const abi::Graph> unpack_graph(const RegionView& region, const abi::Instance& instance) {
-  if (instance.graph_granule == 0) return nullptr;
-  const Bytes packed = region.bytes(u64{instance.graph_granule} * TALLY_GRANULE, instance.graph_size);
-  const auto bytes = std::make_shared<std::vector<u8>>(
-      decompress(packed, std::min(kMaxGraphSize, kMaxCompression * packed.size()), region.name()));
-  if (hash64(*bytes) != instance.key.words[0] || !is_sound_graph(*bytes)) fail_damaged(region.name());
-  return {bytes, reinterpret_cast<const abi::Graph*>(bytes->data())};
-}
-
 bool is_raw_profile(Bytes bytes) { return to_text(bytes).starts_with("TALLYRAW"); }
 
-Profile read_raw_profile(Bytes bytes, const std::string& name) {
-  const RegionView region(bytes, name);
-  const abi::Region& header = region.header();
-  if (header.version != TALLY_ABI_VERSION) fail("{} was written by a newer tally; upgrade to read it", name);
-  const std::vector<u32> ledgers = region.ledgers();
-  if (ledgers.size() != 1 || bytes.size() != u64{header.capacity} * TALLY_GRANULE) fail_damaged(name);
-  Collector collector([&](const abi::Instance& instance) { return unpack_graph(region, instance); }, abi::kMaxNodes);
-  collector.add_process(region, ledgers[0], false);
-  Profile profile = std::move(collector).finish();
-  fold_stacks(profile, {.max_depth = kMaxDepth});
-  mark_old_stacks(profile);
+Profile read_raw_profile(Bytes bytes, const std::string& name, bool is_being_written) {
+  const CounterSource source(bytes, name);
+  const u32 version = source.read<abi::FileHeader>(0).version;
+  if (version != 1 && version != TALLY_ABI_VERSION) fail("{} was written by a newer tally; upgrade to read it", name);
+  Profile profile = version == 1 ? read_version1(source, kLimits) : read_current_version(source, is_being_written);
   normalize(profile);
   return profile;
 }

@@ -1,20 +1,16 @@
 // The file that a stand-alone copy leaves: its counters as they were, and the graphs that explain them.
 #pragma once
 
-#include <memory>
 #include <string>
 
-#include "native/solve/region_view.h"
+#include "base/support/bytes.h"
 #include "profile/model/profile.h"
 
 namespace tally::solve {
 
-// The graph that a stand-alone module stored in the region; null if it had no room to.
-std::shared_ptr<const abi::Graph> unpack_graph(const RegionView& region, const abi::Instance& instance);
-
 bool is_raw_profile(Bytes bytes);
 
-// `bytes` are aligned for 64-bit words. The result is normalized.
-Profile read_raw_profile(Bytes bytes, const std::string& name);
+// Of any released version. The result is normalized. `is_being_written` if its process may still be running.
+Profile read_raw_profile(Bytes bytes, const std::string& name, bool is_being_written = false);
 
 }  // namespace tally::solve

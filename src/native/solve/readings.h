@@ -1,13 +1,13 @@
-// What the runs of one module left behind, summed over threads and processes, and still in the copy's own terms.
+// What threads have left in their windows, summed, and still in the terms of the copy: counters, not counts.
 #pragma once
 
 #include <algorithm>
 #include <compare>
-#include <memory>
+#include <map>
 #include <string>
 #include <vector>
 
-#include "native/abi/region.h"
+#include "native/abi/graph.h"
 #include "profile/model/profile.h"
 
 namespace tally::solve {
@@ -23,28 +23,35 @@ class Sums {
 
   void add(const Key& key, i64 count) { rows_.push_back({key, count}); }
 
-  // Sorts what was added. Rows whose sum is zero are dropped.
-  void settle() {
-    const auto fresh = rows_.begin() + static_cast<ptrdiff_t>(settled_);
+  // Sorts what was added, and sums the rows of each key. Rows whose sum is zero are dropped.
+  void combine() {
+    if (sorted_ == rows_.size()) return;
+    const auto fresh = rows_.begin() + static_cast<ptrdiff_t>(sorted_);
     const auto by_key = [](const Row& a, const Row& b) { return a.key < b.key; };
     if (!std::is_sorted(fresh, rows_.end(), by_key)) std::sort(fresh, rows_.end(), by_key);
     std::inplace_merge(rows_.begin(), fresh, rows_.end(), by_key);
-    settled_ = 0;
+    sorted_ = 0;
     for (size_t i = 0; i < rows_.size();) {
       Row sum = rows_[i];
       // Wraps rather than overflows, since a damaged file can hold anything.
       for (i++; i < rows_.size() && rows_[i].key == sum.key; i++)
         sum.count = static_cast<i64>(static_cast<u64>(sum.count) + rows_[i].count);
-      if (sum.count != 0) rows_[settled_++] = sum;
+      if (sum.count != 0) rows_[sorted_++] = sum;
     }
-    rows_.resize(settled_);
+    rows_.resize(sorted_);
+  }
+
+  void add(const Sums& other) {
+    if (other.rows_.empty()) return;
+    rows_.insert(rows_.end(), other.rows_.begin(), other.rows_.end());
+    combine();
   }
 
   const std::vector<Row>& rows() const { return rows_; }
 
  private:
   std::vector<Row> rows_;
-  size_t settled_ = 0;
+  size_t sorted_ = 0;
 };
 
 // What a site sent where.
@@ -58,17 +65,37 @@ struct Transfer {
 };
 
 struct ModuleReadings {
-  std::string path;
-  std::shared_ptr<const abi::Graph> graph;  // null for code that was not counted
-  abi::Instance::Kind kind = abi::Instance::unknown;
-  abi::ModuleKey key{};
-  u32 flags = 0;
-  bool ran_beside_uncounted_code = false;
   Sums<u32> counters;
   Sums<Transfer> transfers;
   // Control that came by no edge, less control that left by none; by original address, or by address in the copy.
   Sums<u32> arrivals;
   Sums<u32> faults_on_entry;  // by function address: calls in which no instruction ran
+  bool ran_beside_uncounted_code = false;
+
+  bool is_empty() const { return counters.rows().empty() && transfers.rows().empty() && arrivals.rows().empty(); }
+};
+
+class Gaps {
+ public:
+  void add(GapKind kind, std::string detail, u64 count = 1, ModuleId module = kNoModule, u64 address = 0);
+  void add(const Gaps& other);
+  // The sum of their counts.
+  u64 count(GapKind kind) const;
+  std::vector<Gap> list() const;
+
+ private:
+  std::map<Gap, u64> counts_;
+};
+
+struct Readings {
+  ModuleReadings& of(ModuleId module);
+  // Needed after adding rows.
+  void combine();
+  void add(const Readings& other);
+
+  std::vector<ModuleReadings> modules;  // by ModuleId
+  Gaps gaps;
+  bool met_uncounted_code = false;
 };
 
 }  // namespace tally::solve

@@ -23,10 +23,23 @@ std::span<const Row> rows_between(const std::vector<Row>& rows, u32 begin, u32 e
 
 class ModuleSolver {
  public:
-  ModuleSolver(const ModuleReadings& readings, ModuleId self)
-      : readings_(readings), graph_(*readings.graph), self_(self), unit_(graph_) {}
+  ModuleSolver(const abi::Graph& graph, const ModuleReadings& readings, ModuleId self)
+      : readings_(readings), graph_(graph), self_(self), unit_(graph_) {}
 
   Solution run(Module& module) {
+    solve_units();
+    gather(module);
+    return std::move(solution_);
+  }
+
+  u64 count_instructions() {
+    only_counts_ = true;
+    solve_units();
+    return instructions_;
+  }
+
+ private:
+  void solve_units() {
     find_units_with_counts();
     for (const auto& [address, count] : readings_.arrivals.rows()) inject_arrival(address, count);
     for (const auto& row : readings_.transfers.rows()) pending_[unit_of(row.key.block)];
@@ -37,18 +50,15 @@ class ModuleSolver {
       auto unit = pending_.extract(pending_.begin());
       solve_unit(unit.key(), unit.mapped());
     }
-    gather(module);
-    return std::move(solution_);
   }
 
- private:
   // What one function added to the scratch tables.
   struct FunctionRows {
     u32 function;
     u64 calls;
     std::array<size_t, 2> blocks;
     std::array<size_t, 2> edges;
-    std::array<size_t, 2> heat;
+    std::array<size_t, 2> frequencies;
   };
 
   u32 unit_of(u32 block) const { return graph_.functions[graph_.function_of(block)].unit; }
@@ -92,8 +102,7 @@ class ModuleSolver {
   }
 
   void inject_arrival(u32 address, i64 count) {
-    const abi::Position position =
-        (address < graph_.spans[0].copy ? abi::find_original : abi::find_copy)(graph_, address);
+    const abi::Position position = (graph_.is_in_copy(address) ? abi::find_copy : abi::find_original)(graph_, address);
     const abi::Block* block = position ? &graph_.blocks[position.block] : nullptr;
     const bool is_past_table =
         block != nullptr && position.state == abi::Span::body && block->exit == Exit::table && position.is_counted;
@@ -104,8 +113,9 @@ class ModuleSolver {
         if (block->has(abi::kHasEntryEdge)) return;
         [[fallthrough]];
       case abi::Span::arrived:
-      case abi::Span::opening:
       case abi::Span::body: return inject({position.block, static_cast<u8>(position.done), position.is_counted, count});
+      case abi::Span::on_taken_edge:
+      case abi::Span::on_next_edge:
       case abi::Span::leaving:
         if (block->exit == Exit::branch) inject({position.block, block->instructions, true, count});
         if (block->body_is_known()) inject({position.block, static_cast<u8>(block->instructions - 1), false, count});
@@ -115,7 +125,7 @@ class ModuleSolver {
   }
 
   std::span<const Sums<Transfer>::Row> transfers_of(u32 function) const {
-    return rows_between(readings_.transfers.rows(), graph_.functions[function].first_block, end_block(graph_, function),
+    return rows_between(readings_.transfers.rows(), graph_.functions[function].first_block, graph_.end_block(function),
                         [](const Sums<Transfer>::Row& row) { return row.key.block; });
   }
 
@@ -139,6 +149,7 @@ class ModuleSolver {
   u64 checked(u64 count) {
     if (static_cast<i64>(count) >= 0) return count;
     solution_.contradictions++;
+    solution_.worst_contradiction = std::max(solution_.worst_contradiction, -count);
     return 0;
   }
 
@@ -152,23 +163,27 @@ class ModuleSolver {
 
   void write_function(u32 index) {
     const abi::Function& function = graph_.functions[index];
-    rows_ = {index, 0, {scratch_.blocks.size()}, {scratch_.edges.size()}, {solution_.heat.size()}};
+    rows_ = {index, 0, {scratch_.blocks.size()}, {scratch_.edges.size()}, {solution_.frequencies.size()}};
     for (const auto& row :
          rows_between(readings_.faults_on_entry.rows(), function.address, function.address + 1, &Sums<u32>::Row::key)) {
       rows_.calls += row.count;
     }
     std::span transfers = transfers_of(index);
     for (const BlockFlow& flow :
-         unit_.flows().subspan(function.blocks_before, end_block(graph_, index) - function.first_block)) {
+         unit_.flows().subspan(function.blocks_before, graph_.end_block(index) - function.first_block)) {
       const std::span own = take(injections_, flow.block, [](const Injection& row) { return row.block; });
       const std::span sent = take(transfers, flow.block, [](const Sums<Transfer>::Row& row) { return row.key.block; });
       if ((flow.body | flow.taken | flow.next) == 0 && own.empty()) continue;
+      if (only_counts_) {
+        count_block(flow, own);
+        continue;
+      }
       if (flow.block == function.first_block) rows_.calls += count_of(0, flow, own);
       write_block(flow, own, sent);
     }
     rows_.blocks[1] = scratch_.blocks.size();
     rows_.edges[1] = scratch_.edges.size();
-    rows_.heat[1] = solution_.heat.size();
+    rows_.frequencies[1] = solution_.frequencies.size();
     if (rows_.blocks[0] < rows_.blocks[1] || rows_.edges[0] < rows_.edges[1] || rows_.calls != 0)
       functions_.push_back(rows_);
   }
@@ -183,6 +198,17 @@ class ModuleSolver {
     return count;
   }
 
+  void count_block(const BlockFlow& flow, std::span<const Injection> injections) {
+    const abi::Block& block = graph_.blocks[flow.block];
+    const bool is_split = std::ranges::any_of(injections, splits_block);
+    for (u32 i = 0; i < (is_split ? block.instructions : 1); i++) {
+      instructions_ += checked(count_of(i, flow, injections)) * (is_split ? 1 : block.instructions);
+    }
+    write_edges(flow, 0, count_of(block.instructions, flow, injections));
+  }
+
+  static bool splits_block(const Injection& at) { return at.done > 0 || at.is_counted; }
+
   void write_block(const BlockFlow& flow, std::span<const Injection> injections,
                    std::span<const Sums<Transfer>::Row> transfers) {
     const abi::Block& block = graph_.blocks[flow.block];
@@ -193,8 +219,7 @@ class ModuleSolver {
       lengths[cursor.done] = cursor.original_length();
       last = graph_.link_base + cursor.original;
     }
-    const bool is_split =
-        std::ranges::any_of(injections, [](const Injection& at) { return at.done > 0 || at.is_counted; });
+    const bool is_split = std::ranges::any_of(injections, splits_block);
     u64 address = address_of(flow.block);
     for (u32 begin = 0, end = 0; begin < block.instructions; begin = end) {
       const u64 count = is_split ? count_of(begin, flow, injections) : flow.body;
@@ -207,13 +232,13 @@ class ModuleSolver {
     write_edges(flow, last, is_split ? count_of(block.instructions, flow, injections) : flow.body);
     for (const auto& [transfer, count] : transfers) write_transfer(block, last, transfer, count);
     if (static_cast<i64>(flow.body) > 0) {
-      solution_.heat.push_back(
+      solution_.frequencies.push_back(
           {flow.block, static_cast<float>(flow.body), static_cast<float>(std::min(flow.taken, flow.body))});
     }
   }
 
   void add_edge(const Edge& edge) {
-    if (checked(edge.count) == 0) return;
+    if (only_counts_ || checked(edge.count) == 0) return;
     scratch_.edges.push_back(edge);
     const bool is_loop = edge.kind != EdgeKind::call && edge.to_module == self_ &&
                          edge.to == graph_.link_base + graph_.functions[rows_.function].address;
@@ -241,7 +266,7 @@ class ModuleSolver {
                block.exit == Exit::branch ? flow.taken : leaving);
     write_link(from, block.next_link, block.next, EdgeKind::fall_through,
                block.exit == Exit::fall ? leaving : flow.next);
-    if (block.exit != Exit::table) return;
+    if (block.exit != Exit::table || only_counts_) return;
     const abi::Table& table = graph_.tables[block.taken];
     for (u32 i = 0; i < table.size; i++) {
       const u64 count = counters_[block.has(abi::kIsHot) ? 1 : 0][flow.first_table_counter + i];
@@ -262,8 +287,8 @@ class ModuleSolver {
   // In the order of addresses, which leaves little for normalize() to do.
   void gather(Module& module) {
     std::ranges::sort(functions_, {}, &FunctionRows::function);
-    const std::vector<abi::BlockHeat> heat = std::exchange(solution_.heat, {});
-    solution_.heat.reserve(heat.size());
+    const std::vector<abi::BlockFrequency> frequencies = std::exchange(solution_.frequencies, {});
+    solution_.frequencies.reserve(frequencies.size());
     module.blocks.reserve(scratch_.blocks.size());
     module.instruction_lengths.reserve(scratch_.instruction_lengths.size());
     module.edges.reserve(scratch_.edges.size());
@@ -276,7 +301,8 @@ class ModuleSolver {
       }
       module.edges.insert(module.edges.end(), scratch_.edges.data() + rows.edges[0],
                           scratch_.edges.data() + rows.edges[1]);
-      solution_.heat.insert(solution_.heat.end(), heat.data() + rows.heat[0], heat.data() + rows.heat[1]);
+      solution_.frequencies.insert(solution_.frequencies.end(), frequencies.data() + rows.frequencies[0],
+                                   frequencies.data() + rows.frequencies[1]);
     }
   }
 
@@ -292,6 +318,8 @@ class ModuleSolver {
   std::vector<FunctionRows> functions_;
   Module scratch_;
   Solution solution_;
+  bool only_counts_ = false;  // it writes no rows, and only sums the instructions
+  u64 instructions_ = 0;
 };
 
 }  // namespace
@@ -301,8 +329,12 @@ Function function_row(const abi::Graph& graph, u32 function) {
   return {graph.link_base + row.address, row.size, &graph.text[row.name]};
 }
 
-Solution solve_module(const ModuleReadings& readings, ModuleId self, Module& module) {
-  return ModuleSolver(readings, self).run(module);
+Solution solve_module(const abi::Graph& graph, const ModuleReadings& readings, ModuleId self, Module& module) {
+  return ModuleSolver(graph, readings, self).run(module);
+}
+
+u64 solve_instruction_total(const abi::Graph& graph, const ModuleReadings& readings) {
+  return ModuleSolver(graph, readings, kNoModule).count_instructions();
 }
 
 }  // namespace tally::solve

@@ -6,7 +6,7 @@
 namespace tally::solve {
 
 u32 UnitSolver::local_of(u32 block) const {
-  if (block < graph_.functions[function_].first_block || block >= end_block(graph_, function_)) {
+  if (block < graph_.functions[function_].first_block || block >= graph_.end_block(function_)) {
     function_ = graph_.function_of(block);
   }
   return graph_.functions[function_].blocks_before + block - graph_.functions[function_].first_block;

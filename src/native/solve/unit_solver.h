@@ -63,17 +63,13 @@ class UnitSolver {
   LeafPeeler forest_;
 };
 
-inline u32 end_block(const abi::Graph& graph, u32 function) {
-  return function + 1 < graph.functions.size ? graph.functions[function + 1].first_block : graph.blocks.size;
-}
-
 // Calls `visit(block, index of its first counter among the unit's cold or hot ones)`.
 template <typename Visit>
 void for_each_block(const abi::Graph& graph, const abi::Unit& unit, const Visit& visit) {
   u32 next_counter[2] = {};
   for (u32 member = unit.first_member; member < unit.first_member + unit.members; member++) {
     const u32 function = graph.members[member];
-    for (u32 index = graph.functions[function].first_block, end = end_block(graph, function); index < end; index++) {
+    for (u32 index = graph.functions[function].first_block, end = graph.end_block(function); index < end; index++) {
       const abi::Block& block = graph.blocks[index];
       u32& counter = next_counter[block.has(abi::kIsHot) ? 1 : 0];
       visit(index, counter);

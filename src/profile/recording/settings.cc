@@ -1,10 +1,20 @@
 #include "profile/recording/settings.h"
 
+#include <cstdlib>
+
 #include "base/support/error.h"
-#include "base/support/file.h"
 #include "base/support/text.h"
 
 namespace tally {
+
+bool RecordingSettings::keeps_arguments() const {
+  const char* setting = std::getenv("TALLY_KEEP_ARGUMENTS");
+  return keeps_arguments_flag || (setting != nullptr && std::string_view(setting) == "1");
+}
+
+std::vector<std::string> RecordingSettings::stored_command() const {
+  return keeps_arguments() ? command : std::vector{command.front()};
+}
 
 std::vector<Label> RecordingSettings::labels() const {
   std::vector<Label> result;
@@ -26,6 +36,8 @@ std::vector<cli::Option> recording_options(RecordingSettings& settings) {
   return {
       {"-o,--output", &settings.output, "Where to write the profile (default: profile.tally)", "FILE"},
       {"--label", &settings.label_words, "Attach a label to the profile; may be repeated", "KEY=VALUE"},
+      {"--keep-arguments", &settings.keeps_arguments_flag,
+       "Store command lines, which may hold passwords; TALLY_KEEP_ARGUMENTS=1 does the same"},
       {.names = "--interval",
        .target = &settings.interval_seconds,
        .help = "Also write the profile this often while the command runs",
@@ -46,7 +58,7 @@ std::vector<cli::Option> recording_options(RecordingSettings& settings) {
        .positive = true},
       {.names = "--max-contexts",
        .target = &settings.max_contexts,
-       .help = "Most fibers, tasks or nested handlers with stacks of their own (default: 4096)",
+       .help = "Most fibers, tasks or nested handlers with stacks of their own (default: 65536)",
        .value_name = "N",
        .positive = true},
   };
@@ -55,7 +67,6 @@ std::vector<cli::Option> recording_options(RecordingSettings& settings) {
 void check_settings(const RecordingSettings& settings) {
   settings.labels();
   settings.trace_limit();
-  const OutputFile probe(settings.output);
 }
 
 }  // namespace tally

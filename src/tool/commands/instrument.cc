@@ -1,6 +1,7 @@
 #include <memory>
 
 #include "base/support/text.h"
+#include "native/rewrite/rewrite.h"
 #include "tool/commands/commands.h"
 #include "tool/commands/rewrite_options.h"
 
@@ -30,9 +31,10 @@ void print_summary(const rewrite::Summary& summary, const State& state) {
   fmt::print("Left out\n");
   line(summary.unpatched_functions, "functions too short for a trampoline: entries from other code may be missed");
   line(summary.undecoded_bytes, "bytes among the code that are not instructions");
-  if (summary.left_out_bytes != 0) line(summary.left_out_bytes, "bytes of an embedded JIT engine, which run uncounted");
+  if (summary.left_out_bytes != 0)
+    line(summary.left_out_bytes, "bytes that must run where they are, and so run uncounted");
   if (summary.gs_instructions != 0)
-    line(summary.gs_instructions, "instructions use the GS segment: the copy stops if it reaches one");
+    line(summary.gs_instructions, "instructions use the GS segment: counting ends if one of them runs");
 }
 
 int run(const State& state) {

@@ -1,8 +1,10 @@
 #include <memory>
 
+#include "base/support/error.h"
+#include "base/support/file.h"
 #include "base/support/process.h"
 #include "base/support/text.h"
-#include "profile/format/binary.h"
+#include "profile/format/profile_output.h"
 #include "profile/model/query.h"
 #include "qemu/record/record.h"
 #include "tool/commands/commands.h"
@@ -29,13 +31,10 @@ void tell_result(Profile& profile, const std::string& path) {
 
 int record_natively(State& state) {
   state.native.style = state.style.style();
-  const std::string& path = state.native.settings.output;
-  record::Recording recording = record::record(state.native, [&](const Profile& profile) {
-    OutputFile out(path);
-    write_profile(profile, out);
-    out.commit();
-  });
-  tell_result(recording.profile, path);
+  const RecordingSettings& settings = state.native.settings;
+  ProfileOutput out(settings.output, {.command = settings.command, .is_rewritten = settings.interval_seconds > 0});
+  record::Recording recording = record::record(state.native, [&](const Profile& profile) { out.write(profile); });
+  if (!recording.profile.modules.empty()) tell_result(recording.profile, settings.output);
   return recording.wait_status;
 }
 
@@ -43,7 +42,8 @@ int run(State& state) {
   check_settings(state.native.settings);
   guest::check_settings(state.guest);
   if (state.guest.files.empty()) return pass_on_wait_status(record_natively(state));
-  if (!state.native.excluded.empty()) fail("--exclude is for native programs; a guest is counted whole");
+  state.native.style = state.style.style();
+  refuse_native_options(state.native);
   return pass_on_wait_status(guest::record(state.native.settings, state.guest));
 }
 

@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <memory>
 
+#include "base/support/error.h"
+#include "base/support/file.h"
 #include "base/support/process.h"
 #include "base/support/text.h"
 #include "profile/model/query.h"
@@ -14,7 +16,7 @@ namespace {
 constexpr size_t kListedModules = 8;
 
 void print_line(u64 count, const std::string& what) {
-  fmt::print(stderr, "{:>20}  {}\n", with_separators(count), printable(what));
+  write_to_stderr(fmt::format("{:>20}  {}\n", with_separators(count), printable(what)));
 }
 
 void print_transfers(const Profile& profile) {
@@ -43,7 +45,7 @@ void print_totals(const Profile& profile) {
     if (const u64 instructions = instruction_total(module)) modules.emplace_back(instructions, &module);
   }
   std::ranges::stable_sort(modules, std::greater(), &std::pair<u64, const Module*>::first);
-  fmt::print(stderr, "\n");
+  write_to_stderr("\n");
   print_line(total, "instructions");
   for (const auto& [instructions, module] : std::span(modules).first(std::min(modules.size(), kListedModules))) {
     print_line(instructions,
@@ -51,7 +53,7 @@ void print_totals(const Profile& profile) {
                            base_name(module->path)));
   }
   print_transfers(profile);
-  fmt::print(stderr, "\n");
+  write_to_stderr("\n");
   for (const std::string& note : report::gap_notes(profile)) tell_user(note);
 }
 

@@ -1,0 +1,192 @@
+#include "native/solve/summation.h"
+
+#include <fmt/core.h>
+#include <sys/wait.h>
+
+#include "base/support/file.h"
+#include "native/solve/count_reader.h"
+#include "native/solve/graph_check.h"
+#include "native/solve/solver.h"
+#include "native/solve/tree_reader.h"
+#include "profile/model/query.h"
+#include "profile/model/recordings.h"
+
+namespace tally::solve {
+namespace {
+
+using abi::Note;
+using abi::ProcessRecord;
+
+Process process_row(const ProcessPlace& place, const ProcessView& process) {
+  const ProcessRecord& record = process.record;
+  Process row{place.id != 0 ? place.id : record.pid, place.parent, place.order, place.name};
+  if (row.name.empty() && !process.command.empty()) row.name = base_name(process.command[0]);
+  if (place.source.read<abi::FileHeader>(0).settings.keeps_arguments) row.command = process.command;
+  if (record.state == ProcessRecord::exited) row.exit = exit_text(W_EXITCODE(record.end % 256, 0));
+  if (record.state == ProcessRecord::killed) row.exit = exit_text(static_cast<int>(record.end % 127));
+  return row;
+}
+
+const char* cause_text(Note::Cause cause) {
+  switch (cause) {
+    case Note::made_writable: return "the program made its code writable";
+    case Note::overwritten: return "the program overwrote its code";
+    case Note::remapped: return "the program mapped something else over its code";
+    case Note::uses_gs: return "the program took the GS segment for itself";
+    case Note::no_recorder: return "the recording had ended";
+    default: return "there was no address space for more counters";
+  }
+}
+
+u64 node_total(const std::vector<Thread>& threads) {
+  u64 total = 0;
+  for (const Thread& thread : threads) total += thread.stacks.size() + 1;
+  return total;
+}
+
+}  // namespace
+
+ProcessModules Summation::identify(const CounterSource& source, const ProcessView& process) {
+  return catalog_.identify(process.code, [&](const abi::CodeRecord& code) -> std::shared_ptr<const abi::Graph> {
+    if ((code.flags & abi::kStandsAlone) == 0) return graphs_ ? graphs_(code) : nullptr;
+    if (code.packed_graph.page == 0) return nullptr;
+    return checked_graph(
+        unpack_graph(source.read_bytes(code.packed_graph.page * abi::kPageSize, code.packed_graph.size), code.key,
+                     source.name()),
+        source.name());
+  });
+}
+
+void Summation::add_threads(std::vector<Thread> threads, const Process& row) {
+  nodes_ += node_total(threads);
+  for (Thread& thread : threads) {
+    thread.process = row.id;
+    thread.program = row.name;
+    threads_.push_back(std::move(thread));
+  }
+  if (nodes_ / 2 <= limits_.max_nodes) return;
+  for (const Gap& gap : fold_stacks(threads_, limits_)) total_.gaps.add(gap.kind, gap.detail, gap.count);
+  nodes_ = node_total(threads_);
+}
+
+void Summation::read_window(const ProcessPlace& place, const ProcessView& process, const WindowView& window,
+                            bool is_running, Readings& readings) {
+  const WindowCopy copy(window);
+  const auto header = copy.read<abi::Window>(TALLY_WINDOW_HEADER);
+  if (header.magic != abi::Window::kMagic) return;
+  // The copy may name code that was loaded since the process was looked at.
+  const ProcessModules modules = identify(place.source, is_running ? ProcessView(place.source, place.page) : process);
+  read_counts(copy, {header.last_site, abi::kInterruptionsSite}, modules, catalog_, readings);
+  if (header.last_thread != 0) add_threads(read_trees(window, copy, modules), process_row(place, process));
+  readings.gaps.add(
+      GapKind::stacks_lost,
+      "a thread had no room for more frames, or returned into frames that were not on record (--max-contexts)",
+      header.lost_frames);
+  if (header.syscall != 0) return;
+  readings.gaps.add(is_running ? GapKind::unexplained : GapKind::cut_off,
+                    is_running ? "a thread was running while its counters were read, so they may not agree" : "");
+}
+
+std::vector<std::vector<abi::Extent>> Summation::add_full_windows(const ProcessPlace& place) {
+  const ProcessView process(place.source, place.page);
+  PartlyRead& read = partly_read_[place.order];
+  std::vector<std::vector<abi::Extent>> taken;
+  for (const auto& [number, extents] : process.windows) {
+    const WindowView window(place.source, extents);
+    if (read.windows.contains(number) || !window.is_mapped(0) ||
+        window.read<abi::Window>(TALLY_WINDOW_HEADER).is_full == 0)
+      continue;
+    const ProcessView now(place.source, place.page);
+    read.windows.insert(number);
+    read_window(place, now, {place.source, now.windows.at(number)}, false, read.readings);
+    taken.push_back(now.windows.at(number));
+  }
+  return taken;
+}
+
+void Summation::add_notes(const ProcessView& process, const ProcessModules& modules, u64 id, Readings& readings) {
+  Gaps& gaps = readings.gaps;
+  bool has_made_code = false;
+  for (const Note& note : process.notes) {
+    const ModuleId module = modules.code(note.code).module;
+    switch (note.kind) {
+      case Note::retired:
+        readings.met_uncounted_code = true;
+        gaps.add(GapKind::uncounted_code,
+                 fmt::format("it ran as it is from the moment that {}", cause_text(note.cause)), 1, module, note.value);
+        break;
+      case Note::detached:
+        gaps.add(GapKind::unexplained,
+                 fmt::format("a process went on uncounted from the moment that {}", cause_text(note.cause)));
+        break;
+      case Note::no_trampolines:
+        gaps.add(GapKind::missing_entries, "the system did not let tally write its trampolines", 1, module);
+        break;
+      case Note::made_code: has_made_code = true; break;
+      case Note::uncounted_program:
+        gaps.add(GapKind::uncounted_process, "a program that was started where the recorder could not be reached");
+        break;
+      case Note::child_was_killed: killing_signals_[{id, static_cast<u32>(note.value)}] = note.code; break;
+      case Note::stale_code:
+        gaps.add(GapKind::unexplained,
+                 fmt::format("{}, and the system did not let tally follow", cause_text(note.cause)), 1, module,
+                 note.value);
+    }
+  }
+  // Only uncounted code can enter generated code unseen.
+  if (has_made_code && readings.met_uncounted_code) catalog_.uncounted(abi::CodeRecord::generated);
+  for (const ProcessModules::Entry& entry : modules.areas())
+    readings.of(entry.module).ran_beside_uncounted_code = readings.met_uncounted_code;
+  gaps.add(GapKind::unexplained, "a process ran out of room for its counters, and some counts are lost",
+           process.record.has_losses != 0 ? 1 : 0);
+}
+
+void Summation::count_instructions(const Readings& readings) {
+  for (ModuleId id = 0; id < readings.modules.size(); id++) {
+    if (catalog_[id].graph == nullptr || readings.modules[id].is_empty()) continue;
+    const auto [share, is_first] = shares_.try_emplace(id, processes_.size() - 1);
+    if (is_first) continue;
+    const u64 instructions = solve_instruction_total(*catalog_[id].graph, readings.modules[id]);
+    share->second.of_others += instructions;
+    processes_.back().instructions += instructions;
+  }
+}
+
+void Summation::add_process(const ProcessPlace& place, bool is_running) {
+  const ProcessView process(place.source, place.page);
+  if (process.record.state == ProcessRecord::discarded || process.windows.empty()) return;
+  PartlyRead read = std::move(partly_read_[place.order]);
+  partly_read_.erase(place.order);
+  for (const auto& [number, extents] : process.windows) {
+    if (!read.windows.contains(number)) read_window(place, process, {place.source, extents}, is_running, read.readings);
+  }
+  processes_.push_back(process_row(place, process));
+  own_ids_.push_back(process.record.state == ProcessRecord::replaced ? 0 : process.record.pid);
+  add_notes(process, identify(place.source, process), processes_.back().id, read.readings);
+  count_instructions(read.readings);
+  total_.add(read.readings);
+}
+
+BuiltProfile Summation::finish(const LeftOutFiles& left_out, std::vector<Frame> frames) && {
+  for (const auto& [path, file] : left_out) catalog_.uncounted(abi::CodeRecord::file, path);
+  BuiltProfile built = build_profile(catalog_, std::move(total_), std::move(threads_), left_out);
+  Profile& profile = built.profile;
+  list_functions_of(std::move(frames), catalog_, profile);
+  fold_stacks(profile, limits_);
+  for (const auto& [module, share] : shares_) {
+    processes_[share.first_user].instructions +=
+        std::max(instruction_total(profile.modules[module]), share.of_others) - share.of_others;
+  }
+  for (size_t i = 0; i < processes_.size(); i++) {
+    Process& row = processes_[i];
+    if (!row.exit.empty() || own_ids_[i] == 0) continue;
+    if (const auto signal = killing_signals_.find({row.parent, own_ids_[i]}); signal != killing_signals_.end()) {
+      row.exit = exit_text(static_cast<int>(signal->second % 127));
+    }
+    if (const auto exit = exits_.find(row.id); exit != exits_.end()) row.exit = exit->second;
+  }
+  profile.processes = std::move(processes_);
+  return built;
+}
+
+}  // namespace tally::solve
