@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 import os
 import subprocess
+import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +34,13 @@ def tally(*argv: object, **options: Any) -> Completed:
 
 def report(view: str, *argv: object) -> list[dict[str, Any]]:
     return list(json.loads(tally("report", *argv, "--by", view, "--format", "json").stdout))
+
+
+def eventually(holds: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + 60
+    while not holds():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
 
 
 def failure(*argv: object, status: int = 2, **options: Any) -> str:

@@ -35,6 +35,12 @@ def instruction_counts(module: str, *profiles: object) -> Counter[int]:
                     for row in rows if Path(row["module"]).name.startswith(module)})
 
 
+def gap_kinds(*profiles: object) -> set[str]:
+    """The kinds of way in which the profile falls short, apart from the vDSO."""
+    gaps = [line.split() for line in tally("dump", *profiles).stdout.splitlines() if line.startswith("gap ")]
+    return {words[1] for words in gaps if words[2] != "[vdso]"}
+
+
 def notes(*profiles: object) -> str:
     """What a report says about the profile's completeness."""
     return tally("report", *profiles, "--format", "csv").stderr

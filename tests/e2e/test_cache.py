@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import os
 import pty
+import re
+import signal
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from harness import TALLY, failure, tally
-from native import build_text, calls, record
+from harness import TALLY, eventually, failure, run, tally
+from native import build_text, calls, gap_kinds, record
 
 
 @pytest.fixture(autouse=True)
@@ -27,6 +30,16 @@ EXIT = '__asm__("mov $60, %eax; xor %edi, %edi; syscall");'
 
 def rewritten() -> dict[str, int]:
     return {file.name: file.stat().st_ino for file in Path("cache/rewritten").iterdir()}
+
+
+def wait_for_tuning() -> None:
+    """It goes on after tally has ended."""
+    def is_tuning(process: Path) -> bool:
+        with suppress(OSError):
+            return ((process / "cmdline").read_bytes().startswith(b"tally-rewriter")
+                    and os.environb[b"TALLY_CACHE"] in (process / "environ").read_bytes())
+        return False
+    eventually(lambda: not any(map(is_tuning, Path("/proc").glob("[0-9]*"))))
 
 
 def test_files_are_known_by_content() -> None:
@@ -48,10 +61,13 @@ def test_a_module_is_tuned_again_only_for_a_run_that_uses_it_otherwise() -> None
           if (count == 2) for (int i = 0; i < 20000000; i++) left();
           if (count == 3) for (int i = 0; i < 20000000; i++) right();
         }""")
-    for arguments, tuned_files in [([], 0), (["a"], 1), (["a"], 1), (["a", "b"], 2), (["a"], 2), (["a", "b"], 2)]:
+    versions = [b""]
+    for arguments, tunings in [([], 0), (["a"], 1), (["a"], 1), (["a", "b"], 2), (["a"], 2), (["a", "b"], 2)]:
         tally("record", "--", program, *arguments)
         assert calls("left") + calls("right") == (20_000_000 if arguments else 0)
-        assert sum(name.endswith(".tuned") for name in rewritten()) == tuned_files
+        wait_for_tuning()
+        versions.append(b"".join(file.read_bytes() for file in Path("cache/rewritten").glob("*.tuned")))
+        assert len(set(versions)) == 1 + tunings
     assert "--tune" in failure("record", "--tune", "--repeatable", "--", program, status=125)
 
 
@@ -62,6 +78,7 @@ def test_a_large_module_is_tuned_once_its_runs_add_up() -> None:
         void _start(void) {{ __asm__("mov $35000000, %ecx; 1: dec %ecx; jnz 1b"); {EXIT} }}""", "-nostdlib", "-static")
     for files in (1, 2, 2):
         tally("record", "--", program)
+        wait_for_tuning()
         assert len(rewritten()) == files
 
 
@@ -92,8 +109,39 @@ def test_clear_removes_only_the_caches_own_files() -> None:
     assert [file.name for file in Path("cache").glob("*/*")] == ["notes.txt"]
 
 
-def test_a_cold_cache_shows_progress_on_a_terminal_only() -> None:
-    assert "rewriting" not in record("--", build_worker(1)).stderr
+def build_slow_to_rewrite() -> str:
+    source = f'void large(void) {{ __asm__(".fill 3000000, 2, 0x74"); }}\nvoid _start(void) {{ {EXIT} }}'
+    return build_text(source, "-nostdlib", "-static")
+
+
+def rewriter_of(process: subprocess.Popen[bytes]) -> int:
+    def child(pid: int) -> int:
+        children = Path(f"/proc/{pid}/task/{pid}/children")
+        eventually(lambda: children.read_text() != "")
+        return int(children.read_text())
+    return child(child(process.pid))
+
+
+def test_slow_rewriting_shows_one_whole_line_on_a_terminal_and_ends_at_once_on_ctrl_c() -> None:
     ours, theirs = pty.openpty()
-    subprocess.run([TALLY, "record", "--", build_worker(2)], stderr=theirs, check=True)
-    assert b"rewriting prog" in os.read(ours, 4096)
+    command = ["env", "--default-signal=INT", TALLY, "record", "--", build_slow_to_rewrite()]
+    with subprocess.Popen(command, stderr=theirs, start_new_session=True) as process:
+        rewriter = rewriter_of(process)
+        os.kill(rewriter, signal.SIGSTOP)
+        assert re.fullmatch(rb"tally: rewriting prog [^\r\x1b]*\r\n", os.read(ours, 4096))
+        os.killpg(process.pid, signal.SIGINT)
+        assert process.wait() == -signal.SIGINT
+    assert not Path(f"/proc/{rewriter}").exists() and not Path("profile.tally").exists() and not rewritten()
+
+
+def test_a_crash_of_the_rewriter_is_tallys_own_fault() -> None:
+    with subprocess.Popen([TALLY, "record", "--", build_slow_to_rewrite()]) as process:
+        os.kill(rewriter_of(process), signal.SIGKILL)
+        assert process.wait() == 0
+    assert gap_kinds() == {"own_fault", "uncounted_process"}
+
+
+def test_it_works_with_no_home() -> None:
+    script = 'mount -t tmpfs none /root; env -i "$0" record -- "$1"; ls /root/.cache/tally'
+    listing = run("unshare", "--map-root-user", "--mount", "sh", "-ec", script, TALLY, build_worker(3)).stdout
+    assert "rewritten" in listing and calls("work") == 3

@@ -13,12 +13,14 @@ from pathlib import Path
 
 import pytest
 from harness import PROGRAMS, Completed, report, run, tally
+from native import gap_kinds
 
 Header = dict[str, list[str]]
 Names = dict[tuple[str, int], set[str]]
 
 # Its four billion calls take a minute with stacks, and show nothing that the flat run does not.
 FLAT_ONLY = {"count_over_32_bits"}
+FAULTS = {"unexplained", "stacks_lost", "own_fault"}
 
 
 @dataclass
@@ -30,8 +32,10 @@ class Case:
 
 def all_cases() -> list[object]:
     cases: list[object] = []
-    for source in sorted((PROGRAMS / "cases").glob("*.*")):
+    for source in sorted((PROGRAMS / "cases").rglob("*.*")):
         header: Header = defaultdict(list)
+        if source.suffix in (".py", ".pyc", ".sh"):
+            continue
         for key, value in re.findall(r"^// (\w+): (.*)$", source.read_text(), re.MULTILINE):
             header[key].append(value.strip())
         for number, build in enumerate(header["build"], 1):
@@ -64,7 +68,7 @@ def check_counts(header: Header, names: Names, profile: Path) -> None:
             ]
             assert sum(row[field] for row in rows) == int(count), f"{field} of {symbol}"
     if header["uncounted"]:
-        assert "[jit]" in [module["module"] for module in report("module", profile) if not module["exact"]]
+        assert not all(module["exact"] for module in report("module", profile))
     starts = sorted(address for file, address in names if file == "prog")
     for caller, callee, count in map(str.split, header["edge"]):
         assert int(count) == sum(
@@ -79,8 +83,6 @@ def check_counts(header: Header, names: Names, profile: Path) -> None:
 def check_stacks(header: Header, profile: Path) -> None:
     lines = tally("export", "--format", "collapsed", profile, "-o", "-").stdout.splitlines()
     stacks = [line.rsplit(" ", 1)[0].split(";") for line in lines]
-    total = sum(module["instructions"] for module in report("module", profile))
-    assert sum(int(line.rsplit(" ", 1)[1]) for line in lines) == total
     for chain in [] if header["strip"] else header["stack"]:
         assert any(f";{chain};" in f";{line.rsplit(' ', 1)[0]};" for line in lines), chain
     for caller, callee in (pair.split(";") for pair in header["never"]):
@@ -124,20 +126,20 @@ def test_case(case: Case) -> None:
 
     modes = [(run_recorded, False), (run_recorded, True), (run_instrumented, False), (run_instrumented, True),
              (run_tuned, False), (run_tuned, True)]
+    if case.source.parent.name != "cases":
+        # These are about what the recorder does for a process, much of which a stand-alone copy leaves to the system.
+        modes = [mode for mode in modes if mode[0] is not run_instrumented]
     if case.source.stem in FLAT_ONLY:
         modes = modes[:1]
     elif case.build != header["build"][0]:
-        # Other builds of a program differ in how their code is found, which is the same in all modes.
-        modes = modes[1:3]
+        # Other builds of a program differ in how their code is found, which tuning does not change.
+        modes = [mode for mode in modes if mode[0] is not run_tuned and mode != (run_instrumented, True)]
     for run_counted, has_stacks in modes:
         print(run_counted.__name__, "with stacks" if has_stacks else "")
         result, profile = run_counted(["--stacks"] if has_stacks else [])
-        if header["refusal"]:
-            assert result.returncode == 125 and header["refusal"][0] in result.stderr
-            continue
         assert (result.returncode, result.stdout) == (native.returncode, native.stdout), result.stderr
         check_counts(header, names, profile)
         if has_stacks:
             check_stacks(header, profile)
-        notes = tally("report", profile, "--format", "csv").stderr
-        assert "contradict" not in notes and "where no stack was kept" not in notes
+        # Stacks that do not sum to the flat counts leave a gap, and so do counters that contradict each other.
+        assert gap_kinds(profile) & FAULTS == set(header["gap"])

@@ -184,7 +184,7 @@ def test_symbols_source_and_labels_stay_text(page: Page) -> None:
     Path("shapes.c").write_text(Path("shapes.c").read_text().replace("// inner", f"// {markup}"))
     build("shapes.c", "-g")
     run("objcopy", "--redefine-sym", f"dispatch={markup.replace('=', ':')}", "prog")
-    tally("record", "--stacks", "--label", f"note={markup}", "--", "./prog", markup)
+    tally("record", "--stacks", "--keep-arguments", "--label", f"note={markup}", "--", "./prog", markup)
     page.open()
     assert markup in page.texts(".facts dd") and markup in page.driver.title
     page.press("3")

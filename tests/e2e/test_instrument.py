@@ -40,7 +40,9 @@ def test_the_default_name_and_every_reader() -> None:
     (raw,) = Path().glob("copy.*.tally")
     exactness = {Path(row["module"]).name: row["exact"] for row in report("module", raw)}
     assert exactness["prog"] and not exactness["libc.so.6"]
-    assert "word" in tally("dump", raw).stdout
+    assert "word" not in tally("dump", raw).stdout
+    run("./copy", "word", env={"TALLY_KEEP_ARGUMENTS": "1", "TALLY_OUTPUT": "kept"})
+    assert "word" in tally("dump", "kept").stdout
     assert "fib" in tally("annotate", raw).stdout
     tally("html", raw, "-o", "page.html")
     tally("diff", raw, raw, "--fail-above", "0", "--allow-inexact")
@@ -112,7 +114,7 @@ def test_bad_input() -> None:
     Path("out").write_text("good")
     for name, cause in [("text", "not an ELF file"), ("cut", "cut short"), ("arm", "another CPU"),
                         ("missing", "No such"),
-                        ("object", "neither a program"), ("huge", "the limit is"),
+                        ("object", "neither a program"), ("huge", "no room for a copy"),
                         ("copy", "already"), (".", "directory")]:
         assert cause in failure("instrument", name, "-o", "out")
     assert "itself" in failure("instrument", "prog", "-o", "./prog")

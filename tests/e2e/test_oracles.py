@@ -124,13 +124,13 @@ def test_a_stock_library_agrees_with_callgrind() -> None:
 
 def library_rows(view: str) -> list[dict[str, object]]:
     rows = report(view, "--module", "libsqlite3*")
-    return [{key: value for key, value in row.items() if key != "inclusive"} for row in rows]
+    return [{key: value for key, value in row.items() if not key.startswith("inclusive")} for row in rows]
 
 
 def test_every_way_of_counting_gives_the_same_profile() -> None:
     command = ["sqlite3", ":memory:", SQL.format(rows=40_000)]
     own_cache = {**os.environ, "TALLY_CACHE": "cache"}
-    tally("record", "--", *command, env=own_cache)
+    tally("record", "--tune", "--", *command, env=own_cache)
     expected = [library_rows(view) for view in ("function", "instruction", "branch")]
     assert list(Path("cache/rewritten").glob("*.tuned"))
     tally("record", "--", *command, env=own_cache)
@@ -141,7 +141,7 @@ def test_every_way_of_counting_gives_the_same_profile() -> None:
 
 
 def test_tuned_code_gives_the_same_stacks() -> None:
-    command = ["--stacks", "--", "sqlite3", ":memory:", SQL.format(rows=40_000)]
+    command = ["--stacks", "--tune", "--", "sqlite3", ":memory:", SQL.format(rows=40_000)]
     rows = []
     for _ in range(2):
         tally("record", *command, env={**os.environ, "TALLY_CACHE": "cache"})

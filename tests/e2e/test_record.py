@@ -6,22 +6,15 @@ import os
 import signal
 import subprocess
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
-from harness import PROGRAMS, TALLY, failure, report, run, tally
-from native import build, build_text, calls, notes, record
+from harness import PROGRAMS, TALLY, eventually, failure, report, run, tally
+from native import build, build_text, calls, gap_kinds, notes, record
 
 WORKER = "__attribute__((noipa)) void work(void) {}\nint main(void) { work(); }\n"
-
-
-def eventually(holds: Callable[[], bool]) -> None:
-    deadline = time.monotonic() + 60
-    while not holds():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 @contextmanager
@@ -41,7 +34,11 @@ def serving(*argv: str) -> Iterator[subprocess.Popen[str]]:
 
 
 def child_of(process: subprocess.Popen[str]) -> int:
-    return int(Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text())
+    """The command, whose parent is the recorder."""
+    pid = process.pid
+    for _ in range(2):
+        pid = int(Path(f"/proc/{pid}/task/{pid}/children").read_text().split()[0])
+    return pid
 
 
 STATE, USER_TICKS = 0, 11
@@ -176,19 +173,25 @@ def test_a_running_program_that_is_killed_states_its_bound() -> None:
 
 def test_what_cannot_be_counted_runs_and_is_named() -> None:
     build_text(WORKER, output="setuid")
-    Path("setuid").chmod(0o4755)
+    # It must change the user, whoever runs the test.
+    if os.geteuid() == 0:
+        os.chown("setuid", 65534, -1)
+        Path("setuid").chmod(0o4755)
+    else:
+        Path("setuid").unlink()
+        Path("setuid").symlink_to("/usr/bin/passwd")
     Path("old.s").write_text(".globl _start\n_start: mov $1, %eax\nxor %ebx, %ebx\nint $0x80\n")
     run("sh", "-ec", "as --32 old.s -o old.o && ld -m elf_i386 old.o -o old")
     relocated = ".globl f\n.type f, @function\nf: movabs $f, %rax\nret\n.section .note.GNU-stack\n"
     build_text(relocated, "-shared", "-Wl,-z,notext", output="libtext.so", suffix=".s")
     build_text("long f(void);\nint main(void) { return f() != (long)f; }", "-L.", "-ltext", "-Wl,-rpath,$ORIGIN")
     # Not every kernel runs 32-bit programs.
-    script = "./setuid; echo $?; ./old; echo $?; ./prog; echo $?"
+    script = "./setuid --help; echo $?; ./old; echo $?; ./prog; echo $?"
     assert record("--", "sh", "-c", script).stdout == run("sh", "-c", script).stdout
     for reason in ("setuid", "32-bit", "text relocations"):
         assert reason in notes()
     exactness = {Path(row["module"]).name: row["exact"] for row in report("module")}
-    assert [exactness[name] for name in ("setuid", "old", "libtext.so", "dash")] == [False, False, False, True]
+    assert [exactness[name] for name in (Path("setuid").resolve().name, "old", "libtext.so", "dash")] == [False, False, False, True]
 
 
 @pytest.mark.parametrize("excluded, counted, left_out",
@@ -201,7 +204,7 @@ def test_exclude(excluded: str, counted: str, left_out: str) -> None:
     assert calls("work") == (700 if counted == "prog" else 0)
 
 
-def test_a_program_that_patches_itself_is_stopped_unless_it_is_left_out() -> None:
+def test_a_program_that_patches_itself_runs_on_and_the_profile_says_so() -> None:
     program = build_text("""
     #include <sys/mman.h>
     int answer(void);
@@ -211,7 +214,8 @@ def test_a_program_that_patches_itself_is_stopped_unless_it_is_left_out() -> Non
       ((volatile char *)answer)[1] = 7;
       return answer();
     }""")
-    assert "change its own code" in record("--", program, status=125).stderr
+    assert "made its code writable" in record("--", program, status=7).stderr
+    assert gap_kinds() <= {"uncounted_code", "missing_entries"}
     record("--exclude", "prog", "--", program, status=7)
 
 
@@ -245,7 +249,7 @@ def test_trouble_with_output_or_cache_is_found_before_the_run() -> None:
     assert "TALLY_CACHE" in failure("record", "--", "touch", "ran", status=125,
                                     env={**os.environ, "TALLY_CACHE": "file/x"})
     Path("small").mkdir()
-    script = 'mount -t tmpfs -o size=64k none small; TALLY_CACHE=small "$0" record -- touch ran'
+    script = 'mount -t tmpfs -o size=64k,mode=700 none small; TALLY_CACHE=small "$0" record -- touch ran'
     full = run("unshare", "--map-root-user", "--mount", "sh", "-ec", script, TALLY, status=125)
     assert "No space left" in full.stderr and len(full.stderr.splitlines()) == 1
     assert not Path("ran").exists()

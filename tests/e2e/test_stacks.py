@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from harness import PROGRAMS, failure, report, run, tally
-from native import build, build_text, notes, record
+from native import build, build_text, gap_kinds, notes, record
 from perfetto import collapsed_weights, read_tracks, replayed_weights
 
 # Each of 2^12 bit patterns takes a path of its own.
@@ -97,13 +97,27 @@ def test_a_trace_has_a_track_for_each_fiber_and_obeys_its_limits() -> None:
 
 @pytest.mark.parametrize("limit", [["--max-nodes", "2000"], ["--max-depth", "12"]])
 def test_past_a_limit_stacks_fold_and_totals_hold(limit: list[str]) -> None:
-    result = record("--stacks", *limit, "--", build_text(BRANCHING))
+    program = build_text(BRANCHING)
+    record("--stacks", "--", program)
+    whole = report("function", "--module", "prog")
+    result = record("--stacks", *limit, "--", program)
     assert result.stderr.count("folded") == 1 and "folded" in notes()
     assert all(row["exact"] for row in report("module"))
-    weights = self_weights()
-    assert all(weights[name] == flat_weights()[name] for name in ("leaf", "left", "right", "walk"))
+    assert [(row["name"], row["inclusive"]) for row in report("function", "--module", "prog") if row["name"] != "_start"] == [
+        (row["name"], row["inclusive"]) for row in whole if row["name"] != "_start"]
     folded = [stack for stack in stacks() if "[folded]" in stack]
     assert folded and all(stack.startswith("_start;") for stack in folded) and len(stacks()) < 8000
+
+
+def test_a_tree_that_outgrows_its_window_keeps_exact_totals() -> None:
+    program = build_text(BRANCHING.replace("4096", "131072").replace("12)", "17)"))
+    totals = []
+    for limit in ([], ["--max-nodes", "2000"]):
+        record("--stacks", *limit, "--", program)
+        assert gap_kinds() == ({"stacks_folded"} if limit else set())
+        totals.append({row["name"]: (row["calls"], row["instructions"], row["inclusive"])
+                       for row in report("function", "--module", "prog") if row["name"] != "_start"})
+    assert totals[0] == totals[1] and totals[0]["leaf"][0] == 131072
 
 
 def test_past_the_limit_of_contexts_a_fiber_loses_its_outer_frames() -> None:

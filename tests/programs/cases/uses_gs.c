@@ -1,7 +1,7 @@
 // about: the program keeps its own data behind GS
 // build: gcc -O2 $SRC -o prog
 // exit: 0
-// refusal: GS
+// gap: unexplained
 #include <asm/prctl.h>
 #include <stdio.h>
 #include <sys/syscall.h>
