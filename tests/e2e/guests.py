@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -48,10 +49,23 @@ def riscv(bits: int, extensions: str, abi: str) -> Board:
                  RISCV_LAYOUT, f"qemu-system-riscv{bits} -M virt -bios none")
 
 
+def cortex_a(cpu: str, flags: str, address: int, machine: str) -> Board:
+    layout = f"-Wl,-n,--no-warn-rwx-segments,--section-start=.boot={address:#x},-Ttext={address + 0x2000:#x}"
+    if cpu == "a53":
+        return Board("aarch64-linux-gnu-gcc", "aarch64-none-elf", "-mcpu=cortex-a53 -mstrict-align -fno-pie -static",
+                     layout + ",--build-id=none", f"qemu-system-aarch64 -M {machine} -cpu cortex-a53")
+    return Board("arm-none-eabi-gcc", "armv7a-none-eabi", f"-mcpu=cortex-{cpu} -mfloat-abi=soft {flags}", layout,
+                 f"qemu-system-arm -M {machine} -cpu cortex-{cpu}")
+
+
 BOARDS = {
     "m0": cortex("m0", "thumbv6m", "microbit"),
     "m3": cortex("m3", "thumbv7m", "mps2-an385"),
     "m4": cortex("m4", "thumbv7em", "mps2-an386"),
+    "a32": cortex_a("a15", "-marm", 0x40100000, "virt"),
+    "t32": cortex_a("a15", "-mthumb", 0x40100000, "virt"),
+    "r5": cortex_a("r5", "-mthumb", 0, "versatilepb -audiodev none,id=silence -global pl041.audiodev=silence"),
+    "a64": cortex_a("a53", "", 0x40100000, "virt"),
     "rv32": riscv(32, "imac", "ilp32"),
     "rv32i": riscv(32, "i", "ilp32"),
     "rv64": riscv(64, "imac", "lp64"),
@@ -93,8 +107,29 @@ def is_exact() -> bool:
     return all(row["exact"] for row in report("module"))
 
 
+def gaps() -> list[str]:
+    """The kinds of the profile's gaps."""
+    return re.findall(r"^gap (\w+)", tally("dump").stdout, re.MULTILINE)
+
+
+def threads() -> dict[str, dict[str, Any]]:
+    rows = report("thread")
+    assert len({row["name"] for row in rows}) == len(rows), rows
+    return {row["name"]: row for row in rows}
+
+
 def calls() -> Counter[str]:
-    return Counter({row["name"]: row["calls"] for row in report("function")})
+    counts: Counter[str] = Counter()
+    for row in report("function"):
+        counts[row["name"]] += row["calls"]
+    return +counts
+
+
+def calls_in_stacks() -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for place, count, name in re.findall(r"^ +frame \d+ (\S+) (\d+) [^#\n]*(?:# (.*))?$", tally("dump").stdout, re.M):
+        counts[name or place.partition(":")[2]] += int(count)
+    return +counts
 
 
 def stacks() -> Counter[str]:
@@ -117,3 +152,9 @@ def callers(weights: Counter[str], function: str) -> set[str]:
 def symbol_addresses(prefix: str, program: str = "prog") -> set[int]:
     rows = [line.split() for line in run("nm", program).stdout.splitlines()]
     return {int(row[0], 16) & ~1 for row in rows if row[-1].startswith(prefix)}
+
+
+def source_line(place: str) -> str:
+    """The text at "FILE:LINE", as addr2line prints it."""
+    file, line = place.split()[0].rsplit(":", 1)
+    return Path(file).read_text().splitlines()[int(line) - 1]

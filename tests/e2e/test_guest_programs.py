@@ -8,8 +8,8 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from guests import (SOURCES, callers, calls, instruction_counts, is_exact, oracle_counts, record, stacks, with_oracle,
-                    with_plugin)
+from guests import (SOURCES, callers, calls, calls_in_stacks, gaps, instruction_counts, is_exact, oracle_counts, record,
+                    source_line, stacks, with_oracle, with_plugin)
 from harness import ROOT, report, run, tally
 from perfetto import replayed_weights
 
@@ -77,13 +77,16 @@ def test_signals_between_any_two_blocks_change_no_other_stack(qemu: list[str], s
     assert min(calls()["on_urgent"], calls()["on_resize"]) > 2000
     assert {stack: found.get(stack) for stack in weights} == weights
     assert set(found) - set(weights) == {
-        "on_resize", "on_urgent", "on_urgent;by_table", "on_urgent;by_table;by_pointer", "on_urgent;by_table;leaf"}
+        "on_resize", "on_urgent", "on_urgent;by_table", "on_urgent;by_table;by_pointer",
+        "on_urgent;by_table;by_pointer;leaf"}
     assert (found_faults, found_threads) == (faults, threads)
 
 
-def test_a_signal_that_passes_for_a_call_of_its_handler_is_flagged(qemu: list[str]) -> None:
+def test_a_signal_is_told_from_a_call_of_its_handler(qemu: list[str]) -> None:
     record(with_oracle(with_plugin("pest", [*qemu, "call_handler"], "-DSEED=1")), status=3)
-    assert instruction_counts() == oracle_counts() and not is_exact()
+    assert instruction_counts() == oracle_counts() and not gaps()
+    (signals,) = [row["count"] for row in report("thread") if row["name"] == "on_resize"]
+    assert signals > 100 and calls()["on_resize"] == 2000 + signals
     assert [stack.split(";")[-2:] for stack in callers(stacks(), "leaf")] == [["main", "call_handler"]]
 
 
@@ -96,12 +99,40 @@ def test_fibers_have_stacks_of_their_own(qemu: list[str]) -> None:
     assert is_exact()
 
 
+def test_a_fiber_keeps_its_stack_on_another_thread(qemu: list[str]) -> None:
+    record([*qemu, "travellers"], status=3)
+    assert [(row["name"], row["switches"]) for row in report("thread") if row["kind"] == "fiber"] == [("travel", 5)] * 2
+    assert {stack.removeprefix("__start_context;") for stack in callers(stacks(), "leaf")} == {"travel;spin"}
+    assert not gaps()
+
+
+@pytest.mark.parametrize("cpu", ["aarch64", "riscv64"])
+def test_a_tail_call_keeps_its_callers_frame_and_a_plt_stub_gives_way(cpu: str) -> None:
+    run(f"{cpu}-linux-gnu-gcc", "-O2", "-g", "-Wl,-z,lazy", SOURCES / "tail_calls.c", "-o", "prog")
+    record([f"qemu-{cpu}", "-L", f"/usr/{cpu}-linux-gnu", "./prog"])
+    weights = Counter({stack.partition(";main;")[2]: n for stack, n in stacks().items() if ";main;" in stack})
+    assert callers(weights, "last") == {"first;middle", "ping"}
+    assert callers(weights, "pong") == {"ping"}
+    assert all(callers(weights, operation) == {"interpret"} for operation in ("add", "subtract", "halt"))
+    assert callers(weights, "rand") == {""}
+    assert {caller for name in ("strtol", "strtoq", "strtoll") for caller in callers(weights, name)} == {"parse"}
+    assert (calls()["ping"], calls_in_stacks()["ping"], calls()["rand"]) == (5100, 5100, 100)
+
+    frames = [line for line in tally("dump").stdout.splitlines() if line.startswith("  frame")]
+    sites = [re.findall(r" (\d+) \d+ site (\w+)", line)[0] for line in frames if line.endswith("# first")]
+    lines = {count: run(f"{cpu}-linux-gnu-addr2line", "-e", "prog", site).stdout for count, site in sites}
+    assert {count: "second site" in source_line(line) for count, line in lines.items()} == {"100": False, "1": True}
+    assert sum(line.endswith("# fibonacci") for line in frames) < 1000
+    assert not gaps()
+
+
 def test_children_keep_frames_but_not_counts(qemu: list[str]) -> None:
     assert "/bin/true" in record([*qemu, "forks"], "--trace").stderr
     assert (calls()["leaf"], calls()["child"], calls()["main"]) == (1090, 3, 1)
     weights = stacks()
     assert [stack.split(";")[-2:] for stack in callers(weights, "child")] == [["main", "forks"]]
     assert len({row["process"] for row in report("thread")}) == 4
+    assert Counter(row["exit"] for row in report("process")) == {0: 3, None: 1}
     assert is_exact()
     tally("export", "--format", "perfetto", "-o", "trace.pb")
     assert replayed_weights("trace.pb") == weights
@@ -110,7 +141,21 @@ def test_children_keep_frames_but_not_counts(qemu: list[str]) -> None:
 def test_a_crash_leaves_a_profile_that_shows_where(qemu: list[str]) -> None:
     record(["prlimit", "--core=0", *qemu, "crash"], status=-signal.SIGSEGV)
     assert report("thread")[0]["stack"][-2:] == ["crash", "bad_store"]
+    assert report("thread")[0]["faults_at"].startswith("bad_store+")
     assert calls()["leaf"] == 10 and is_exact()
+    assert [row["exit"] for row in report("process")] == ["SIGSEGV"]
+
+
+def test_an_illegal_instruction_that_kills_the_program_does_not_count(qemu: list[str]) -> None:
+    record(["prlimit", "--core=0", *qemu, "illegal"], status=-signal.SIGILL)
+    assert [row["instructions"] for row in report("function") if row["name"] == "illegal"] == [1]
+    assert not gaps()
+
+
+def test_a_crash_among_threads_says_that_its_last_block_is_in_doubt(qemu: list[str]) -> None:
+    record(["prlimit", "--core=0", *qemu, "threaded_crash"], status=-signal.SIGSEGV)
+    assert ["crash", "bad_store"] in [row["stack"][-2:] for row in report("thread")]
+    assert gaps() == ["cut_off"]
 
 
 def test_deep_stacks_are_folded(qemu: list[str]) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 import signal
 import subprocess
 import time
@@ -140,6 +141,11 @@ def test_a_guest_that_makes_qemu_abort_has_a_profile() -> None:
     M3.build("endless.c", "-O2", "-DLOCK_UP")
     record(["prlimit", "--core=0", *M3.qemu()], status=-signal.SIGABRT)
     assert report("thread")[0]["stack"][-2:] == ["main", "stop"]
+    assert report("thread")[0]["faults_at"].startswith("stop+")
+
+
+def inclusive_counts() -> dict[str, int]:
+    return {row["name"]: row["inclusive"] for row in report("function")}
 
 
 @pytest.mark.parametrize("flag, value", [("--max-contexts", 1), ("--max-nodes", 20), ("--max-depth", 4),
@@ -147,10 +153,11 @@ def test_a_guest_that_makes_qemu_abort_has_a_profile() -> None:
 def test_past_a_limit_it_warns_and_keeps_counting(flag: str, value: object) -> None:
     M3.build("tasks.c", "-O2", "-DSTYLE_stack")
     record(M3.qemu())
-    counts = instruction_counts()
+    counts, inclusive = instruction_counts(), inclusive_counts()
     assert record(M3.qemu(), "--trace", flag, value).stderr.count(flag) == 1
-    assert instruction_counts() == counts and is_exact()
-    assert any("[folded]" in stack for stack in stacks()) == (flag != "--trace-limit")
+    assert instruction_counts() == counts and inclusive_counts() == inclusive and is_exact()
+    assert any("[folded]" in stack for stack in stacks()) == (flag in ("--max-nodes", "--max-depth"))
+    assert ("[other tasks]" in [row["name"] for row in report("thread")]) == (flag == "--max-contexts")
 
 
 def test_every_view_reads_a_guest_profile() -> None:
@@ -196,16 +203,31 @@ def test_a_file_that_is_not_the_running_code_is_refused() -> None:
 
 def test_unsupported_machines_are_refused() -> None:
     BOARDS["rv32"].build("endless.c", "-O2")
-    assert "-smp 1" in refusal(*BOARDS["rv32"].qemu(), "-smp", 2)
     assert "not supported" in refusal("qemu-x86_64", "/bin/true")
     assert "did not load tally's plugin" in refusal("true")
     assert "before it ran any guest code" in refusal(*BOARDS["rv32"].qemu(kernel="missing"))
     assert "No such file" in refusal("qemu-missing", status=127)
     assert "Permission denied" in refusal(SOURCES / "endless.c", status=126)
     M3.build("endless.c", "-O2")
-    assert "only Cortex-M" in refusal("qemu-system-arm", "-M", "virt", *QUIET)
+    assert "not code for the aarch64 CPU" in refusal("qemu-system-aarch64", "-M", "virt", "-cpu", "max", *QUIET)
     assert "cannot write" in failure("record", "--guest", "prog", "-o", "no/such", "--", *M3.qemu(), status=125)
     assert "need --guest" in failure("record", "--time-limit", 1, "--", "true", status=125)
+
+
+def test_a_qemu_that_hides_its_system_registers_says_when_a_count_is_in_doubt() -> None:
+    for board, function in (("rv32", b"riscv_csrrw_debug"), ("m3", b"arm_cpu_gdb_read_register")):
+        program, *arguments = BOARDS[board].qemu()
+        original = Path(shutil.which(program) or program).read_bytes()
+        Path(program).write_bytes(original.replace(function + b"\0", function.upper() + b"\0"))
+        Path(program).chmod(0o755)
+        BOARDS[board].build("tasks.c", "-O2", "-DSTYLE_stack")
+        record([program, *arguments])
+        expected = stacks()
+        record([f"./{program}", *arguments])
+        assert stacks() == expected
+    BOARDS["rv32"].build("faults.c", "-O2")
+    assert "hides the cause of a trap" in record(["./qemu-system-riscv32", *BOARDS["rv32"].qemu()[1:]]).stderr
+    assert not is_exact()
 
 
 def test_an_untested_plugin_interface_is_refused() -> None:

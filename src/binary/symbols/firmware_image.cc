@@ -51,7 +51,19 @@ Image::Image(const std::string& path) : path_(path), file_(path) {
   }
   if (segments_.empty()) fail("{} holds no code to load; give --guest the linked firmware or program", path);
   std::ranges::sort(segments_, {}, &Segment::address);
-  if (elf_) read_symbols();
+  if (!elf_) return;
+  read_symbols();
+  find_plts();
+}
+
+void Image::find_plts() {
+  constexpr u64 kHeaderSize = 32;  // on both AArch64 and RISC-V
+  const bool is_dynamic = std::ranges::count(elf_->segments(), PT_DYNAMIC, &Elf64_Phdr::p_type) > 0;
+  for (const elf::Section& section : elf_->sections()) {
+    if (section.name == ".plt" || section.name == ".iplt")
+      plts_.push_back({section.header.sh_addr, section.header.sh_size});
+    if (section.name == ".plt" && is_dynamic) plt_header_ = {section.header.sh_addr, kHeaderSize};
+  }
 }
 
 void Image::read_symbols() {
@@ -87,12 +99,13 @@ void Image::read_intel_hex() {
   }
 }
 
-Architecture Image::architecture() const {
-  switch (elf_ ? elf_->header().e_machine : EM_NONE) {
-    case EM_ARM: return Architecture::thumb;
-    case EM_AARCH64: return Architecture::aarch64;
-    case EM_RISCV: return elf_->is_64_bit() ? Architecture::riscv64 : Architecture::riscv32;
-    default: return Architecture::unknown;
+bool Image::may_run_on(Architecture architecture) const {
+  if (!elf_) return true;
+  switch (elf_->header().e_machine) {
+    case EM_ARM: return architecture == Architecture::thumb || architecture == Architecture::arm;
+    case EM_AARCH64: return architecture == Architecture::aarch64;
+    case EM_RISCV: return architecture == (elf_->is_64_bit() ? Architecture::riscv64 : Architecture::riscv32);
+    default: return false;
   }
 }
 
@@ -119,6 +132,50 @@ u64 Image::frame_address(const symbols::NamedRange& function) const {
   const auto whole = std::ranges::find(symbols_->functions(), name, &symbols::NamedRange::symbol);
   return whole != symbols_->functions().end() ? whole->address : function.address;
 }
+
+const std::multimap<u64, Image::Alias>& Image::aliases() const {
+  if (aliases_) return *aliases_;
+  aliases_.emplace();
+  if (!elf_) return *aliases_;
+  for (const u32 table : {SHT_SYMTAB, SHT_DYNSYM}) {
+    for (const elf::Symbol& symbol : elf_->symbols(table)) {
+      const bool is_code = symbol.type == STT_FUNC || (symbol.type == STT_NOTYPE && !symbol.name.starts_with('$'));
+      if (!is_code || symbol.name.empty() || symbol.section == SHN_UNDEF) continue;
+      aliases_->emplace(symbol.address & ~u64{1}, Alias{symbol.name, symbol.binding == STB_WEAK});
+    }
+  }
+  return *aliases_;
+}
+
+std::vector<Image::Alias> Image::aliases_at(u64 address) const {
+  std::vector<Alias> found;
+  for (auto [alias, end] = aliases().equal_range(address); alias != end; ++alias) found.push_back(alias->second);
+  return found;
+}
+
+bool Image::has_name(u64 address, std::string_view name) const {
+  return !name.empty() && std::ranges::any_of(aliases_at(address), [&](const Alias& alias) {
+    const std::string demangled = comparable_name(alias.name);
+    return alias.name == name || demangled == name || demangled.substr(0, demangled.find('(')) == name;
+  });
+}
+
+bool Image::has_function(std::string_view name) const {
+  return symbols_ && std::ranges::any_of(symbols_->functions(), [&](const symbols::NamedRange& function) {
+           return has_name(function.address, name);
+         });
+}
+
+bool Image::is_stub(u64 address) const {
+  if (std::ranges::any_of(plts_, [&](const Range& plt) { return address - plt.address < plt.size; })) return true;
+  const symbols::NamedRange* function = function_at(address);
+  if (function == nullptr || !function->symbol.starts_with("__")) return false;
+  const std::string_view name = function->symbol;  // as GNU ld and LLD name them
+  return name.ends_with("_veneer") || name.ends_with("_from_arm") || name.ends_with("_from_thumb") ||
+         name.find("Thunk_") != std::string_view::npos;
+}
+
+bool Image::is_plt_header(u64 address) const { return address - plt_header_.address < plt_header_.size; }
 
 bool Image::is_fixed_code(u64 address) const {
   if (!elf_ || elf_->sections().empty()) return !bytes_at(address).empty();

@@ -15,7 +15,7 @@ constexpr auto word_list(Words... words) {
 }
 
 constexpr auto words_of(Architecture) {
-  return word_list("unknown", "x86_64", "thumb", "aarch64", "riscv32", "riscv64", "llvm_ir");
+  return word_list("unknown", "x86_64", "thumb", "aarch64", "riscv32", "riscv64", "llvm_ir", "arm");
 }
 constexpr auto words_of(EdgeKind) { return word_list("jump", "call", "fall"); }
 constexpr auto words_of(ThreadKind) { return word_list("thread", "fiber", "task", "interrupt"); }

@@ -20,7 +20,8 @@ namespace tally {
 using ModuleId = u32;
 constexpr ModuleId kNoModule = ~ModuleId{0};
 
-enum class Architecture : u8 { unknown, x86_64, thumb, aarch64, riscv32, riscv64, llvm_ir };
+// `thumb` is Cortex-M. `arm` is 32-bit Cortex-A or Cortex-R, whose code is a mix of A32 and Thumb.
+enum class Architecture : u8 { unknown, x86_64, thumb, aarch64, riscv32, riscv64, llvm_ir, arm };
 
 // Code belongs to the nearest listed function at or before it. Split-off parts (`f.cold`) are functions of their own.
 struct Function {

@@ -1,5 +1,5 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 add_library(tally_qemu MODULE ${sources})
 set_target_properties(tally_qemu PROPERTIES PREFIX "" OUTPUT_NAME tally-qemu)
-target_link_libraries(tally_qemu PRIVATE tally_protocol)
+target_link_libraries(tally_qemu PRIVATE tally_guest_follow)
 install(TARGETS tally_qemu LIBRARY DESTINATION lib/tally)

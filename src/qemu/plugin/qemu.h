@@ -1,4 +1,5 @@
-// The part of QEMU's plugin interface that tally uses, in versions 1 to 5. Distributions do not ship its header.
+// The part of QEMU's plugin interface that tally uses, in versions 1 (QEMU 7.2) to 7 (QEMU 11.1). Distributions do not
+// ship its header. What some versions lack is declared weak, and is null there.
 #pragma once
 
 #include <cstddef>
@@ -7,12 +8,13 @@
 
 namespace tally::qemu {
 
-constexpr int kNewestTestedVersion = 5;
+constexpr int kNewestTestedVersion = 7;
 
 using PluginId = u64;
 struct Translation;
 struct InstructionHandle;
 struct Scoreboard;
+struct RegisterHandle;
 
 struct Info {
   const char* target;
@@ -28,23 +30,40 @@ struct ScoreboardEntry {
   size_t offset;
 };
 
+// Later versions add fields at the end.
+struct RegisterDescription {
+  RegisterHandle* handle;
+  const char* name;
+};
+
+// GLib's GArray and GByteArray.
+struct Array {
+  u8* data;
+  unsigned size;
+};
+
 constexpr int kNoRegisters = 0;
+constexpr int kReadsRegisters = 1;
 constexpr int kLoadsAndStores = 3;
 constexpr int kAdd = 0;
+constexpr int kInterrupt = 1;
+constexpr int kException = 2;
 
 using RunCallback = void(unsigned cpu, void* data);
 using AccessCallback = void(unsigned cpu, u32 description, u64 address, void* data);
-using SystemCallCallback = void(PluginId, unsigned cpu, i64 number, u64, u64, u64, u64, u64, u64, u64, u64);
+// The real type depends on the version; event_callback() in plugin.h makes one.
+using EventCallback = void();
 
 #pragma GCC visibility push(default)
 extern "C" {
 
-void qemu_plugin_register_vcpu_tb_trans_cb(PluginId, void (*)(PluginId, Translation*));
-void qemu_plugin_register_vcpu_idle_cb(PluginId, void (*)(PluginId, unsigned cpu));
-void qemu_plugin_register_vcpu_resume_cb(PluginId, void (*)(PluginId, unsigned cpu));
-void qemu_plugin_register_vcpu_syscall_cb(PluginId, SystemCallCallback*);
-void qemu_plugin_register_vcpu_syscall_ret_cb(PluginId, void (*)(PluginId, unsigned cpu, i64 number, i64 result));
-void qemu_plugin_register_atexit_cb(PluginId, void (*)(PluginId, void*), void* data);
+// Before version 7 these ignore `data`.
+void qemu_plugin_register_vcpu_tb_trans_cb(PluginId, EventCallback*, void* data);
+void qemu_plugin_register_vcpu_idle_cb(PluginId, EventCallback*, void* data);
+void qemu_plugin_register_vcpu_resume_cb(PluginId, EventCallback*, void* data);
+void qemu_plugin_register_vcpu_syscall_cb(PluginId, EventCallback*, void* data);
+void qemu_plugin_register_vcpu_syscall_ret_cb(PluginId, EventCallback*, void* data);
+void qemu_plugin_register_atexit_cb(PluginId, EventCallback*, void* data);
 
 size_t qemu_plugin_tb_n_insns(const Translation*);
 InstructionHandle* qemu_plugin_tb_get_insn(const Translation*, size_t index);
@@ -71,6 +90,20 @@ void qemu_plugin_register_vcpu_mem_cb(InstructionHandle*, AccessCallback*, int r
                                                                        ScoreboardEntry, u64);
 [[gnu::weak]] void qemu_plugin_register_vcpu_mem_inline_per_vcpu(InstructionHandle*, int accesses, int operation,
                                                                  ScoreboardEntry, u64);
+[[gnu::weak]] Array* qemu_plugin_get_registers();
+// Appends the value. Its result is an int before version 6 and a bool after, and so is not used.
+[[gnu::weak]] void qemu_plugin_read_register(RegisterHandle*, Array* bytes);
+
+// From QEMU 10.2.
+[[gnu::weak]] void qemu_plugin_register_vcpu_discon_cb(PluginId, int kinds, EventCallback*, void* data);
+// From QEMU 11.0.
+[[gnu::weak]] void qemu_plugin_set_pc(u64);
+
+// QEMU has loaded GLib.
+[[gnu::weak]] Array* g_byte_array_new();
+[[gnu::weak]] Array* g_byte_array_free(Array*, int free_data);
+[[gnu::weak]] unsigned g_array_get_element_size(Array*);
+[[gnu::weak]] char* g_array_free(Array*, int free_data);
 }
 #pragma GCC visibility pop
 

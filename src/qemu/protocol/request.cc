@@ -12,6 +12,8 @@ constexpr const char* kName = "/request";
 void write_request(const Request& request, const std::string& folder) {
   ByteWriter out;
   out.write(request.numbers);
+  out.c_string(request.from);
+  out.c_string(request.until);
   for (const GuestFile& file : request.files) {
     out.c_string(file.path);
     out.write(file.load_address);
@@ -24,7 +26,7 @@ void write_request(const Request& request, const std::string& folder) {
 Request read_request(const std::string& folder) {
   const MappedFile file(folder + kName);
   ByteReader in(file.bytes(), "the request to the plugin");
-  Request request{in.read<Request::Numbers>()};
+  Request request{in.read<Request::Numbers>(), std::string(in.c_string()), std::string(in.c_string())};
   while (!in.at_end()) request.files.push_back({std::string(in.c_string()), in.read<std::optional<u64>>()});
   return request;
 }

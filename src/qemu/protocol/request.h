@@ -1,4 +1,4 @@
-// What tally asks of the plugin. It is a file in the folder that the plugin puts its ledgers in.
+// What tally asks of the plugin. It is a file in the folder that the plugin puts its counters in.
 #pragma once
 
 #include <optional>
@@ -16,7 +16,6 @@ struct GuestFile {
 
 struct Request {
   struct Numbers {
-    u64 max_nodes;
     u64 max_contexts;
     u64 instruction_limit;  // 0 for none
     i32 recorder;           // tally's process id
@@ -24,6 +23,8 @@ struct Request {
   };
 
   Numbers numbers{};
+  std::string from;   // the function at which counting begins, if any
+  std::string until;  // the function at which the run ends, if any
   std::vector<GuestFile> files;
 };
 

@@ -23,18 +23,18 @@ std::string option_value(const std::string& text) {
 }
 
 // The command may start with a wrapper such as `timeout 5`, or be a script that passes its arguments on.
-void add_plugin(std::vector<std::string>& command, const std::string& ledger_folder) {
+void add_plugin(std::vector<std::string>& command, const std::string& counters_folder) {
   auto qemu =
       std::ranges::find_if(command, [](const std::string& word) { return base_name(word).starts_with("qemu-"); });
   if (qemu == command.end()) qemu = command.begin();
   const std::string plugin = installed_file("tally-qemu.so");
-  command.insert(qemu + 1, {"-plugin", "file=" + option_value(plugin) + ",folder=" + option_value(ledger_folder)});
+  command.insert(qemu + 1, {"-plugin", "file=" + option_value(plugin) + ",folder=" + option_value(counters_folder)});
 }
 
 }  // namespace
 
-Emulator::Emulator(std::vector<std::string> command, const std::string& ledger_folder) {
-  add_plugin(command, ledger_folder);
+Emulator::Emulator(std::vector<std::string> command, const std::string& counters_folder) {
+  add_plugin(command, counters_folder);
   if (termios state{}; tcgetattr(STDIN_FILENO, &state) == 0) terminal_ = state;
   sigemptyset(&watched_);
   for (const int number : {SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGQUIT}) sigaddset(&watched_, number);

@@ -14,7 +14,7 @@ namespace tally::guest {
 class Emulator {
  public:
   // Runs `command` with the plugin added to QEMU's arguments.
-  Emulator(std::vector<std::string> command, const std::string& ledger_folder);
+  Emulator(std::vector<std::string> command, const std::string& counters_folder);
   Emulator(const Emulator&) = delete;
   Emulator& operator=(const Emulator&) = delete;
   ~Emulator();

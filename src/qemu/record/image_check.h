@@ -5,12 +5,12 @@
 
 namespace tally::guest {
 
-// Fails as soon as it is clear that a file is the wrong one. The first `count` modules are the --guest files.
-void check_images(Ledger& ledger, const ModuleList& modules, size_t count, bool has_ended);
+// Fails as soon as it is clear that a file is the wrong one.
+void check_images(Counters& counters, const ModuleList& modules, bool has_ended);
 
-bool has_any_image_run(Ledger& ledger);
+bool has_any_image_run(Counters& counters);
 
 // Names the files that were only partly the code that ran, or that never ran.
-void warn_of_unused_images(Ledger& ledger, const ModuleList& modules, size_t count);
+void warn_of_unused_images(Counters& counters, const ModuleList& modules);
 
 }  // namespace tally::guest

@@ -1,6 +1,7 @@
 #include "qemu/record/modules.h"
 
 #include "base/support/hash.h"
+#include "binary/elf/code_hash.h"
 
 namespace tally::guest {
 namespace {
@@ -16,18 +17,28 @@ ModuleId ModuleList::add(const std::string& path) {
   if (!path.empty()) {
     const Image& image = entry.image.emplace(path);
     entry.identity.content_hash = content_hash(image.file_bytes());
-    if (image.elf() != nullptr) entry.identity.build_id = image.elf()->build_id();
+    if (image.elf() != nullptr) {
+      entry.identity.build_id = image.elf()->build_id();
+      entry.identity.code_hash = elf::code_hash(*image.elf());
+    }
   }
   return ids_[path] = static_cast<ModuleId>(entries_.size() - 1);
 }
 
-void ModuleCounts::add_block(u64 address, std::span<const Step> steps, u64 count) {
-  for (const Step& step : steps) {
-    Counted& counted = instructions_[{address, step.length}];
+void ModuleList::add_guest_file(const std::string& path) {
+  const ModuleId id = add(path);
+  entries_[program_].identity.is_program = false;
+  entries_[program_ = id].identity.is_program = true;
+  guest_files_ = size();
+}
+
+void ModuleCounts::add_block(u64 address, std::span<const InstructionRow> instructions, u64 count) {
+  for (const InstructionRow& instruction : instructions) {
+    Counted& counted = instructions_[{address, instruction.length}];
     counted.count += count;
-    counted.fall_throughs += &step != &steps.back() ? count : 0;
-    counted.branches |= step.branches;
-    address += step.length;
+    counted.fall_throughs += &instruction != &instructions.back() ? count : 0;
+    counted.branches |= instruction.branches;
+    address += instruction.length;
   }
 }
 

@@ -7,7 +7,7 @@
 #include <set>
 
 #include "binary/symbols/firmware_image.h"
-#include "qemu/protocol/ledger.h"
+#include "qemu/protocol/counters.h"
 
 namespace tally::guest {
 
@@ -16,6 +16,10 @@ class ModuleList {
  public:
   // Fails if the file cannot be read. An empty path stands for code of no file.
   ModuleId add(const std::string& path);
+  // The --guest files are added first, and the last of them is the program.
+  void add_guest_file(const std::string& path);
+  size_t guest_files() const { return guest_files_; }
+  const Module& program() const { return identity(program_); }
   size_t size() const { return entries_.size(); }
 
   // Null for code of no file.
@@ -31,13 +35,15 @@ class ModuleList {
 
   std::deque<Entry> entries_;
   std::map<std::string, ModuleId> ids_;
+  size_t guest_files_ = 0;
+  ModuleId program_ = 0;
 };
 
 // QEMU's blocks overlap, and end at page edges and timer deadlines. They are summed by instruction and cut anew, so
 // that the profile does not depend on the version of QEMU or on its timing.
 class ModuleCounts {
  public:
-  void add_block(u64 address, std::span<const Step> steps, u64 count);
+  void add_block(u64 address, std::span<const InstructionRow> instructions, u64 count);
   void add_edge(const Edge& edge, ModuleId own_id);
   void add_function(u64 address) { function_starts_.insert(address); }
   // Control has reached `address`: by a call or a trap, or else from the instruction at `from` in this module.

@@ -17,6 +17,8 @@ std::vector<cli::Option> options(Settings& settings) {
        .help = "End a guest after this many instructions",
        .value_name = "N",
        .positive = true},
+      {"--from", &settings.from, "Count a guest from the first entry of this function", "SYMBOL"},
+      {"--until", &settings.until, "End a guest at the first entry of this function", "SYMBOL"},
       {.names = "--instruction-rate",
        .target = &settings.instruction_rate,
        .help = "A guest's instructions per second, for its timeline (default: 1000000000)",
@@ -27,8 +29,9 @@ std::vector<cli::Option> options(Settings& settings) {
 
 void check_settings(const Settings& settings) {
   if (!settings.files.empty()) return;
-  if (settings.time_limit != 0 || settings.instruction_limit != 0 || settings.instruction_rate != 0) {
-    fail("--time-limit, --instruction-limit and --instruction-rate need --guest");
+  if (settings.time_limit != 0 || settings.instruction_limit != 0 || settings.instruction_rate != 0 ||
+      !settings.from.empty() || !settings.until.empty()) {
+    fail("--time-limit, --instruction-limit, --instruction-rate, --from and --until need --guest");
   }
 }
 

@@ -13,6 +13,8 @@ struct Settings {
   std::vector<std::string> files;  // FILE or FILE@ADDRESS; none means that the command is no guest
   double time_limit = 0;           // in seconds; 0 for none
   u64 instruction_limit = 0;
+  std::string from;  // functions; empty for none
+  std::string until;
   u64 instruction_rate = 0;  // per second
 };
 

@@ -1,4 +1,4 @@
-// Start-up, exit and a timer, for Cortex-M (mps2, microbit) and RISC-V (virt). The program supplies main().
+// Start-up, exit and a timer, for Cortex-M (mps2, microbit), Cortex-A and -R, and RISC-V (virt). The program supplies main().
 #include <stdint.h>
 
 #define FN __attribute__((noinline, used))
@@ -7,8 +7,14 @@
 
 int main(void);
 __attribute__((aligned(16))) uintptr_t boot_stack[512];
+typedef uintptr_t Mark[16];
 
-#ifdef __arm__
+#if defined __aarch64__ || (defined __arm__ && __ARM_ARCH_PROFILE != 'M')
+
+#define CORTEX_A
+#include "board_cortex_a.h"
+
+#elif defined __arm__
 
 #define ASM(text) __asm__ volatile(".syntax unified\n" text ::: "memory")
 #define BARE(text) __asm__(".syntax unified\n" text)
@@ -49,7 +55,12 @@ FN static void quit(int ok) {
                      : : "r"(operation), "r"(argument) : "memory");
 }
 FN void boot(void) { quit(main() == 0); }
-__attribute__((section(".boot"))) NAKED void _start(void) { BARE("la sp, boot_stack + 512 * " WORD "\n jal boot"); }
+#ifdef HARTS  // The others go to run_tasks(), on hart_stacks.
+#define OTHER_HARTS "csrr t0, mhartid\n beqz t0, 1f\n slli t0, t0, 12\n la sp, hart_stacks + 4096\n add sp, sp, t0\n jal run_tasks\n 1:"
+#else
+#define OTHER_HARTS ""
+#endif
+__attribute__((section(".boot"))) NAKED void _start(void) { BARE(OTHER_HARTS "la sp, boot_stack + 512 * " WORD "\n jal boot"); }
 
 // It fires once.
 static inline void start_timer(uint32_t period) {
@@ -65,8 +76,8 @@ FN static void set_trap_vector(void (*vector)(void)) { __asm__ volatile("csrw mt
 #endif
 
 // setjmp and longjmp, as C libraries write them.
-typedef uintptr_t Mark[16];
-#if defined __arm__ && __ARM_ARCH_ISA_THUMB == 2
+#ifdef CORTEX_A
+#elif defined __arm__ && __ARM_ARCH_ISA_THUMB == 2
 __attribute__((returns_twice)) NAKED int set_mark(Mark m) { BARE("mov ip, sp\n stm r0, {r4-r12, lr}\n movs r0, #0\n bx lr"); }
 NAKED void jump_to_mark(Mark m) { BARE("ldm r0, {r4-r12, lr}\n mov sp, ip\n movs r0, #1\n bx lr"); }
 #elif defined __arm__

@@ -11,7 +11,33 @@ FN static void recovered(void) { recoveries++; }
 FN static void callback(void) { callbacks++; }
 static void (*volatile callback_pointer)(void) = callback;
 
-#ifdef __arm__
+#ifdef CORTEX_A
+
+void refused(void), fatal(void);
+FN static void escape(void) { jump_to_mark(recovery); }
+FN uintptr_t on_fault(uintptr_t address) { return count_fault(), must_escape ? (uintptr_t)escape : address + 4; }
+FN void timer_handler(void) { ticks++, start_timer(47), callback_pointer(); }
+FN static void set_up(void) { start_timer(47), enable_interrupts(); }
+#ifdef __aarch64__
+#define SCRATCH(op) ".irp r,0,1,2,3,4,5,6,7,8,30\n" op " x\\r, [sp, #8 * \\r]\n .endr\n"
+#define HANDLE(text) "sub sp, sp, #256\n" SCRATCH("str") text SCRATCH("ldr") "add sp, sp, #256\n eret"
+ASM_FUNCTION(refused, "add x0, x0, #1\n faulting_udf: udf #0\n add x0, x0, #1\n faulting_register: mrs x0, scr_el3\n"
+                      "faulting_unallocated: .inst 0x02000000\n mov x1, #-1\n faulting_load: ldr x0, [x1]\n ret");
+ASM_FUNCTION(fatal, "mov x1, #-1\n faulting_fatal: stp x0, x0, [x1]\n ret");
+ASM_FUNCTION(sync_handler, HANDLE("mrs x0, elr_el1\n bl on_fault\n msr elr_el1, x0\n"));
+ASM_FUNCTION(irq_handler, HANDLE("bl timer_handler\n"));
+#else
+#define HANDLE(back, text) "sub lr, lr, #" back "\n push {r0-r3, r12, lr}\n" text "ldm sp!, {r0-r3, r12, pc}^"
+#define FAULT "mov r0, lr\n bl on_fault\n str r0, [sp, #20]\n"
+ASM_FUNCTION(refused, "add r0, r0, #1\n faulting_udf: udf #0\n add r0, r0, #1\n faulting_register: mrc p15, 7, r0, c9, c9, 7\n"
+                      "faulting_coprocessor: .inst 0xee000110\n mov r1, #0xf0000000\n faulting_load: ldm r1, {r2, r3}\n bx lr");
+ASM_FUNCTION(fatal, "mov r1, #0xf0000000\n faulting_fatal: str r0, [r1]\n bx lr");
+ASM_FUNCTION(undefined_handler, HANDLE("4", FAULT));
+ASM_FUNCTION(abort_handler, HANDLE("8", FAULT));
+ASM_FUNCTION(irq_handler, HANDLE("4", "bl timer_handler\n"));
+#endif
+
+#elif defined __arm__
 
 NAKED static void refused(void) {
   BARE("movs r1, #0\n adds r0, #1\n faulting_division: udiv r0, r0, r1\n adds r0, #1\n faulting_udf: udf.w #0\n"

@@ -1,8 +1,19 @@
 // For the benchmark: sorting, a checksum, a matrix product and recursion.
+// It builds as firmware and as a Linux program, there with -DTHREADS=N too.
+#if __STDC_HOSTED__
+#include <pthread.h>
+#define FN __attribute__((noinline))
+#else
 #include "board.h"
+#endif
+#ifdef THREADS
+#define STATE static __thread
+#else
+#define STATE static
+#endif
 
-static unsigned numbers[512], a[16][16], b[16][16], product[16][16];
-static volatile unsigned sink;
+STATE unsigned numbers[512], a[16][16], b[16][16], product[16][16];
+STATE volatile unsigned sink;
 
 FN static void sort(unsigned *first, int count) {
   if (count < 2) return;
@@ -43,7 +54,7 @@ FN static unsigned fibonacci(unsigned n) {
   return sum;
 }
 
-FN int main(void) {
+FN static void *mix(void *unused) {
   unsigned seed = 1;
   for (int round = 0; round < SCALE; round++) {
     for (int i = 0; i < 512; i++) a[i & 15][i >> 5] = b[i >> 5][i & 15] = numbers[i] = seed = seed * 1664525 + 1013904223;
@@ -51,5 +62,16 @@ FN int main(void) {
     multiply();
     sink = crc32((unsigned char *)numbers, 1024) + fibonacci(15) + product[round & 15][3];
   }
+  return unused;
+}
+
+FN int main(void) {
+#ifdef THREADS
+  pthread_t ids[THREADS];
+  for (int i = 0; i < THREADS; i++) pthread_create(&ids[i], 0, mix, 0);
+  for (int i = 0; i < THREADS; i++) pthread_join(ids[i], 0);
+#else
+  mix(0);
+#endif
   return 0;
 }

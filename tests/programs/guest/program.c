@@ -101,8 +101,9 @@ FN static void pestered(void) {
 }
 
 FN static void call_handler(void) {
+  static void (*volatile handler)(int) = on_resize;
   signal(SIGURG, on_resize);
-  for (int i = 0; i < 1000; i++) on_resize(0), leaf();
+  for (int i = 0; i < 1000; i++) on_resize(0), handler(0), leaf();
   sink++;
 }
 
@@ -114,6 +115,28 @@ FN static void forks(void) {
 }
 
 FN static void crash(void) { spin(10), bad_store(); sink++; }
+FN static void *crash_in_thread(void *unused) { return crash(), unused; }
+FN static void threaded_crash(void) {
+  pthread_t id;
+  pthread_create(&id, NULL, crash_in_thread, NULL), pthread_join(id, NULL);
+}
+FN static void illegal(void) { asm volatile("nop\n faulting_illegal: " ILLEGAL); }
+
+// The two fibers are resumed by one thread after another.
+FN static void *resume_fibers(void *unused) { return swapcontext(&home, &fiber[0]), swapcontext(&home, &fiber[1]), unused; }
+FN static void travel(int self) { for (;;) spin(10 + self), swapcontext(&fiber[self], &home); }
+FN static void travellers(void) {
+  static char stacks[2][1 << 16];
+  for (int i = 0; i < 2; i++) {
+    getcontext(&fiber[i]);
+    fiber[i].uc_stack = (stack_t){.ss_sp = stacks[i], .ss_size = sizeof stacks[i]};
+    makecontext(&fiber[i], (void (*)(void))travel, 1, i);
+  }
+  for (int i = 0; i < 5; i++) {
+    pthread_t id;
+    pthread_create(&id, NULL, resume_fibers, NULL), pthread_join(id, NULL);
+  }
+}
 FN static void endless(void) { for (puts("ready"), fflush(stdout);;) spin(10); }
 FN static int descend(int depth) { return depth ? descend(depth - 1) + sink : (leaf(), 0); }
 
@@ -125,6 +148,9 @@ int main(int argc, char **argv) {
   if (!strcmp(argv[1], "call_handler")) call_handler();
   if (!strcmp(argv[1], "forks")) forks();
   if (!strcmp(argv[1], "crash")) crash();
+  if (!strcmp(argv[1], "threaded_crash")) threaded_crash();
+  if (!strcmp(argv[1], "illegal")) illegal();
+  if (!strcmp(argv[1], "travellers")) travellers();
   if (!strcmp(argv[1], "endless")) endless();
   if (!strcmp(argv[1], "deep")) sink = descend(200000);
   puts("done");

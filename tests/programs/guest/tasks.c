@@ -48,7 +48,9 @@ FN static void count_tick(void) {
   ticks++;
 }
 
-#ifdef __arm__
+#ifdef CORTEX_A
+#include "switch_cortex_a.h"
+#elif defined __arm__
 #include "switch_arm.h"
 #else
 #include "switch_riscv.h"

@@ -30,7 +30,9 @@ FN static unsigned recurse(unsigned n) {
 
 // Its prologue and epilogue move every callee-saved register, as a task switch does.
 FN static unsigned crowded(unsigned x) {
-#ifdef __arm__
+#ifdef __aarch64__
+  __asm__ volatile("" ::: "x19", "x20", "x21", "x22", "x23", "x24", "x25", "x26", "x27", "x28");
+#elif defined __arm__
   __asm__ volatile("" ::: "r4", "r5", "r6", "r8", "r9", "r10", "r11");
 #else
   __asm__ volatile("" ::: "s1", "s2", "s3", "s4", "s5", "s6", "s7", "s8", "s9", "s10", "s11");

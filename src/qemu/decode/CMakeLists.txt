@@ -1,0 +1,1 @@
+tally_stage(guest_decode tally_protocol)

@@ -1,0 +1,1 @@
+tally_stage(guest_follow tally_guest_decode)
