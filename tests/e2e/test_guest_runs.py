@@ -137,6 +137,50 @@ def test_a_running_guest_is_written_at_intervals_and_on_ctrl_c(kind: str) -> Non
     assert stacks() and is_exact()
 
 
+def test_a_profile_is_private_holds_no_arguments_and_says_how_the_run_ended() -> None:
+    M3.build("tasks.c", "-O2", "-DSTYLE_stack")
+    qemu = [*M3.qemu(), "-name", "secret"]
+    record(qemu)
+    assert Path("profile.tally").stat().st_mode & 0o777 == 0o600
+    assert "secret" not in tally("dump").stdout
+    assert [(row["name"], row["exit"]) for row in report("process")] == [("prog", 0)]
+    record(qemu, "--keep-arguments")
+    assert [row["command"] for row in report("process")] == [qemu]
+
+
+def state_of(process: int) -> str:
+    return Path(f"/proc/{process}/stat").read_text().rpartition(") ")[2][0]
+
+
+def test_signals_for_tally_reach_qemu_and_a_stopped_qemu_stops_tally() -> None:
+    command = [str(TALLY), "record", "--guest", "prog", "--interval", "0.1", "--time-limit", "200", "--"]
+    with subprocess.Popen([*command, *endless("program")], start_new_session=True) as front:
+        try:
+            wait_for_profile()
+            qemu = report("process")[0]["process"]
+            os.kill(qemu, signal.SIGSTOP)
+            assert os.WIFSTOPPED(os.waitpid(front.pid, os.WUNTRACED)[1])
+            front.send_signal(signal.SIGCONT)
+            while state_of(qemu) == "T":
+                time.sleep(0.01)
+            front.send_signal(signal.SIGUSR1)
+            assert front.wait(120) == -signal.SIGUSR1
+        finally:
+            if front.returncode is None:
+                os.killpg(front.pid, signal.SIGKILL)
+    assert [row["exit"] for row in report("process")] == ["SIGUSR1"]
+
+
+def test_a_refused_guest_is_ended_even_behind_a_script() -> None:
+    BOARDS["rv32"].build("endless.c", "-O2")
+    M3.build("endless.c", "-O2", output="other")
+    Path("start").write_text('#!/bin/sh\ntimeout 200 qemu-system-riscv32 "$@"\nexit\n')
+    Path("start").chmod(0o755)
+    started = time.monotonic()
+    assert "not code for the riscv32 CPU" in refusal("./start", *BOARDS["rv32"].qemu()[1:], guest="other")
+    assert time.monotonic() - started < 200  # a QEMU that lived on would have kept the pipes open
+
+
 def test_a_guest_that_makes_qemu_abort_has_a_profile() -> None:
     M3.build("endless.c", "-O2", "-DLOCK_UP")
     record(["prlimit", "--core=0", *M3.qemu()], status=-signal.SIGABRT)

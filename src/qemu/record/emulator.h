@@ -2,35 +2,25 @@
 
 #include <termios.h>
 
-#include <csignal>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "profile/recording/supervisor.h"
+
 namespace tally::guest {
 
-// QEMU as a child process, with tally's stdin, stdout and stderr. While it exists, the signals that would end tally
-// go to QEMU instead, so that tally lives to write the profile.
+// Starts QEMU with tally's plugin. Firmware may run for ever, so QEMU is killed if it outlives this object.
 class Emulator {
  public:
-  // Runs `command` with the plugin added to QEMU's arguments.
-  Emulator(std::vector<std::string> command, const std::string& counters_folder);
+  Emulator(Supervisor& supervisor, std::vector<std::string> command, const std::string& counters_folder);
   Emulator(const Emulator&) = delete;
   Emulator& operator=(const Emulator&) = delete;
   ~Emulator();
 
-  // Waits for at most this long. Returns the wait status once QEMU has ended.
-  std::optional<int> wait(double seconds);
-  void send(int signal_number) const;
-
  private:
-  void start(const std::vector<std::string>& command);
-
-  sigset_t watched_{};
-  sigset_t old_mask_{};
+  Supervisor& supervisor_;
   std::optional<termios> terminal_;
-  int process_ = 0;
-  std::optional<int> wait_status_;
 };
 
 }  // namespace tally::guest

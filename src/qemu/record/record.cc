@@ -6,15 +6,15 @@
 #include <algorithm>
 #include <charconv>
 #include <chrono>
+#include <csignal>
 #include <filesystem>
+#include <thread>
+#include <utility>
 
 #include "base/support/error.h"
-#include "base/support/text.h"
 #include "binary/store/store.h"
-#include "profile/format/profile_output.h"
 #include "profile/model/fold.h"
 #include "profile/model/normalize.h"
-#include "profile/model/query.h"
 #include "profile/model/recordings.h"
 #include "qemu/protocol/request.h"
 #include "qemu/record/emulator.h"
@@ -26,11 +26,14 @@
 namespace tally::guest {
 namespace {
 
-constexpr double kPollSeconds = 0.05;
-constexpr double kTracePollSeconds = 0.002;
-constexpr double kSecondsToHint = 3;
-constexpr double kSecondsToShutDown = 5;
-constexpr useconds_t kMicrosecondsBetweenAttempts = 1000;
+using Clock = std::chrono::steady_clock;
+using Seconds = std::chrono::duration<double>;
+
+constexpr Seconds kBetweenPolls{0.05};
+constexpr Seconds kBetweenPollsOfTrace{0.002};
+constexpr Seconds kTimeToHint{3};
+constexpr Seconds kTimeToShutDown{5};
+constexpr Seconds kBetweenAttempts{0.001};
 constexpr int kAttemptsOfSleep = 50;
 constexpr int kMaxAttempts = 3000;  // a busy machine may leave QEMU without a CPU for long
 
@@ -38,8 +41,6 @@ constexpr int kMaxAttempts = 3000;  // a busy machine may leave QEMU without a C
 int signal_in(int wait_status) {
   return WIFSIGNALED(wait_status) ? WTERMSIG(wait_status) : std::max(WEXITSTATUS(wait_status) - 128, 0);
 }
-
-double now() { return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count(); }
 
 GuestFile parse_guest_file(const std::string& word) {
   const size_t at = word.rfind('@');
@@ -79,13 +80,11 @@ void keep_originals(const ModuleList& modules) {
   }
 }
 
-class Recording {
+class Recorder {
  public:
-  Recording(const RecordingSettings& recording, const Settings& settings)
-      : recording_(recording),
-        settings_(settings),
-        output_(recording.output, {recording.command, recording.interval_seconds > 0}),
-        processes_(folder_, modules_) {
+  Recorder(const RecordingSettings& recording, const Settings& settings,
+           const std::function<void(const Profile&)>& keep)
+      : recording_(recording), settings_(settings), keep_(keep), processes_(folder_, modules_) {
     const Request request = make_request(recording, settings);
     for (const GuestFile& file : request.files) modules_.add_guest_file(file.path);
     check_function("--from", settings.from, modules_);
@@ -94,21 +93,30 @@ class Recording {
     if (recording.trace) timeline_.emplace(trace::Limits{recording.trace_limit(), recording.trace_min});
   }
 
-  int run() {
-    Emulator emulator(recording_.command, folder_.path());
-    const std::optional<int> wait_status = watch(emulator);
-    if (!wait_status) stop(emulator);
+  Recording run() {
+    if (const std::optional<int> early_end = supervisor_.poll()) return {.wait_status = *early_end};
+    const Emulator emulator(supervisor_, recording_.command, folder_.path());
+    std::optional<int> wait_status;
+    try {
+      wait_status = watch();
+    } catch (const Error&) {
+      processes_.signal_running(SIGKILL);  // the command may be a script, whose end would leave QEMU running
+      throw;
+    }
+    if (!wait_status) stop();
     poll();
+    if (!has_run_code() && wait_status && WIFSIGNALED(*wait_status)) {
+      warn("{} ended by {} before it ran any guest code", recording_.command[0], exit_text(*wait_status));
+      return {.wait_status = *wait_status};
+    }
     check_run();
     const bool reached_limit = processes_.first()->status().reached_limit;
     if (!settings_.until.empty() && !reached_limit) warn("the guest ended before it reached {}", settings_.until);
     wait_status_ = reached_limit ? 0 : wait_status.value_or(0);
-    const Profile profile = write();
+    Profile profile = make_profile();
+    keep_(profile);
     keep_originals(modules_);
-    for (const Gap& gap : profile.gaps) warn("{}", describe(profile, gap));
-    tell_user(
-        fmt::format("wrote {} ({} instructions)", recording_.output, with_separators(instruction_total(profile))));
-    return *wait_status_;
+    return {std::move(profile), *wait_status_};
   }
 
  private:
@@ -121,39 +129,50 @@ class Recording {
   }
 
   // Returns QEMU's wait status, or nothing if it is time to stop it.
-  std::optional<int> watch(Emulator& emulator) {
-    const double start = now();
+  std::optional<int> watch() {
+    const Seconds interval(recording_.interval_seconds);
+    const Clock::time_point start = Clock::now();
+    Clock::time_point last_snapshot = start;
     bool has_hinted = false;
-    double next_write = start + recording_.interval_seconds;
     for (bool is_busy = false;; is_busy = poll()) {
-      const double pause = is_busy ? 0 : recording_.trace ? kTracePollSeconds : kPollSeconds;
-      if (const std::optional<int> wait_status = emulator.wait(pause)) return wait_status;
-      if (settings_.time_limit > 0 && now() - start >= settings_.time_limit) return std::nullopt;
-      if (processes_.first() == nullptr || processes_.first()->counters().blocks.size == 0) continue;
+      const Seconds pause = is_busy ? Seconds() : recording_.trace ? kBetweenPollsOfTrace : kBetweenPolls;
+      if (const std::optional<int> wait_status = supervisor_.wait(pause)) return wait_status;
+      if (settings_.time_limit > 0 && Clock::now() - start >= Seconds(settings_.time_limit)) return std::nullopt;
+      if (!has_run_code()) continue;
       Counters& counters = processes_.first()->counters();
       check_images(counters, modules_, false);
-      if (!has_hinted && now() - start > kSecondsToHint) {
+      if (!has_hinted && Clock::now() - start > kTimeToHint) {
         has_hinted = true;
         if (!counters.status.is_user_mode && !has_any_image_run(counters))
           warn("so far, QEMU has run no code of a --guest file");
       }
-      if (recording_.interval_seconds > 0 && now() >= next_write && has_begun_counting()) {
-        write();
-        next_write = now() + recording_.interval_seconds;
+      if (interval > Seconds() && Clock::now() - last_snapshot >= interval && has_begun_counting()) {
+        keep_snapshot();
+        last_snapshot = Clock::now();
       }
     }
   }
 
+  // A full disk is no reason to end the guest.
+  void keep_snapshot() {
+    const Profile profile = make_profile();
+    try {
+      keep_(profile);
+    } catch (const Error& error) {
+      if (!std::exchange(has_warned_, true)) warn("{}", error.what());
+    }
+  }
+
   // A system shuts down in order. A program could catch the signal, so it is killed while it is paused.
-  void stop(Emulator& emulator) {
+  void stop() {
     if (processes_.first() != nullptr && processes_.first()->status().is_user_mode) {
       pause();
       processes_.signal_running(SIGKILL);
     } else if (!processes_.signal_running(SIGTERM)) {
-      emulator.send(SIGTERM);
+      supervisor_.send(SIGTERM);
     }
-    for (const double start = now(); !emulator.wait(kTracePollSeconds); poll()) {
-      if (now() - start > kSecondsToShutDown) emulator.send(SIGKILL);
+    for (const Clock::time_point start = Clock::now(); !supervisor_.wait(kBetweenPollsOfTrace); poll()) {
+      if (Clock::now() - start > kTimeToShutDown) supervisor_.send(SIGKILL);
     }
   }
 
@@ -163,9 +182,11 @@ class Recording {
     for (int attempt = 0; attempt < attempts; attempt++) {
       poll();
       if (processes_.try_pause()) return;
-      usleep(kMicrosecondsBetweenAttempts);
+      std::this_thread::sleep_for(kBetweenAttempts);
     }
   }
+
+  bool has_run_code() { return processes_.first() != nullptr && processes_.first()->counters().blocks.size > 0; }
 
   bool has_begun_counting() {
     return std::ranges::any_of(processes_.all(),
@@ -178,7 +199,7 @@ class Recording {
            recording_.command[0]);
     }
     Counters& counters = processes_.first()->counters();
-    if (counters.blocks.size == 0) fail("QEMU ended before it ran any guest code; check that it runs without tally");
+    if (!has_run_code()) fail("QEMU ended before it ran any guest code; check that it runs without tally");
     check_images(counters, modules_, true);
     if (!has_begun_counting()) fail("the guest ended before it reached {}, so nothing was counted", settings_.from);
     warn_of_unused_images(counters, modules_);
@@ -196,7 +217,7 @@ class Recording {
         snapshot.rebalance();
         return snapshot;
       }
-      usleep(kMicrosecondsBetweenAttempts);
+      std::this_thread::sleep_for(kBetweenAttempts);
     }
   }
 
@@ -205,6 +226,7 @@ class Recording {
     Process identity{.order = order, .name = std::filesystem::path(modules_.program().path).filename()};
     if (status.is_user_mode) identity.id = status.process;
     identity.parent = status.parent;
+    if (recording_.keeps_arguments()) identity.command = recording_.command;
     if (wait_status_ && !status.is_child && status.replaced_by[0] == '\0') identity.exit = exit_text(*wait_status_);
     if (status.is_child && status.has_exited) identity.exit = std::to_string(status.exit_status);
     return identity;
@@ -230,21 +252,21 @@ class Recording {
     return profile;
   }
 
-  Profile write() {
+  Profile make_profile() {
     Profile profile = collect();
-    profile.commands = {{recording_.command[0]}};
+    profile.commands = {recording_.stored_command()};
     profile.labels = recording_.labels();
     profile.recordings = {{run_id_, ++snapshots_written_, 0, wait_status_ ? exit_text(*wait_status_) : ""}};
     if (recording_.trace) profile.timeline.instructions_per_second = settings_.instruction_rate;
     fold_stacks(profile, {recording_.max_depth, recording_.max_nodes});
     normalize(profile);
-    output_.write(profile);
     return profile;
   }
 
   const RecordingSettings& recording_;
   const Settings& settings_;
-  ProfileOutput output_;
+  const std::function<void(const Profile&)>& keep_;
+  Supervisor supervisor_;  // first, since it forks, and holds back the signals that would leave `folder_` behind
   TemporaryFolder folder_;
   ModuleList modules_;
   ProcessWatcher processes_;
@@ -252,12 +274,14 @@ class Recording {
   const std::string run_id_ = new_run_id();
   u64 snapshots_written_ = 0;
   std::optional<int> wait_status_;  // once the run has ended
+  bool has_warned_ = false;
 };
 
 }  // namespace
 
-int record(const RecordingSettings& recording, const Settings& settings) {
-  return Recording(recording, settings).run();
+Recording record(const RecordingSettings& recording, const Settings& settings,
+                 const std::function<void(const Profile&)>& keep) {
+  return Recorder(recording, settings, keep).run();
 }
 
 }  // namespace tally::guest

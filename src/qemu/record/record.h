@@ -1,6 +1,7 @@
 // Records a guest: runs QEMU with tally's plugin, and makes profiles from what the plugin counts.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -23,7 +24,13 @@ std::vector<cli::Option> options(Settings& settings);
 // Fails if an option that needs --guest is given without it.
 void check_settings(const Settings& settings);
 
-// Returns QEMU's wait status, or 0 if a limit has ended the run.
-int record(const RecordingSettings& recording, const Settings& settings);
+struct Recording {
+  Profile profile;      // empty if a signal came before QEMU had run any guest code
+  int wait_status = 0;  // QEMU's, or 0 if a limit has ended the run
+};
+
+// Passes the profile to `keep`, and under --interval the earlier ones too.
+Recording record(const RecordingSettings& recording, const Settings& settings,
+                 const std::function<void(const Profile&)>& keep);
 
 }  // namespace tally::guest

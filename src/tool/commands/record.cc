@@ -29,22 +29,25 @@ void tell_result(Profile& profile, const std::string& path) {
   tell_user(fmt::format("{} instructions, written to {}", with_separators(instruction_total(profile)), path));
 }
 
-int record_natively(State& state) {
-  state.native.style = state.style.style();
+// Returns the command's wait status.
+int record_and_write(const State& state) {
   const RecordingSettings& settings = state.native.settings;
   ProfileOutput out(settings.output, {.command = settings.command, .is_rewritten = settings.interval_seconds > 0});
-  record::Recording recording = record::record(state.native, [&](const Profile& profile) { out.write(profile); });
-  if (!recording.profile.modules.empty()) tell_result(recording.profile, settings.output);
-  return recording.wait_status;
+  const auto keep = [&](const Profile& profile) { out.write(profile); };
+  const auto finish = [&](auto recording) {
+    if (!recording.profile.modules.empty()) tell_result(recording.profile, settings.output);
+    return recording.wait_status;
+  };
+  return state.guest.files.empty() ? finish(record::record(state.native, keep))
+                                   : finish(guest::record(settings, state.guest, keep));
 }
 
 int run(State& state) {
   check_settings(state.native.settings);
   guest::check_settings(state.guest);
-  if (state.guest.files.empty()) return pass_on_wait_status(record_natively(state));
   state.native.style = state.style.style();
-  refuse_native_options(state.native);
-  return pass_on_wait_status(guest::record(state.native.settings, state.guest));
+  if (!state.guest.files.empty()) refuse_native_options(state.native);
+  return pass_on_wait_status(record_and_write(state));
 }
 
 }  // namespace
