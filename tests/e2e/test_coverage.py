@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import pytest
-from harness import run, tally
+from harness import report, run, tally
 
 GOOGLETEST = Path("/usr/src/googletest/googletest")
 
@@ -164,6 +164,22 @@ def test_the_copies_of_a_condition_are_one_branch(flags: str) -> None:
     """
     file, marks = cover(source, "g++", flags, "-g")
     assert sorted(file.branches[marks["condition"]]) == [1, 2]
+
+
+def test_the_report_says_what_the_export_says() -> None:
+    file, marks = cover(INLINED, "g++", "-O2", "-g")
+    [row] = [row for row in report("coverage") if row["file"].endswith("/prog.cc")]
+    ways = [way for line in file.branches.values() for way in line]
+    for key, counts in [("lines", file.lines.values()), ("functions", file.calls.values()), ("branches", ways)]:
+        done = "branches_taken" if key == "branches" else f"{key}_run"
+        assert (row[key], row[done]) == (len(counts), sum(count > 0 for count in counts))
+    assert str(marks["rare"]) in row["not_run"] and row["optimised_away"] > 0
+    assert re.search(rf"{row['lines_run']}/{row['lines']} .*prog\.cc", tally("report", "--by", "coverage").stdout)
+
+
+def test_annotate_marks_a_line_that_was_optimised_away() -> None:
+    cover("int main(int count, char**) {\n  int one = 1;\n  return count - one;\n}\n", "g++", "-O2", "-g")
+    assert re.search(r"optimised away +2 +int one", tally("annotate", "--function", "main", "--source").stdout)
 
 
 def test_functions_inside_others_that_never_ran() -> None:

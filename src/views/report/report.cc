@@ -40,6 +40,7 @@ constexpr ViewKind kViews[] = {
     {"syscall", by_system_call, kFlat | kFocus},
     {"line", by_line, kFlat},
     {"file", by_file, kFlat},
+    {"coverage", by_coverage, kFlat},
     {"instruction", by_instruction, kFlat | kFunction},
     {"branch", by_branch, kFlat | kFunction},
     {"callers", by_callers, kFlat | kFocus | kFunction},

@@ -127,6 +127,7 @@ View by_instruction(Context& context);
 View by_branch(Context& context);
 View by_line(Context& context);
 View by_file(Context& context);
+View by_coverage(Context& context);
 View by_callers(Context& context);
 View by_callees(Context& context);
 View top_down(Context& context);
