@@ -98,6 +98,8 @@ class Binaries {
 // Whether a module stands for an ELF file.
 bool has_file(const Module& module);
 
+bool is_in_plt(const elf::File& file, u64 address);
+
 // Lets a FunctionFilter match the functions of `module` by all their symbols.
 void add_aliases(Module& module, const SymbolTable& table);
 

@@ -12,13 +12,7 @@ namespace {
 
 // PLT stubs have no symbols and no debug info anywhere.
 bool lacks_name(const Function& function, const elf::File* binary) {
-  if (!function.symbol.empty()) return false;
-  if (binary == nullptr) return true;
-  return std::ranges::none_of(
-      std::initializer_list<const char*>{".plt", ".plt.got", ".plt.sec", ".iplt"}, [&](const char* name) {
-        const elf::Section* section = binary->find_section(name);
-        return section != nullptr && function.address - section->header.sh_addr < section->header.sh_size;
-      });
+  return function.symbol.empty() && (binary == nullptr || !is_in_plt(*binary, function.address));
 }
 
 // A quick look at the file at the module's path, which saves hashing a large stripped library to no purpose.
@@ -100,6 +94,14 @@ void explain_first_alias(const Profile& profile, const FunctionFilter& filter) {
 }
 
 }  // namespace
+
+bool is_in_plt(const elf::File& file, u64 address) {
+  return std::ranges::any_of(std::initializer_list<const char*>{".plt", ".plt.got", ".plt.sec", ".iplt"},
+                             [&](const char* name) {
+                               const elf::Section* section = file.find_section(name);
+                               return section != nullptr && address - section->header.sh_addr < section->header.sh_size;
+                             });
+}
 
 void add_aliases(Module& module, const SymbolTable& table) {
   for (const Function& function : module.functions) {

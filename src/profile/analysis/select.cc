@@ -11,7 +11,6 @@
 #include "profile/analysis/stack_exactness.h"
 #include "profile/analysis/stacks.h"
 #include "profile/analysis/values.h"
-#include "profile/model/frame_index.h"
 #include "profile/model/module_order.h"
 #include "profile/model/normalize.h"
 #include "profile/model/query.h"
@@ -76,27 +75,6 @@ class FlatCounts {
 
   Profile& profile_;
   ModuleId folded_module_ = kNoModule;
-};
-
-// Matches each function once, when a frame of it first comes up.
-class FrameMatcher {
- public:
-  FrameMatcher(const Profile& profile, const FunctionFilter& filter) : profile_(profile), filter_(filter) {}
-
-  bool operator()(Frame frame) {
-    const u32 id = frames_.intern(frame);
-    if (id == matches_.size()) matches_.push_back(filter_.matches(profile_, frame));
-    return matches_[id];
-  }
-
-  // Of the functions that came up so far.
-  size_t match_count() const { return std::ranges::count(matches_, true); }
-
- private:
-  const Profile& profile_;
-  const FunctionFilter& filter_;
-  FrameIndex frames_;
-  std::vector<bool> matches_;
 };
 
 // Returns the value of `metric` that it left out and that lay under placeholders: first lost ones, then folded ones.
@@ -194,17 +172,18 @@ bool has_lost_frames(const Profile& profile) {
          });
 }
 
+bool thread_matches(const std::vector<std::string>& globs, const std::string& name, u64 id) {
+  return std::ranges::any_of(globs, [&](const std::string& glob) {
+    return glob_matches(glob, name) || glob_matches(glob, std::to_string(id));
+  });
+}
+
 void select_threads(Profile& profile, const std::vector<std::string>& globs) {
   require_stacks(profile, "--thread");
-  const auto matches = [](const std::string& glob, const auto& thread) {
-    return glob_matches(glob, thread.name) || glob_matches(glob, std::to_string(thread.id));
-  };
   require_each_to_match(globs, "thread", [&](const std::string& glob) {
-    return std::ranges::any_of(profile.threads, [&](const Thread& thread) { return matches(glob, thread); });
+    return std::ranges::any_of(profile.threads, [&](const Thread& t) { return thread_matches({glob}, t.name, t.id); });
   });
-  const auto is_unwanted = [&](const auto& thread) {
-    return std::ranges::none_of(globs, [&](const std::string& glob) { return matches(glob, thread); });
-  };
+  const auto is_unwanted = [&](const auto& thread) { return !thread_matches(globs, thread.name, thread.id); };
   const std::set<std::string> uncounted = visible_uncounted_modules(profile);
   for (RegionPart& part : profile.region_parts) {
     std::erase_if(part.counts.threads, is_unwanted);

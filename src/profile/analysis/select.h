@@ -17,6 +17,8 @@
 
 namespace tally {
 
+bool thread_matches(const std::vector<std::string>& globs, const std::string& name, u64 id);
+
 // Keeps the threads and tasks whose name or number matches a glob. Fails if a glob matches none.
 void select_threads(Profile& profile, const std::vector<std::string>& globs);
 

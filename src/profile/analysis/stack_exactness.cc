@@ -9,7 +9,7 @@
 namespace tally {
 
 StackExactness::StackExactness(const Profile& profile)
-    : has_lost_frames_(has_misplaced_frames(profile)), has_lost_counts_(has_lost_frames_) {
+    : estimates_(profile), has_lost_frames_(has_misplaced_frames(profile)), has_lost_counts_(has_lost_frames_) {
   for (const Thread& thread : profile.threads) {
     folded_.insert(folded_.end(), thread.folded.begin(), thread.folded.end());
     for (const StackNode& node : thread.stacks) {
@@ -25,7 +25,12 @@ StackExactness::StackExactness(const Profile& profile)
 }
 
 bool StackExactness::of_total(Frame caller, Frame callee, std::string_view metric) const {
-  if (has_lost_frames_) return false;
+  if (has_lost_frames_ || estimates_.has(callee, Estimate::inclusive, metric)) return false;
+  if (caller.module != kNoModule &&
+      (estimates_.has(callee, Estimate::arcs, metric) || estimates_.has(caller, Estimate::callees, metric) ||
+       estimates_.has(caller, Estimate::inclusive, metric))) {
+    return false;
+  }
   const CallTotal* folded = metric == kInstructions ? nullptr : find_call_total(folded_, caller, callee);
   return folded == nullptr || folded->inclusive == 0;
 }
@@ -33,10 +38,12 @@ bool StackExactness::of_total(Frame caller, Frame callee, std::string_view metri
 bool StackExactness::of_self(Frame function, std::string_view metric) const {
   const CallTotal* folded =
       metric == kInstructions || metric == kCalls ? nullptr : find_call_total(folded_, {}, function);
-  return !has_lost_counts_ && (folded == nullptr || (folded->calls | folded->self) == 0);
+  return !has_lost_counts_ && !estimates_.has(function, Estimate::self, metric) &&
+         (folded == nullptr || (folded->calls | folded->self) == 0);
 }
 
 bool StackExactness::of_paths_to(Frame function) const {
+  if (estimates_.has(function, Estimate::path_self)) return false;
   return !has_lost_frames_ && !has_folded_middles_ && find_call_total(folded_, {}, function) == nullptr;
 }
 
@@ -60,6 +67,13 @@ std::vector<bool> StackExactness::of_nodes(std::span<const StackNode> nodes) con
         find_call_total(folded_, nodes[node.parent].frame, node.frame) != nullptr) {
       exact[i] = false;
     }
+  }
+  std::vector<bool> is_misplaced(estimates_.empty() ? 0 : nodes.size());
+  for (size_t i = 0; i < is_misplaced.size(); i++) {
+    const u32 parent = nodes[i].parent;
+    is_misplaced[i] =
+        parent != kNoNode && (is_misplaced[parent] || estimates_.has(nodes[parent].frame, Estimate::callees));
+    if (is_misplaced[i] || estimates_.has(nodes[i].frame, Estimate::path_inclusive)) exact[i] = false;
   }
   return exact;
 }

@@ -2,12 +2,14 @@
 //
 // Folding keeps the instruction totals of functions and of pairs, but not their other metrics, and not the figures of
 // single call paths. Frames that were lost may have been any function's, so they make every figure inexact.
+// Inlined frames bring estimates of their own; see inlined.h.
 #pragma once
 
 #include <span>
 #include <string_view>
 #include <vector>
 
+#include "profile/analysis/inlined.h"
 #include "profile/model/call_totals.h"
 #include "profile/model/profile.h"
 
@@ -16,6 +18,9 @@ namespace tally {
 class StackExactness {
  public:
   explicit StackExactness(const Profile& profile);
+
+  bool has_all_frames() const { return !has_lost_frames_; }
+  const Estimates& estimates() const { return estimates_; }
 
   // The inclusive value of `callee` under `caller`, or with a caller of {}, under all its callers.
   bool of_total(Frame caller, Frame callee, std::string_view metric) const;
@@ -26,10 +31,12 @@ class StackExactness {
   // Whether the tree shows every call of this function on its true path.
   bool of_paths_to(Frame function) const;
 
-  // For each node of merged_thread(): whether it has all that ran on its path.
+  // For each node of merged_thread(): whether it has all that ran on its path. Its own value may still be an
+  // estimate.
   std::vector<bool> of_nodes(std::span<const StackNode> nodes) const;
 
  private:
+  Estimates estimates_;
   bool has_lost_frames_;
   bool has_lost_counts_;  // in the lost frames themselves, and not just below them
   bool has_folded_middles_ = false;

@@ -6,6 +6,9 @@
 
 namespace tally {
 
+// What follows the name of a function that ran only inlined.
+constexpr std::string_view kInlinedMark = " (inlined)";
+
 // Of UTF-8.
 inline bool starts_character(char c) { return (c & 0xc0) != 0x80; }
 size_t characters_in(std::string_view text);

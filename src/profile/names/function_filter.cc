@@ -5,6 +5,7 @@
 #include "base/support/error.h"
 #include "base/support/text.h"
 #include "profile/model/query.h"
+#include "profile/names/abridge.h"
 #include "profile/names/demangle.h"
 #include "profile/names/names.h"
 
@@ -22,7 +23,9 @@ bool matches_whole(const std::string& glob, std::string_view symbol, u64 address
 }
 
 bool matches_inner_scopes(const std::string& glob, std::string_view symbol) {
-  const std::string name = name_without_templates(source_symbol(symbol));
+  std::string name = name_without_templates(source_symbol(symbol));
+  // A name from debug info is not mangled.
+  if (name.empty()) name = replace_brackets(symbol, '<', '>', "");
   for (size_t start = 0; start < name.size(); start = std::min(name.find("::", start), name.size()) + 2) {
     if (glob_matches(glob, name.substr(start))) return true;
   }
@@ -64,7 +67,10 @@ const std::string* FunctionFilter::unmatched() const {
 
 void FunctionFilter::require_matches() const {
   if (const std::string* glob = unmatched()) {
-    fail("no function that ran matches '{}'; it may be inlined, and `tally report --top 0` lists the others", *glob);
+    fail(
+        "no function that ran matches '{}'; `tally report --inlines --top 0` lists them, and inlined ones need debug "
+        "info",
+        *glob);
   }
 }
 

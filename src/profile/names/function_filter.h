@@ -1,10 +1,12 @@
 // Which functions the globs of --function and --focus mean.
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "profile/model/frame_index.h"
 #include "profile/model/profile.h"
 
 namespace tally {
@@ -43,6 +45,27 @@ class FunctionFilter {
   };
 
   std::vector<Pattern> patterns_;
+};
+
+// Matches each function once, when a frame of it first comes up.
+class FrameMatcher {
+ public:
+  FrameMatcher(const Profile& profile, const FunctionFilter& filter) : profile_(profile), filter_(filter) {}
+
+  bool operator()(Frame frame) {
+    const u32 id = frames_.intern(frame);
+    if (id == matches_.size()) matches_.push_back(filter_.matches(profile_, frame));
+    return matches_[id];
+  }
+
+  // Of the functions that came up so far.
+  size_t match_count() const { return std::ranges::count(matches_, true); }
+
+ private:
+  const Profile& profile_;
+  const FunctionFilter& filter_;
+  FrameIndex frames_;
+  std::vector<bool> matches_;
 };
 
 }  // namespace tally

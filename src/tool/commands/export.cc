@@ -19,10 +19,12 @@ struct Arguments {
 
 int run(Arguments& arguments) {
   checked_output(arguments.output);
+  search_in_inputs(arguments.options.search, {arguments.file});
+  arguments.view.prepare = [&](Profile& whole) {
+    exports::prepare_functions(whole, arguments.format, arguments.options, arguments.view.threads);
+  };
   auto [file, profile, metric] = load_view({arguments.file}, arguments.view);
   arguments.options.metric = metric.name;
-  search_in_inputs(arguments.options.search, {file});
-  symbols::name_functions(profile, arguments.options.search);
   exports::export_profile(profile, arguments.format, arguments.options, arguments.output);
   return 0;
 }
@@ -57,6 +59,7 @@ cli::Command export_command() {
                    .target = &arguments->options.module,
                    .help = "Only these modules (default all; for bolt, llvm, gcc and order, the program)",
                    .value_name = "GLOB"},
+                  inlines_option(arguments->options.inlines),
                   {.names = "--call-graph",
                    .target = &arguments->options.call_graph,
                    .help = "With `order`, write lld's --call-graph-ordering-file"}},

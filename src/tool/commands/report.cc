@@ -2,7 +2,6 @@
 
 #include <memory>
 
-#include "binary/symbols/binary.h"
 #include "tool/commands/commands.h"
 #include "tool/commands/view_options.h"
 
@@ -25,12 +24,9 @@ int run_report(Settings& settings) {
   request.part = settings.view.describe_part();
   symbols::check_search_options(request.search);
   OutputFile out(checked_output(settings.output));
-  Profile profile = load_view(settings.files, settings.view, {.sum_threads = !report::shows_ids(request)}).profile;
   search_in_inputs(request.search, settings.files);
-  std::vector<std::string> globs = request.functions;
-  globs.insert(globs.end(), request.focus.begin(), request.focus.end());
-  if (!request.per.empty()) globs.push_back(request.per);
-  symbols::name_functions(profile, request.search, globs);
+  settings.view.prepare = [&](Profile& whole) { report::prepare_functions(whole, request, settings.view.threads); };
+  Profile profile = load_view(settings.files, settings.view, {.sum_threads = !report::shows_ids(request)}).profile;
   report::write_report(std::move(profile), request, out);
   out.commit();
   return 0;
@@ -46,7 +42,9 @@ cli::Command report_command() {
       .summary = "Show a profile as a table, hottest first",
       .description =
           "Several files are summed. The views are function, module, line, file, instruction, branch, callers,\n"
-          "callees, process and region; with stacks also thread, top-down and bottom-up; and with --time also syscall.",
+          "callees, process, region and coverage; with stacks also thread, top-down and bottom-up; and with --time "
+          "also\n"
+          "syscall.",
       .options =
           {{"FILE", &settings->files, "Profiles, or folders of them (default: ./profile.tally)"},
            {"--by", &request.view, "What a row is (default: function)", "VIEW", report::view_names()},
@@ -57,6 +55,8 @@ cli::Command report_command() {
            {"--module", &request.modules, "Keep the modules whose path or file name matches", "GLOB"},
            {"--function", &request.functions, "Keep the rows of the functions that match", "GLOB"},
            {"--focus", &request.focus, "Keep what ran under the functions that match; needs stacks", "GLOB"},
+           inlines_option(request.inlines),
+           {"--fold-plt", &request.folds_plt, "Count each PLT stub as part of the function that it leads to"},
            {"--syscall", &request.system_calls, "Keep only the counts and time of the system calls that match", "GLOB"},
            {.names = "--depth",
             .target = &request.depth,
@@ -67,6 +67,7 @@ cli::Command report_command() {
       .examples = {{"tally report", "The hottest functions of the last recording."},
                    {"tally report --by top-down --focus 'parse*'", "The call tree under the parser."},
                    {"tally report --by callers --function malloc", "Who calls malloc, and at what cost."},
+                   {"tally report --by line --sort inclusive", "The lines that caused the most, with their calls."},
                    {"tally report --metric cpu_ns", "Where the time went, after `tally record --time`."},
                    {"tally report b.tally --since a.tally --per handle_request",
                     "What one request cost between two snapshots."},

@@ -62,12 +62,16 @@ LoadedView load_whole(const std::vector<WeightedFile>& files, const ViewOptions&
 }
 
 void choose_part(LoadedView& loaded, const ViewOptions& view) {
-  try {
-    if (!view.regions.empty()) select_regions(loaded.profile, view.regions);
-    if (!view.threads.empty()) select_threads(loaded.profile, view.threads);
-  } catch (const Error& error) {
-    fail("{}: {}", loaded.file, error.what());
-  }
+  const auto choose = [&](auto select, const std::vector<std::string>& globs) {
+    try {
+      if (!globs.empty()) select(loaded.profile, globs);
+    } catch (const Error& error) {
+      fail("{}: {}", loaded.file, error.what());
+    }
+  };
+  choose(select_regions, view.regions);
+  if (view.prepare) view.prepare(loaded.profile);
+  choose(select_threads, view.threads);
 }
 
 void apply(std::vector<LoadedView>& views, const ViewOptions& view, const SumOptions& options) {
@@ -148,6 +152,10 @@ void add_search_options(std::vector<cli::Option>& options, symbols::SearchOption
       {"--search-dir", &search.folders, "Also look for binaries and debug info in this folder (repeatable)", "DIR"});
   options.push_back({"--source-map", &search.source_maps,
                      "Sources that were built in folder OLD are now in NEW (repeatable)", "OLD=NEW"});
+}
+
+cli::Option inlines_option(bool& inlines) {
+  return {"--inlines", &inlines, "Give inlined functions rows and frames of their own; needs debug info"};
 }
 
 cli::Option syntax_option(std::string& syntax) {

@@ -1,6 +1,7 @@
 // What the commands that read a profile share.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -17,6 +18,8 @@ struct ViewOptions {
   std::vector<std::string> threads;
   std::vector<std::string> regions;
   std::vector<std::string> since;
+  // If it is set, it gets each profile just before threads are chosen, while it still counts single instructions.
+  std::function<void(Profile&)> prepare;
 
   // Such as "in thread worker, since a.tally"; empty for the whole profile.
   std::string describe_part() const;
@@ -50,6 +53,9 @@ void search_in_inputs(symbols::SearchOptions& search, const std::vector<std::str
 
 // Appends --search-dir and --source-map, which fill `search`.
 void add_search_options(std::vector<cli::Option>& options, symbols::SearchOptions& search);
+
+// --inlines
+cli::Option inlines_option(bool& inlines);
 
 // --syntax, whose value disasm::syntax_named() reads.
 cli::Option syntax_option(std::string& syntax);

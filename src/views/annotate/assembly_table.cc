@@ -3,9 +3,11 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <set>
 
 #include "base/support/phrases.h"
 #include "base/support/text.h"
+#include "profile/model/metrics.h"
 #include "views/annotate/frame.h"
 #include "views/annotate/metric_columns.h"
 
@@ -62,11 +64,19 @@ class Table {
              (block.is_loop_header ? fmt::format(" loop, depth {}", block.loop_depth) : ""));
   }
 
+  std::string inclusive_note(source::InclusiveSum cost) const {
+    return fmt::format("inclusive {}{}", inclusive_text(cost),
+                       listing_.call_metric == kInstructions ? "" : " " + listing_.call_metric);
+  }
+
   std::string source_line(const symbols::SourceLine& at) {
     if (at.line == 0) return "(no line)";
     std::string text = symbols::displayed_line(sources_.read(at.source).line(at.line));
     text.erase(0, text.find_first_not_of(' '));
-    return fmt::format("{}:{}  {}", base_name(at.file), at.line, text);
+    text = fmt::format("{}:{}  {}", base_name(at.file), at.line, text);
+    if (listing_.line_costs == nullptr || !met_lines_.emplace(at.file, at.line).second) return text;
+    const source::InclusiveSum cost = listing_.line_costs->of_line({listing_.module, listing_.function.address}, at);
+    return cost.value == 0 ? text : fmt::format("{}  [{}]", text, inclusive_note(cost));
   }
 
   // Shows the levels of the inline chain that differ from those of the instruction before.
@@ -96,6 +106,7 @@ class Table {
                              with_separators(to.count), count_width_, label_of(to)));
       }
     }
+    if (row.with_calls.value > 0) add_note(margin + "  " + inclusive_note(row.with_calls));
     if (with_unwind_rules_ && row.instruction.flow == disasm::Flow::call)
       add_note(margin + "  unwind: " + unwind_rule(row));
   }
@@ -116,6 +127,7 @@ class Table {
   size_t max_loop_depth_ = 0;
   size_t loop_depth_ = 0;
   std::vector<SourceFrame> shown_;
+  std::set<std::pair<std::string_view, u32>> met_lines_;
   symbols::UnwindEntry unwind_entry_;
   std::string text_;
 };

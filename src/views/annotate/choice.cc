@@ -6,11 +6,14 @@
 #include "base/support/error.h"
 #include "base/support/greatest_first.h"
 #include "base/support/hash.h"
+#include "base/support/saturate.h"
 #include "binary/elf/code_hash.h"
 #include "binary/symbols/module_choice.h"
+#include "profile/analysis/counts.h"
 #include "profile/analysis/values.h"
 #include "profile/model/query.h"
 #include "profile/names/function_filter.h"
+#include "views/source/inline_paths.h"
 
 namespace tally::annotate {
 namespace {
@@ -51,16 +54,37 @@ void add_from_binary(const Profile& profile, ModuleId id, const symbols::Binary&
   }
 }
 
+// The weight of such a function is that of the inlined code that was asked for.
+void add_hosts(source::Positions& positions, source::InlinePaths& paths, ModuleId id, std::string_view metric,
+               std::map<Frame, Chosen>& found) {
+  const Module& module = positions.profile().modules[id];
+  const std::vector<Series::Row> values = address_values(module, metric);
+  for (const InstructionCount& instruction : instruction_counts(module)) {
+    const u32 path = paths.at({id, instruction.address});
+    if (path == kNoNode) continue;
+    const Function& host = *function_at(module, instruction.address);
+    Chosen& chosen = found.try_emplace({id, host.address}, Chosen{id, host}).first->second;
+    chosen.inlined.insert(positions.function(paths.source_of(paths[path].frame)).name);
+    for (const Series::Row& row : std::ranges::equal_range(values, instruction.address, {}, &Series::Row::place))
+      add_to(chosen.weight, row.value);
+  }
+}
+
 std::vector<Chosen> matching_functions(const Profile& profile, symbols::Binaries& binaries, const Choice& choice,
                                        const std::vector<bool>& is_chosen) {
   const std::vector<Chosen> listed = listed_functions(profile, is_chosen, choice.metric);
+  source::Positions positions(profile, binaries);
   std::map<Frame, Chosen> all;
   for (const std::string& pattern : choice.functions) {
-    const FunctionFilter filter(profile.modules, {pattern});
+    source::InlinePaths paths(positions, {.globs = {{pattern}}});
+    const FunctionFilter filter(paths.function_lists(), {pattern});
     std::map<Frame, Chosen> found;
     for (const Chosen& chosen : listed) {
       if (filter.matches(profile.modules[chosen.module], chosen.function))
         found.try_emplace({chosen.module, chosen.function.address}, chosen);
+    }
+    for (ModuleId id = 0; id < profile.modules.size(); id++) {
+      if (is_chosen[id] && !paths.empty()) add_hosts(positions, paths, id, choice.metric, found);
     }
     for (ModuleId id = 0; id < profile.modules.size() && found.empty(); id++) {
       const Module& module = profile.modules[id];
@@ -68,7 +92,10 @@ std::vector<Chosen> matching_functions(const Profile& profile, symbols::Binaries
       add_from_binary(profile, id, binaries.require(id), pattern, found);
     }
     if (found.empty())
-      fail("no function matches '{}'; it may be inlined, and `tally report --top 0` lists those that ran", pattern);
+      fail(
+          "no function matches '{}'; `tally report --inlines --top 0` lists those that ran, and inlined ones need "
+          "debug info",
+          pattern);
     all.merge(found);
   }
   std::vector<Chosen> result;

@@ -1,6 +1,7 @@
 // Which functions to annotate.
 #pragma once
 
+#include <set>
 #include <string>
 #include <vector>
 
@@ -19,7 +20,8 @@ struct Choice {
 struct Chosen {
   ModuleId module = kNoModule;
   Function function;
-  u64 weight = 0;  // in the chosen metric
+  u64 weight = 0;                 // in the chosen metric
+  std::set<std::string> inlined;  // the inlined functions for whose sake it was chosen
 };
 
 struct Selection {
@@ -27,7 +29,8 @@ struct Selection {
   size_t left_out = 0;            // by `top`
 };
 
-// A glob that matches nothing that ran is tried on the program's other functions. Fails if that finds nothing either.
+// A glob that matches an inlined function chooses the functions in which that ran. One that matches nothing that ran is
+// tried on the program's other functions. Fails if that finds nothing either.
 Selection choose_functions(const Profile& profile, symbols::Binaries& binaries, const Choice& choice);
 
 // A profile in which nothing ran, which lists every function of an ELF file.

@@ -8,6 +8,7 @@
 #include "base/support/greatest_first.h"
 #include "base/support/phrases.h"
 #include "base/support/saturate.h"
+#include "base/support/text.h"
 #include "profile/analysis/values.h"
 #include "profile/model/query.h"
 #include "profile/names/demangle.h"
@@ -166,9 +167,21 @@ Listing Lister::list(ModuleId module, const Function& function) {
     row.frames = debug_info.frames_at(row.instruction.address);
     std::ranges::reverse(row.frames);
   }
+  add_call_costs(listing);
   build_flow_graph(listing);
   name_operands(listing);
   return listing;
+}
+
+void Lister::add_call_costs(Listing& listing) {
+  if (!listing.has_counts || !has_stacks(profile_)) return;
+  const std::vector<Metric> metrics = metrics_of(profile_);
+  auto metric = std::ranges::find(metrics, metric_, &Metric::name);
+  if (metric == metrics.end() || metric->is_per_function) metric = metrics.begin();
+  if (!line_costs_) line_costs_.emplace(positions_, *metric, functions_);
+  listing.line_costs = &*line_costs_;
+  listing.call_metric = metric->name;
+  for (Row& row : listing.rows) row.with_calls = line_costs_->of_call({listing.module, row.instruction.address});
 }
 
 void Lister::add_metrics(Listing& listing) {
@@ -245,6 +258,8 @@ std::string remark_on(const Row& row) {
   }
   return remark;
 }
+
+std::string inclusive_text(source::InclusiveSum sum) { return (sum.is_exact ? "" : "~") + with_separators(sum.value); }
 
 std::string label_of(const Destination& destination) {
   return destination.block != kNoBlock ? fmt::format("B{}", destination.block) : destination.name;

@@ -4,12 +4,14 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "binary/disasm/disassembler.h"
 #include "binary/symbols/binary.h"
 #include "profile/model/profile.h"
+#include "views/source/line_costs.h"
 
 namespace tally::annotate {
 
@@ -29,7 +31,8 @@ struct Row {
   bool is_data = false;
   u32 block = kNoBlock;  // data and padding are in none
   u64 count = 0;
-  std::vector<u64> values;  // for each of Listing::metrics
+  std::vector<u64> values;          // for each of Listing::metrics
+  source::InclusiveSum with_calls;  // for a call, with stacks: itself and all that it ran, in Listing::call_metric
   u64 taken = 0;
   u64 went_on = 0;                           // to the next instruction
   std::vector<Destination> destinations;     // the most frequent first
@@ -71,6 +74,10 @@ struct Listing {
   std::vector<MetricTotal> metrics;
   std::vector<MetricTotal> function_metrics;
   std::optional<size_t> chosen_metric;  // in `metrics`
+  // With stacks, what each line caused in this function. The metric is the chosen one if single instructions have it,
+  // and else instructions.
+  source::FunctionLineCosts* line_costs = nullptr;
+  std::string call_metric;
   std::vector<Row> rows;
   std::vector<BasicBlock> blocks;
 
@@ -81,8 +88,15 @@ struct Listing {
 // The listings point into this and into `binaries`, so both must outlive them.
 class Lister {
  public:
-  Lister(const Profile& profile, symbols::Binaries& binaries, disasm::Syntax syntax, std::string metric)
-      : profile_(profile), binaries_(binaries), syntax_(syntax), metric_(std::move(metric)) {}
+  // `functions` are those that will be listed, if that is known. It saves reading the debug info of all others.
+  Lister(const Profile& profile, symbols::Binaries& binaries, disasm::Syntax syntax, std::string metric,
+         std::set<Frame> functions = {})
+      : profile_(profile),
+        binaries_(binaries),
+        syntax_(syntax),
+        metric_(std::move(metric)),
+        functions_(std::move(functions)),
+        positions_(profile, binaries) {}
 
   // Fails if the module's file is missing or does not match.
   Listing list(ModuleId module, const Function& function);
@@ -92,17 +106,24 @@ class Lister {
   std::string name_of_code(ModuleId module, u64 address);
   void name_operands(Listing& listing);
   void add_metrics(Listing& listing);
+  void add_call_costs(Listing& listing);
 
   const Profile& profile_;
   symbols::Binaries& binaries_;
   disasm::Syntax syntax_;
   std::string metric_;
+  std::set<Frame> functions_;
+  source::Positions positions_;
+  std::optional<source::FunctionLineCosts> line_costs_;
   std::map<std::pair<ModuleId, std::string>, std::vector<Series::Row>> values_;  // by module and metric
   std::map<ModuleId, std::unique_ptr<disasm::Disassembler>> disassemblers_;
 };
 
 // What to say beside an instruction: "B4, taken 12.5%", or "malloc@plt", or "3 targets".
 std::string remark_on(const Row& row);
+
+// "1,200", or "~1,200" if it is not exact.
+std::string inclusive_text(source::InclusiveSum sum);
 
 // "B4", or the name.
 std::string label_of(const Destination& destination);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "base/support/greatest_first.h"
 #include "base/support/saturate.h"
@@ -27,7 +28,8 @@ std::map<std::string_view, FileCounts> count_lines(const Listing& listing) {
       FileCounts& file = files[frame.at.file];
       file.source = frame.at.source;
       LineView& line = file.lines[frame.at.line];
-      line.has_code = true;
+      if (!std::exchange(line.has_code, true) && listing.line_costs != nullptr)
+        line.with_calls = listing.line_costs->of_line({listing.module, listing.function.address}, frame.at);
       if (counted.insert(&line).second) {
         add_to(line.inclusive, row.count);
         line.values.resize(listing.metrics.size());

@@ -16,6 +16,7 @@
 #include "base/support/phrases.h"
 #include "base/support/saturate.h"
 #include "base/support/text.h"
+#include "profile/analysis/inlined.h"
 #include "profile/analysis/values.h"
 #include "profile/model/query.h"
 #include "profile/names/names.h"
@@ -139,6 +140,8 @@ class Writer {
       place.file = frames.back().at.file;
       place.line = frames.back().at.line;
     }
+    if (const Attribute* inlined = find_inlined(profile_, frame); inlined != nullptr && !inlined->value.empty())
+      place.file = inlined->value;
     if (!names_in_use_.emplace(place.file, place.name).second) {
       place.name += fmt::format(" ({:#x} in {})", frame.address, base_name(place.object));
     }

@@ -15,6 +15,7 @@
 #include "base/support/process.h"
 #include "base/support/temporary.h"
 #include "profile/analysis/functions.h"
+#include "profile/analysis/inlined.h"
 #include "profile/analysis/values.h"
 #include "profile/model/enum_names.h"
 #include "profile/model/query.h"
@@ -175,6 +176,7 @@ MappedFile convert_functions(const Converter& converter, const Request& request)
                       [chosen = index_of(request.options.metric)](const auto& row) { return row.second[chosen].self; });
 
   const std::vector<bool> exact = exact_modules(profile);
+  const Estimates estimates(profile);
   const auto module = [&](size_t row) -> const Module& { return profile.modules[rows[row].first.module]; };
   const auto self = [&](i64 metric) { return [&, metric](size_t row) { return rows[row].second[metric].self; }; };
   const auto inclusive = [&](i64 metric) {
@@ -191,13 +193,15 @@ MappedFile convert_functions(const Converter& converter, const Request& request)
   std::vector<Field> fields{
       {"module", "VARCHAR", [&](size_t i) { return module(i).path; }},
       {"build_id", "VARCHAR", [&](size_t i) { return text_or_null(module(i).build_id); }},
-      {"address", "UBIGINT", [&](size_t i) { return rows[i].first.address; }},
+      {"address", "UBIGINT",
+       [&](size_t i) { return is_only_inlined(profile, rows[i].first) ? Cell() : rows[i].first.address; }},
       {"name", "VARCHAR", [&](size_t i) { return frame_name(profile, rows[i].first); }},
       {"symbol", "VARCHAR", [&](size_t i) { return text_or_null(frame_symbol(profile, rows[i].first)); }},
       {"calls", "UBIGINT", self(index_of(kCalls))},
       {"instructions", "UBIGINT", self(index_of(kInstructions))},
       {"inclusive", "UBIGINT", inclusive(index_of(kInstructions))},
-      {"exact", "BOOLEAN", [&](size_t i) -> bool { return exact[rows[i].first.module]; }},
+      {"exact", "BOOLEAN",
+       [&](size_t i) -> bool { return exact[rows[i].first.module] && !estimates.has(rows[i].first, Estimate::self); }},
       {"inclusive_exact", "BOOLEAN", is_inclusive_exact}};
   for (const Metric& metric : profile.metrics) {
     fields.push_back({metric.name, "UBIGINT", self(index_of(metric.name))});
@@ -214,7 +218,7 @@ MappedFile convert_branches(const Converter& converter, const Request& request) 
   const std::vector<Module>& modules = profile.modules;
   std::vector<Row> rows;
   for (ModuleId id = 0; id < modules.size(); id++) {
-    if (!request.is_chosen[id]) continue;
+    if (!request.is_chosen[id] || has_gap(profile, GapKind::functions_only)) continue;
     for (const Edge& edge : modules[id].edges) {
       if (edge.kind != EdgeKind::fall_through) rows.push_back({edge, id});
     }

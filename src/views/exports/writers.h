@@ -15,6 +15,7 @@ struct Options {
   std::string metric;  // a format that holds all metrics makes this its default one
   symbols::SearchOptions search;
   bool call_graph = false;
+  bool inlines = false;
 };
 
 struct Request {

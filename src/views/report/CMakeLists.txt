@@ -1,2 +1,2 @@
-tally_stage(report tally_analysis tally_coverage tally_symbols)
+tally_stage(report tally_analysis tally_coverage tally_source tally_symbols)
 tally_link_llvm(tally_report support)

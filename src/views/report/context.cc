@@ -55,7 +55,6 @@ Context::Context(Profile loaded, const Request& asked, size_t row_limit)
   if (!request.system_calls.empty()) keep_system_calls(profile, request.system_calls);
   measure();
   whole_totals = totals;
-  functions.require_matches();
   if (!request.per.empty()) per = calls_of(profile, request.per);
 }
 

@@ -12,7 +12,7 @@ namespace tally::report {
 // A profile and the options with which a view is to show it. It outlives the view's table.
 class Context {
  public:
-  // Fails if a pattern of --module, --function, --syscall or --per matches nothing.
+  // Fails if a pattern of --module, --syscall or --per matches nothing.
   Context(Profile loaded, const Request& asked, size_t row_limit);
 
   bool wants(ModuleId module) const { return module == kNoModule ? request.modules.empty() : modules_[module]; }

@@ -160,7 +160,11 @@ View by_function(Context& context) {
       std::ranges::copy(function_values(module, context.metrics[metric].name), std::back_inserter(values.self));
     }
     values.self.resize(frames.size());
-    if (!are_functions_placed(profile, context.metrics[metric].name)) values.is_self_exact.resize(frames.size());
+    const bool are_placed = are_functions_placed(profile, context.metrics[metric].name);
+    for (const Frame frame : rows.candidates()) {
+      values.is_self_exact.push_back(are_placed &&
+                                     !exactness.estimates().has(frame, Estimate::self, context.metrics[metric].name));
+    }
     if (!needs_stacks(metric)) continue;
     values.inclusive.resize(frames.size());
     for (const Frame frame : rows.candidates())

@@ -9,9 +9,13 @@
 #include "base/support/error.h"
 #include "base/support/phrases.h"
 #include "base/support/text.h"
+#include "binary/symbols/binary.h"
+#include "profile/analysis/inlined.h"
 #include "profile/model/query.h"
 #include "views/report/notes.h"
 #include "views/report/view.h"
+#include "views/source/inlines.h"
+#include "views/source/plt.h"
 
 namespace tally::report {
 namespace {
@@ -22,6 +26,10 @@ constexpr u8 kFunction = 2;
 constexpr u8 kDepth = 4;
 constexpr u8 kModule = 8;
 constexpr u8 kSort = 16;
+// A view of single instructions finds inlined functions itself.
+constexpr u8 kByAddress = 32;
+// Functions are its rows or frames.
+constexpr u8 kFrames = 64;
 constexpr u8 kFlat = kModule | kSort;
 
 struct ViewKind {
@@ -32,21 +40,21 @@ struct ViewKind {
 };
 
 constexpr ViewKind kViews[] = {
-    {"function", by_function, kFlat | kFocus | kFunction},
+    {"function", by_function, kFrames | kFlat | kFocus | kFunction},
     {"module", by_module, kFlat | kFocus},
-    {"thread", by_thread, kFlat | kFocus},
+    {"thread", by_thread, kFrames | kFlat | kFocus},
     {"process", by_process, kSort | kDepth, 80},
     {"region", by_region, kSort},
     {"syscall", by_system_call, kFlat | kFocus},
     {"line", by_line, kFlat},
     {"file", by_file, kFlat},
     {"coverage", by_coverage, kFlat},
-    {"instruction", by_instruction, kFlat | kFunction},
-    {"branch", by_branch, kFlat | kFunction},
-    {"callers", by_callers, kFlat | kFocus | kFunction},
-    {"callees", by_callees, kFlat | kFocus | kFunction},
-    {"top-down", top_down, kModule | kFocus | kFunction | kDepth, 80},
-    {"bottom-up", bottom_up, kModule | kFocus | kFunction | kDepth, 80},
+    {"instruction", by_instruction, kByAddress | kFlat | kFunction},
+    {"branch", by_branch, kByAddress | kFlat | kFunction},
+    {"callers", by_callers, kFrames | kFlat | kFocus | kFunction},
+    {"callees", by_callees, kFrames | kFlat | kFocus | kFunction},
+    {"top-down", top_down, kFrames | kModule | kFocus | kFunction | kDepth, 80},
+    {"bottom-up", bottom_up, kFrames | kModule | kFocus | kFunction | kDepth, 80},
 };
 
 const ViewKind& view_for(const Request& request) {
@@ -63,6 +71,7 @@ const ViewKind& view_for(const Request& request) {
   refuse(!request.modules.empty(), kModule, "--module", "see `tally report --help`");
   refuse(request.depth != 0, kDepth, "--depth", "that is for top-down, bottom-up and process");
   refuse(!request.sort.empty(), kSort, "--sort", "order a tree with --metric");
+  refuse(request.folds_plt, kFrames, "--fold-plt", "that is for the views of functions");
   return *kind;
 }
 
@@ -160,6 +169,12 @@ bool has_inexact_row(const table::Table& table) {
   return false;
 }
 
+std::string inexact_mark_text(const Context& context) {
+  const bool is_below_functions = context.request.view == "line" || !Estimates(context.profile).empty();
+  return fmt::format("~ marks a figure that is not exact, because stacks {}are folded or lack frames\n",
+                     is_below_functions ? "count whole functions, or " : "");
+}
+
 void write_text(const Context& context, const View& view, OutputFile& out) {
   const table::Terminal terminal = table::terminal_at(out.path());
   for (const std::string& line : heading_of(context)) {
@@ -172,8 +187,7 @@ void write_text(const Context& context, const View& view, OutputFile& out) {
     out.write(fmt::format("... and {}{} more; --top 0 shows all\n", view.may_have_more ? "at least " : "",
                           with_separators(view.rows_left_out)));
   }
-  if (has_inexact_row(view.table))
-    out.write("~ marks a figure that is not exact, because stacks are folded or lack frames\n");
+  if (has_inexact_row(view.table)) out.write(inexact_mark_text(context));
   if (!view.hint.empty()) out.write("\n" + printable(view.hint) + "\n");
   const std::vector<std::string> notes = gap_notes(context.profile);
   if (!notes.empty()) out.write("\n");
@@ -192,12 +206,34 @@ std::vector<std::string> view_names() {
 
 bool shows_ids(const Request& request) { return request.view == "thread" || request.view == "process"; }
 
+void prepare_functions(Profile& profile, const Request& request, const std::vector<std::string>& threads) {
+  const ViewKind& kind = view_for(request);
+  std::vector<std::string> globs = request.functions;
+  globs.insert(globs.end(), request.focus.begin(), request.focus.end());
+  if (!request.per.empty()) globs.push_back(request.per);
+  symbols::name_functions(profile, request.search, globs);
+
+  const source::InlineChoice choice{request.inlines && (kind.options & kFrames) != 0,
+                                    {request.functions, request.focus}};
+  if ((kind.options & kByAddress) == 0 && (choice.is_all || !request.functions.empty() || !request.focus.empty())) {
+    source::LaterChoice later{threads, request.focus};
+    // A call tree takes --function as a focus, and a list of calls takes a lone --focus as --function.
+    if (request.focus.empty() && kind.make == top_down) later.focus = request.functions;
+    if (request.functions.empty() && (kind.make == by_callers || kind.make == by_callees)) later.focus.clear();
+    for (const std::string& advice : source::add_inlined_frames(profile, request.search, choice, later)) {
+      if (choice.is_all) tell_user(advice);
+    }
+  }
+  if (request.folds_plt) source::fold_plt_stubs(profile, request.search);
+}
+
 void write_report(Profile profile, const Request& request, OutputFile& out) {
   const ViewKind& kind = view_for(request);
   const u64 top = request.top.value_or(request.format == "text" ? kind.text_rows : 0);
   constexpr size_t kAll = std::numeric_limits<size_t>::max();
   const size_t limit = top == 0 ? kAll : top;
   Context context(std::move(profile), request, request.sort.empty() ? limit : kAll);
+  if ((kind.options & kByAddress) == 0) context.functions.require_matches();
   View view = kind.make(context);
   if (!request.sort.empty()) sort_by_field(view, request, limit);
   for (const std::string& advice : view.advice) tell_user(advice);

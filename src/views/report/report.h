@@ -26,6 +26,8 @@ struct Request {
   std::vector<std::string> system_calls;
   std::string per;   // the function by whose calls every metric is divided
   std::string part;  // which part of a profile this is, in words
+  bool inlines = false;
+  bool folds_plt = false;
   symbols::SearchOptions search;
 };
 
@@ -33,6 +35,10 @@ std::vector<std::string> view_names();
 
 // Whether the view shows process or thread ids. For the others, threads of one name may be summed beforehand.
 bool shows_ids(const Request& request);
+
+// Names the profile's functions, and regroups them as --inlines, --fold-plt, --function and --focus ask. It needs the
+// count of each instruction, so it comes before `threads` are chosen.
+void prepare_functions(Profile& profile, const Request& request, const std::vector<std::string>& threads);
 
 // What was not counted is named below text, and on stderr for other formats.
 void write_report(Profile profile, const Request& request, OutputFile& out);

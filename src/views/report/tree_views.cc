@@ -13,7 +13,6 @@
 #include "profile/model/frame_index.h"
 #include "profile/model/query.h"
 #include "profile/model/thread_order.h"
-#include "profile/names/names.h"
 #include "views/report/tree.h"
 #include "views/report/view.h"
 
@@ -48,12 +47,15 @@ View tree_view(const Rows<TreeRow>& rows, Columns columns, size_t left_out) {
   return view;
 }
 
-void add_last_columns(Columns& columns, const Context& context, const Rows<TreeRow>& rows, Scope scope) {
+void add_last_columns(Columns& columns, const Context& context, const Rows<TreeRow>& rows) {
   rows.add_calls_column(columns);
-  columns.push_back({"exact", "", rows.is_exact(scope)});
+  columns.push_back(
+      {"exact", "", [of_self = rows.is_exact(Scope::self), of_inclusive = rows.is_exact(Scope::inclusive)](size_t row) {
+         return of_self(row) && of_inclusive(row);
+       }});
   columns.push_back(module_column(context, rows[&TreeRow::frame]));
   const auto name = [&context](const TreeRow& row) {
-    return indented(row.depth, frame_name(context.profile, row.frame));
+    return indented(row.depth, shown_name(context.profile, row.frame));
   };
   columns.push_back({"", "function", rows[name], table::Fit::name});
 }
@@ -231,8 +233,11 @@ View top_down(Context& context) {
         values.inclusive.push_back((metric == context.chosen ? weights : others)[row.first]);
       }
     }
-    for (const TreeRow& row : rows.candidates()) values.is_inclusive_exact.push_back(exact[row.first]);
-    values.is_self_exact = values.is_inclusive_exact;
+    for (const TreeRow& row : rows.candidates()) {
+      values.is_inclusive_exact.push_back(exact[row.first]);
+      const bool is_estimate = exactness.estimates().has(row.frame, Estimate::path_self, context.metrics[metric].name);
+      values.is_self_exact.push_back(exact[row.first] && !is_estimate);
+    }
   }
   // A frame of a module that is left out still shows how often it was called.
   std::vector<u64>& calls = rows.values(context.index_of(kCalls)).self;
@@ -244,7 +249,7 @@ View top_down(Context& context) {
   columns.push_back(rows.share_column(context.chosen, Scope::inclusive));
   rows.add_prominent_columns(columns, Scope::inclusive);
   columns.push_back(rows.column(context.chosen, Scope::self, "self"));
-  add_last_columns(columns, context, rows, Scope::inclusive);
+  add_last_columns(columns, context, rows);
   return tree_view(rows, std::move(columns), tree.left_out);
 }
 
@@ -275,7 +280,7 @@ View bottom_up(Context& context) {
   }
   Columns columns = first_columns(context, rows);
   rows.add_main_columns(columns);
-  add_last_columns(columns, context, rows, Scope::self);
+  add_last_columns(columns, context, rows);
   return tree_view(rows, std::move(columns), tree.left_out);
 }
 

@@ -7,8 +7,10 @@
 
 #include "base/support/file.h"
 #include "base/support/phrases.h"
+#include "profile/analysis/inlined.h"
 #include "profile/analysis/values.h"
 #include "profile/model/query.h"
+#include "profile/names/abridge.h"
 #include "profile/names/names.h"
 
 namespace tally::report {
@@ -181,12 +183,19 @@ void add_function_fields(Columns& columns, const Context& context, const FrameOf
   };
   add("module",
       [](const Profile& p, Frame f) -> Cell { return f.module == kNoModule ? "" : p.modules[f.module].path; });
-  add("address", [](const Profile&, Frame f) -> Cell { return table::Address{f.module == kNoModule ? 0 : f.address}; });
+  add("address", [](const Profile& p, Frame f) -> Cell {
+    return is_only_inlined(p, f) ? Cell() : table::Address{f.module == kNoModule ? 0 : f.address};
+  });
   add("name", [](const Profile& p, Frame f) -> Cell { return f == kNoCaller ? "[no caller]" : frame_name(p, f); });
   add("symbol", [](const Profile& p, Frame f) {
     const std::string_view symbol = frame_symbol(p, f);
     return symbol.empty() ? Cell() : std::string(symbol);
   });
+  if (context.request.inlines) add("inlined", [](const Profile& p, Frame f) -> Cell { return is_only_inlined(p, f); });
+}
+
+std::string shown_name(const Profile& profile, Frame function) {
+  return frame_name(profile, function) + std::string(is_only_inlined(profile, function) ? kInlinedMark : "");
 }
 
 Column module_column(const Context& context, FrameOf function) {
@@ -199,7 +208,7 @@ Column module_column(const Context& context, FrameOf function) {
 
 Column name_column(const Context& context, FrameOf function, std::string heading) {
   const auto name = [&context, function = std::move(function)](size_t row) {
-    return function(row) == kNoCaller ? "[no caller]" : frame_name(context.profile, function(row));
+    return function(row) == kNoCaller ? "[no caller]" : shown_name(context.profile, function(row));
   };
   return {"", std::move(heading), name, table::Fit::name};
 }
@@ -209,6 +218,21 @@ std::string place_name(const Module& module, u64 address) {
   if (function == nullptr || function->symbol.empty()) return fmt::format("{:#x}", address);
   const u64 offset = address - function->address;
   return offset == 0 ? function_name(*function) : fmt::format("{}+{:#x}", function_name(*function), offset);
+}
+
+std::vector<size_t> metrics_by_address(const Context& context) {
+  std::vector<size_t> metrics;
+  for (size_t metric = 0; metric < context.metrics.size(); metric++) {
+    if (metric == context.chosen || !context.metrics[metric].is_per_function) metrics.push_back(metric);
+  }
+  return metrics;
+}
+
+void advise_if_per_function(const Context& context, View& view) {
+  const Metric& metric = context.metrics[context.chosen];
+  if (!metric.is_per_function) return;
+  view.advice.push_back(
+      fmt::format("note: {} is known for whole functions only, and is shown at the start of each", metric.name));
 }
 
 std::vector<u64> wanted_node_values(const Context& context, const Thread& thread, size_t metric) {

@@ -111,12 +111,20 @@ using FrameOf = std::function<Frame(size_t)>;
 void add_function_fields(Columns& columns, const Context& context, const FrameOf& function,
                          const std::string& prefix = "");
 
+// For people: a function that ran only inlined says so.
+std::string shown_name(const Profile& profile, Frame function);
+
 // The text columns for a function's module and name.
 table::Column module_column(const Context& context, FrameOf function);
 table::Column name_column(const Context& context, FrameOf function, std::string heading);
 
 // "main+0x1c", or just the address in a function with no name.
 std::string place_name(const Module& module, u64 address);
+
+// A metric that is known for whole functions only would seem to belong to their first instruction, so it is left out
+// unless it was asked for.
+std::vector<size_t> metrics_by_address(const Context& context);
+void advise_if_per_function(const Context& context, View& view);
 
 // node_values(), with nothing for the frames of modules that --module leaves out.
 std::vector<u64> wanted_node_values(const Context& context, const Thread& thread, size_t metric);

@@ -1,0 +1,1 @@
+tally_stage(source tally_analysis tally_names tally_symbols)
