@@ -14,7 +14,7 @@ from pathlib import Path
 from files import CXX_SOURCE, TALLY, measure, run
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests/e2e"))
-from chromium import start_chromium  # noqa: E402
+from browsers import start_chromium  # noqa: E402
 
 # Each gives milliseconds, up to the end of the next frame.
 AFTER_PAINT = "requestAnimationFrame(() => setTimeout(() => arguments[0](performance.now() - start)));"

@@ -3,7 +3,12 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <filesystem>
 #include <map>
+#include <optional>
+#include <string>
+#include <tuple>
+#include <vector>
 
 #include "profile/model/query.h"
 #include "profile/names/demangle.h"
@@ -49,12 +54,46 @@ class Places {
   std::vector<Json> rows_;
 };
 
-Json file_data(const FileView& file) {
+const symbols::SourceFile* source_of(const annotate::Listing& listing, std::string_view path) {
+  for (const Row& row : listing.rows) {
+    for (const symbols::SourceFrame& frame : row.frames) {
+      if (frame.at.file == path) return frame.at.source;
+    }
+  }
+  return nullptr;
+}
+
+// Why the text of a file is missing or in doubt, as a word that page/source.js explains; else null.
+Json text_problem(const symbols::SourceFile* file, symbols::SourceFiles& sources) {
+  if (file == nullptr) return "missing";
+  if (!sources.read(file).lines.empty()) return sources.is_newer(*file) ? Json("newer") : Json();
+  std::error_code error;
+  return sources.has_rejected_text() && std::filesystem::is_regular_file(file->path, error) ? "different" : "missing";
+}
+
+Json file_data(const FileView& file, const annotate::Listing& listing, symbols::SourceFiles& sources) {
   Json lines = array_of(file.lines, [](const annotate::LineView& line) {
-    return line.has_code ? Json::array({line.number, line.text, line.inclusive, line.own})
+    return line.has_code ? Json::array({line.number, line.text, line.inclusive, line.own, line.values})
                          : Json::array({line.number, line.text});
   });
-  return Json::object({{"path", file.path}, {"lines", std::move(lines)}});
+  return Json::object({{"path", file.path},
+                       {"problem", text_problem(source_of(listing, file.path), sources)},
+                       {"lines", std::move(lines)}});
+}
+
+// Rows of [name, total, pairs of a row and its value], for the metrics that are known for each instruction.
+Json metric_data(const annotate::Listing& listing) {
+  Json metrics = Json::array();
+  for (size_t metric = 0; metric < listing.metrics.size(); metric++) {
+    Json values = Json::array();
+    for (size_t i = 0; i < listing.rows.size(); i++) {
+      const std::vector<u64>& row = listing.rows[i].values;
+      if (metric < row.size() && row[metric] > 0) values.push_back(Json::array({i, row[metric]}));
+    }
+    const annotate::MetricTotal& total = listing.metrics[metric];
+    metrics.push_back(Json::array({total.metric.name, total.total, std::move(values)}));
+  }
+  return metrics;
 }
 
 Json block_data(const annotate::BasicBlock& block) {
@@ -66,7 +105,7 @@ Json block_data(const annotate::BasicBlock& block) {
 
 }  // namespace
 
-Json code_data(const annotate::Listing& listing, const Profile& profile, u64 total, const FunctionList& functions,
+Json code_data(const annotate::Listing& listing, const Profile& profile, u64 total, const PartIndex& functions,
                symbols::SourceFiles& sources) {
   std::vector<annotate::Fact> facts = annotate::header_facts(listing, profile, total);
   std::ranges::move(annotate::statistics(listing), std::back_inserter(facts));
@@ -77,14 +116,14 @@ Json code_data(const annotate::Listing& listing, const Profile& profile, u64 tot
     if (to.block != annotate::kNoBlock) return Json::array({annotate::label_of(to), to.count, to.block});
     const Function* function = function_at(profile.modules[to.module], to.address);
     const bool is_inside = function != nullptr && to.address - function->address < std::max<u64>(function->size, 1);
-    return Json::array({shortened(to.name), to.count, nullptr,
+    return Json::array({brief_name(to.name), to.count, nullptr,
                         is_inside ? functions.link_to({to.module, function->address}) : Json()});
   };
   Json rows = array_of(listing.rows, [&](const Row& row) {
     std::vector<Json> fields{fmt::format("{:x}", row.instruction.address), row.instruction.mnemonic,
                              row.instruction.operands, places.place_of(row)};
     if (!row.reference.empty() || !row.destinations.empty() || row.instruction.is_conditional) {
-      fields.insert(fields.end(), {shortened(row.reference), array_of(row.destinations, destination_data),
+      fields.insert(fields.end(), {brief_name(row.reference), array_of(row.destinations, destination_data),
                                    row.instruction.is_conditional ? Json(row.taken) : Json()});
     }
     return Json(std::move(fields));
@@ -92,7 +131,8 @@ Json code_data(const annotate::Listing& listing, const Profile& profile, u64 tot
   return Json::object(
       {{"facts",
         array_of(facts, [](const annotate::Fact& fact) { return Json::array({fact.name, shortened(fact.value)}); })},
-       {"files", array_of(files, file_data)},
+       {"files", array_of(files, [&](const FileView& file) { return file_data(file, listing, sources); })},
+       {"metrics", metric_data(listing)},
        {"instructions", listing.instructions},
        {"places", places.take()},
        {"rows", std::move(rows)},

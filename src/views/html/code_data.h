@@ -6,8 +6,8 @@
 
 namespace tally::html {
 
-// One function's facts, source lines, instructions and blocks. page/code.js reads it.
-Json code_data(const annotate::Listing& listing, const Profile& profile, u64 total, const FunctionList& functions,
+// One function's facts, source lines, instructions and blocks. page/listing.js reads it.
+Json code_data(const annotate::Listing& listing, const Profile& profile, u64 total, const PartIndex& functions,
                symbols::SourceFiles& sources);
 
 }  // namespace tally::html

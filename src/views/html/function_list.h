@@ -1,37 +1,60 @@
+// Names are most of a profile's bytes, so the page has each once. All its other data gives a function by its index.
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <vector>
 
-#include "profile/analysis/functions.h"
 #include "profile/model/frame_index.h"
 #include "views/html/json.h"
 
 namespace tally::html {
 
-// The functions that the page knows. Everything else in it names a function by its index here.
+// The functions of a whole profile, the hottest in any metric first. Two placeholders follow them, for folded frames
+// and for lost ones.
 class FunctionList {
  public:
   static constexpr u32 kAbsent = FrameIndex::kAbsent;
 
+  // `metric` is the one that the page opens with.
   FunctionList(const Profile& profile, std::string_view metric);
 
-  // Those with the greatest value of their own come first.
-  const std::vector<FunctionTotal>& rows() const { return rows_; }
-  size_t left_out() const { return left_out_; }
+  const Profile& profile() const { return profile_; }
+  // Without the placeholders.
+  const std::vector<Frame>& frames() const { return frames_; }
+  u32 index_of(Frame frame) const { return index_.find(frame == kFoldedMiddle ? kFoldedCalls : frame); }
 
-  u32 index_of(Frame frame) const { return index_.find(frame); }
-  // The index, or null.
-  Json link_to(Frame frame) const { return index_of(frame) != kAbsent ? Json(index_of(frame)) : Json(); }
+  // Rows of [name, module, address], and then a shorter name if it is long. A placeholder's module is null.
+  Json data() const;
 
  private:
-  std::vector<FunctionTotal> rows_;
+  const Profile& profile_;
+  std::vector<Frame> frames_;
   FrameIndex index_;
-  size_t left_out_ = 0;
+};
+
+// Finds the modules and functions of a part in the whole profile, which may number its modules differently.
+class PartIndex {
+ public:
+  PartIndex(const FunctionList& functions, const Profile& part);
+
+  // kNoModule for the module that stands for folded frames.
+  ModuleId whole_module(ModuleId module) const { return modules_[module]; }
+  u32 index_of(Frame frame) const;
+  bool has(Frame frame) const { return index_of(frame) != FunctionList::kAbsent; }
+  // The index, or null.
+  Json link_to(Frame frame) const { return has(frame) ? Json(index_of(frame)) : Json(); }
+
+ private:
+  const FunctionList& functions_;
+  std::vector<ModuleId> modules_;
 };
 
 // Template names can run to megabytes.
 std::string shortened(std::string name);
+
+// A name that fits a table's cell, and still holds the function's own name.
+std::string brief_name(std::string name);
 
 // The name by which the same function is found in another build.
 std::string pairing_name(const Profile& profile, Frame frame);

@@ -1,13 +1,32 @@
+// The page's data is a set of <script> elements with JSON in them, and the page parses each when a view needs it. In
+// their ids, S is the side (0, and 1 for a second profile), P the part (0 for the whole run) and M the metric:
+//
+//   run-S, timeline-S                      names, and what the page lets one choose
+//   part-S-P, code-S-P-FUNCTION            gaps and tables; the code of the whole run and of regions
+//   totals-S-P-M, arcs-S-P-M               figures of modules and functions, and of pairs of caller and callee
+//   top-down-S-P-M, bottom-up-S-P-M        flame graphs
+//   twins, changes-P                       with two profiles
 #include "views/html/page.h"
 
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <unordered_map>
+#include <array>
+#include <deque>
+#include <map>
+#include <utility>
 
+#include "base/support/parallel.h"
+#include "profile/analysis/values.h"
+#include "profile/model/query.h"
 #include "profile/names/function_filter.h"
+#include "views/html/change_data.h"
+#include "views/html/code_collector.h"
 #include "views/html/limits.h"
+#include "views/html/part_data.h"
+#include "views/html/parts.h"
 #include "views/html/run_data.h"
+#include "views/html/timeline_data.h"
 
 // The linker names these after the file that it embeds.
 extern "C" const char page_start[] asm("_binary_page_html_start");
@@ -18,43 +37,182 @@ namespace {
 
 constexpr std::string_view kDataMark = "<!-- data -->";
 
-using Links = std::unordered_map<std::string, u32>;
+// One of the page's profiles.
+struct Side {
+  Side(diff::NamedProfile& input, const Options& options, bool compares)
+      : run(input),
+        functions(run.profile, options.metric),
+        code(functions, options),
+        parts(list_parts(run.profile, options.metric, compares, left_out)) {}
 
-// Of the clones and parts that share a name, the hottest.
-Links links_by_name(const Profile& profile, const FunctionList& functions) {
-  Links links;
-  for (u32 index = 0; index < functions.rows().size(); index++) {
-    links.try_emplace(pairing_name(profile, functions.rows()[index].frame), index);
+  diff::NamedProfile& run;
+  FunctionList functions;
+  CodeCollector code;
+  std::vector<std::string> left_out;
+  std::vector<Part> parts;
+  Json part_list = Json::array();
+};
+
+// A part as each side has it, or null.
+using PartOfSides = std::array<const Part*, 2>;
+
+class PageWriter {
+ public:
+  PageWriter(std::vector<diff::NamedProfile>& runs, const Options& options, OutputFile& output)
+      : options_(options), output_(output) {
+    for (diff::NamedProfile& run : runs) sides_.emplace_back(run, options, runs.size() == 2);
   }
-  return links;
-}
 
-Json change_data(diff::Comparison comparison, const std::vector<Links>& links) {
-  const size_t count = comparison.functions.size();
-  comparison.functions.resize(std::min(count, kMaxFunctions));
-  // The chosen metric comes first.
-  std::vector<size_t> shown{comparison.chosen};
-  if (comparison.chosen != diff::kCallsAt) shown.push_back(diff::kCallsAt);
-  if (comparison.has_taken_branches) shown.push_back(diff::kTakenBranchesAt);
-  const auto costs = [&](const diff::Costs& side) { return array_of(shown, [&](size_t i) { return side[i]; }); };
-  Json rows = array_of(comparison.functions, [&](const diff::FunctionChange& change) {
-    const Json indexes = array_of(
-        links, [&](const Links& side) { return side.contains(change.name) ? Json(side.at(change.name)) : Json(); });
-    return Json::array({shortened(change.name), change.module, costs(change.before), costs(change.after), indexes});
-  });
-  return Json::object({{"measures", array_of(shown, [&](size_t i) { return comparison.measures[i].name; })},
-                       {"before", costs(comparison.before.total)},
-                       {"after", costs(comparison.after.total)},
-                       {"notes", comparison.notes},
-                       {"count", count},
-                       {"rows", std::move(rows)}});
-}
+  // It uses up the profiles.
+  std::vector<std::string> write() {
+    number_parts();
+    if (sides_.size() == 2) {
+      twins_.emplace(Twins::Side{sides_[0].functions, sides_[0].code.binaries()},
+                     Twins::Side{sides_[1].functions, sides_[1].code.binaries()});
+      write_data("twins", twins_->pairs());
+    }
+    for (size_t side = 0; side < sides_.size(); side++) write_run(side);
+    for (size_t number = 1; number <= parts_.size(); number++) write_part(number);
+    std::vector<std::string> advice = gather_advice();
+    std::vector<Profile*> wholes;
+    wholes.reserve(sides_.size());
+    for (Side& side : sides_) wholes.push_back(&side.run.profile);
+    write_figures(0, wholes);
+    return advice;
+  }
 
-void write_data(OutputFile& output, const std::string& id, const std::string& text) {
-  output.write(fmt::format("<script type=\"application/json\" id=\"{}\">", id));
-  output.write(text);
-  output.write("</script>\n");
-}
+ private:
+  // Parts with one label get one number on both sides. So do a process and its only thread, whose figures are equal.
+  void number_parts() {
+    std::map<std::string, size_t> numbers;
+    for (size_t side = 0; side < sides_.size(); side++) {
+      for (const Part& part : sides_[side].parts) {
+        const std::string key = part.kind + ":" + part.label;
+        const bool is_one_thread = sides_.size() == 1 && part.threads.size() == 1;
+        const auto [entry, is_new] =
+            numbers.try_emplace(is_one_thread ? std::to_string(part.threads[0]) : key, parts_.size() + 1);
+        if (is_new) parts_.emplace_back();
+        if (is_new && part.is_region()) region_count_++;
+        parts_[entry->second - 1][side] = &part;
+        sides_[side].part_list.push_back(Json::object({{"key", key},
+                                                       {"kind", part.kind},
+                                                       {"label", part.label},
+                                                       {"fields", part.fields},
+                                                       {"number", entry->second}}));
+      }
+    }
+  }
+
+  void write_run(size_t index) {
+    Side& side = sides_[index];
+    const std::string code_note = write_code(index, 0, side.run.profile, kDefaultCodeBytes);
+    if (!code_note.empty()) side.left_out.push_back(code_note);
+    Json data = run_data(side.run.file, side.functions, side.code, options_);
+    data["parts"] = side.part_list;
+    data["leftOut"] = side.left_out;
+    write_data(fmt::format("run-{}", index), std::move(data));
+    if (!side.run.profile.timeline.tracks.empty()) {
+      write_data(fmt::format("timeline-{}", index), timeline_data(side.functions));
+    }
+  }
+
+  std::string write_code(size_t side, size_t part, const Profile& counts, size_t room) {
+    const CodeCollector::Code code = sides_[side].code.collect(counts, room);
+    for (const auto& [function, text] : code.texts)
+      write_text(fmt::format("code-{}-{}-{}", side, part, function), text);
+    return code.left_out;
+  }
+
+  void write_part(size_t number) {
+    std::array<Profile, 2> counts;
+    std::vector<Profile*> present(sides_.size());
+    for (size_t side = 0; side < sides_.size(); side++) {
+      const Part* part = parts_[number - 1][side];
+      if (part == nullptr) continue;
+      counts[side] = cut_out(sides_[side].run.profile, *part);
+      present[side] = &counts[side];
+      if (part->is_region()) write_code(side, number, counts[side], kDefaultCodeBytes / region_count_);
+    }
+    write_figures(number, present);
+  }
+
+  // `profiles` has the part on each side, or null. They are used up.
+  void write_figures(size_t part, const std::vector<Profile*>& profiles) {
+    const bool compares = profiles.size() == 2 && std::ranges::count(profiles, nullptr) == 0;
+    std::array<std::optional<PartFigures>, 2> figures;
+    for (size_t side = 0; side < profiles.size(); side++) {
+      if (profiles[side] != nullptr) figures[side].emplace(sides_[side].functions, *profiles[side]);
+    }
+    if (compares && has_stacks(*profiles[0]) && has_stacks(*profiles[1])) {
+      FlameTree::pair(figures[0]->flame(), figures[1]->flame());
+    }
+    for (size_t side = 0; side < profiles.size(); side++) {
+      if (figures[side]) write_metrics(side, part, *profiles[side], *figures[side]);
+    }
+    for (size_t side = 0; side < profiles.size(); side++) {
+      figures[side].reset();
+      if (profiles[side] != nullptr) write_data(fmt::format("part-{}-{}", side, part), part_overview(*profiles[side]));
+    }
+    if (!compares) return;
+    diff::Comparison comparison =
+        diff::compare({sides_[0].run.file, std::move(*profiles[0])}, {sides_[1].run.file, std::move(*profiles[1])},
+                      {.metric = options_.metric, .part = options_.part});
+    const size_t limit = RowLimits::shared_by(part == 0 ? 1 : parts_.size()).functions;
+    write_data(fmt::format("changes-{}", part), twins_->changes(std::move(comparison), limit));
+  }
+
+  void write_metrics(size_t side, size_t part, const Profile& profile, PartFigures& figures) {
+    const std::vector<Metric> metrics = metrics_of(profile);
+    constexpr std::array kNames{"totals", "arcs", "top-down", "bottom-up"};
+    const size_t kinds = has_stacks(profile) ? kNames.size() : 2;
+    std::vector<std::string> texts(metrics.size() * kinds);
+    parallel_for(texts.size(), [&](size_t job) {
+      const Metric& metric = metrics[job / kinds];
+      const size_t sharers = part > 0 ? parts_.size() * metrics.size() : metrics.size();
+      const RowLimits limits =
+          part == 0 && metric.name == options_.metric ? RowLimits() : RowLimits::shared_by(sharers);
+      const std::string_view kind = kNames[job % kinds];
+      texts[job] = script_text(kind == "totals"     ? figures.totals(metric, limits.functions)
+                               : kind == "arcs"     ? figures.arcs(metric, limits.arcs)
+                               : kind == "top-down" ? figures.flame().top_down(metric.name, limits.stacks)
+                                                    : figures.flame().bottom_up(metric.name, limits.stacks));
+    });
+    for (size_t job = 0; job < texts.size(); job++) {
+      write_text(fmt::format("{}-{}-{}-{}", kNames[job % kinds], side, part, job / kinds), texts[job]);
+    }
+  }
+
+  std::vector<std::string> gather_advice() const {
+    std::vector<std::string> advice;
+    size_t source_files = 0;
+    for (const Side& side : sides_) {
+      for (const std::string& line : side.code.advice()) {
+        if (std::ranges::count(advice, line) == 0) advice.push_back(line);
+      }
+      source_files += side.code.source_files();
+    }
+    if (source_files > 0) {
+      advice.push_back(fmt::format("the page holds source text from {} file{}; --no-source leaves it out", source_files,
+                                   source_files == 1 ? "" : "s"));
+    }
+    return advice;
+  }
+
+  void write_data(const std::string& id, Json data) { write_text(id, script_text(std::move(data))); }
+
+  void write_text(const std::string& id, const std::string& text) {
+    output_.write(fmt::format("<script type=\"application/json\" id=\"{}\">", id));
+    output_.write(text);
+    output_.write("</script>\n");
+  }
+
+  const Options& options_;
+  OutputFile& output_;
+  std::deque<Side> sides_;
+  std::vector<PartOfSides> parts_;  // by number, from 1
+  size_t region_count_ = 0;
+  std::optional<Twins> twins_;
+};
 
 }  // namespace
 
@@ -65,31 +223,8 @@ std::vector<std::string> write_page(std::vector<diff::NamedProfile> runs, const 
   }
   const std::string_view page(page_start, page_end);
   output.write(page.substr(0, page.find(kDataMark)));
-  const bool compares = runs.size() == 2;
-  std::vector<std::string> advice;
-  std::vector<Links> links;
-  size_t source_files = 0;
-  for (size_t side = 0; side < runs.size(); side++) {
-    const FunctionList functions(runs[side].profile, options.metric);
-    RunData data = run_data(runs[side], functions, compares ? &runs[1 - side].profile : nullptr, options);
-    write_data(output, fmt::format("run-{}", side), script_text(std::move(data.overview)));
-    for (const auto& [index, code] : data.code) write_data(output, fmt::format("code-{}-{}", side, index), code);
-    for (const std::string& line : data.advice) {
-      if (std::ranges::count(advice, line) == 0) advice.push_back(line);
-    }
-    source_files += data.source_files;
-    if (compares) links.push_back(links_by_name(runs[side].profile, functions));
-  }
-  if (compares) {
-    const diff::Request request{.metric = options.metric, .part = options.part};
-    write_data(output, "changes",
-               script_text(change_data(diff::compare(std::move(runs[0]), std::move(runs[1]), request), links)));
-  }
+  std::vector<std::string> advice = PageWriter(runs, options, output).write();
   output.write(page.substr(page.find(kDataMark) + kDataMark.size()));
-  if (source_files > 0) {
-    advice.push_back(fmt::format("the page holds source text from {} file{}; --no-source leaves it out", source_files,
-                                 source_files == 1 ? "" : "s"));
-  }
   return advice;
 }
 

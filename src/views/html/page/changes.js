@@ -1,61 +1,97 @@
 // The difference of two profiles, by function name as in `tally diff`.
 
-import {baseName, card, h, notes, tile} from './dom.js';
-import {count, difference, growth, signed, toneOf} from './numbers.js';
-import {CHANGES, functionLink, matcher, remember, RUNS} from './state.js';
-import {countColumn, moduleColumn, table} from './table.js';
+import {cached, embedded, otherRun, PROFILES, runOf, WHOLE_RUN} from './data.js';
+import {baseName, card, h, messagePage, notes, tile} from './dom.js';
+import {nameParts} from './names.js';
+import {amountText, count, difference, growth, heaviest, metricTitle, signed, toneOf} from './numbers.js';
+import {search} from './search.js';
+import {viewLink} from './state.js';
+import {amountColumn, minor, moduleColumn, table} from './table.js';
 
-const TITLES = new Map([['instructions', 'Instructions'], ['calls', 'Calls'], ['taken_branches', 'Taken branches']]);
-const MEASURES = CHANGES ? CHANGES.measures.map(name => TITLES.get(name) || name) : [];
+const PAIRS = embedded('twins') || [];
+const TWINS = [new Map(PAIRS), new Map(PAIRS.map(([before, after]) => [after, before]))];
 
-const CHANGED = CHANGES ? CHANGES.rows.map(([name, path, before, after, indexes]) =>
-  ({name, module: {path, name: baseName(path)}, before, after, indexes})) : [];
-
-export function changeOf(run, fn) {
-  return CHANGED.find(row => row.indexes[run.side] === fn.index);
+// The index of the same function in the other profile, or undefined.
+export function twinOf(profile, index) {
+  return TWINS[profile.side].get(index);
 }
 
-// The same function in the other profile.
-export function counterpart(run, fn) {
-  const change = changeOf(run, fn);
-  const others = RUNS[1 - run.side].functions;
-  return change ? others[change.indexes[1 - run.side]] : others.find(other => other.name === fn.name);
+// The function's own value in the old and the new profile; null if that is not known.
+export function sidesOf(run, fn) {
+  const [other, twin] = [otherRun(run), twinOf(run.profile, fn.index)];
+  if (!other || twin === undefined || fn.isUnknown || other.functionAt(twin).isUnknown) return null;
+  const values = [fn.self, other.functionAt(twin).self];
+  return run.profile.side === 0 ? values : values.reverse();
 }
 
-function changeColumn(title, measure) {
-  const change = row => difference(row.before[measure], row.after[measure]);
-  const cell = row => h(`span.${toneOf(change(row))}`, {}, signed(change(row)));
+const changesIn = cached(part => {
+  const changes = embedded('changes', part.number);
+  const rows = changes && changes.rows.map(([name, path, before, after, side, members]) =>
+    ({name, brief: name, module: {path, name: baseName(path)}, before, after, side, members}));
+  return changes && {...changes, rows};
+});
+
+// A row sums all functions of its name, and opens the one that changed most.
+function changedName(run, row) {
+  const own = run.profile.side === row.side ? run : otherRun(run);
+  const change = index => {
+    const [before, after] = sidesOf(own, own.functionAt(index)) || [0, own.functionAt(index).self];
+    return Math.abs(Number(difference(before, after)));
+  };
+  if (row.members.length === 0) return h('span.name', {title: row.name}, nameParts(row.name));
+  const side = row.side === 0 ? 'old' : null;
+  return h('.cell', {},
+    h('a.name', {href: viewLink('function', {side, fn: heaviest(row.members, change)}), title: row.name},
+      nameParts(row.name)),
+    row.members.length > 1 &&
+      h('a.badge', {href: viewLink('functions', {side, q: row.name})}, `sum of ${row.members.length}`));
+}
+
+function changeColumn(title, {metric, at}) {
+  const change = row => difference(row.before[at], row.after[at]);
+  const cell = row => h(`span.${toneOf(change(row))}`, {}, signed(change(row), metric));
   return {title, key: row => Number(change(row)), cell};
 }
 
-function changedName(row) {
-  const run = RUNS[row.indexes[1] === null ? 0 : 1];
-  const fn = run.functions[row.indexes[run.side]];
-  return fn ? functionLink(run, fn, row.name) : row.name;
+function measuresShown(run, changes) {
+  const names = new Set([run.metric.name, 'instructions', 'calls', changes.hasTakenBranches && 'taken_branches']);
+  return [...names].filter(Boolean).map(name => ({
+    metric: run.profile.metrics.find(metric => metric.name === name) || {name},
+    at: changes.measures.indexOf(name),
+  }));
 }
 
 export function changesView(run, state) {
-  const matches = matcher(state.q);
-  const rows = CHANGED.filter(row => matches(`${row.name} ${row.module.name}`));
+  const changes = changesIn(run.part);
+  if (!changes || !otherRun(run)) {
+    const hasMetric = runOf(PROFILES[1 - run.profile.side], WHOLE_RUN, run.metric.name);
+    const lacking = hasMetric ? run.part.label : run.metric.name;
+    return messagePage('Nothing to compare', `Only ${run.profile.file} has ${lacking}.`);
+  }
+  const measures = measuresShown(run, changes);
+  const [{metric, at}, ...others] = measures;
+  const size = row => Math.abs(Number(difference(row.before[at], row.after[at])));
+  const {found, how} = search([...changes.rows].sort((a, b) => size(b) - size(a)), state.q);
   const columns = [
-    {title: 'Function', key: row => row.name, cell: changedName, isText: true},
+    {title: 'Function', key: row => row.name, cell: row => changedName(run, row), isText: true},
     moduleColumn(row => row.module),
-    countColumn('Old', row => row.before[0]),
-    countColumn('New', row => row.after[0]),
-    changeColumn('Change', 0),
-    {title: 'Relative', cell: row => growth(row.before[0], row.after[0])},
-    ...MEASURES.map(changeColumn).slice(1),
+    minor(amountColumn('Old', metric, row => row.before[at])),
+    minor(amountColumn('New', metric, row => row.after[at])),
+    changeColumn('Change', measures[0]),
+    {title: 'Relative', cell: row => growth(row.before[at], row.after[at])},
+    ...others.map(other => minor(changeColumn(metricTitle(other.metric), other))),
   ];
-  const tiles = MEASURES.map((measure, i) => {
-    const [before, after] = [CHANGES.before[i], CHANGES.after[i]];
-    const change = difference(before, after);
-    const detail = `${growth(before, after)}, from ${count(before)} to ${count(after)}`;
-    return tile(measure, signed(change), detail, toneOf(change));
+  const tiles = measures.map(measure => {
+    const sides = [changes.before[measure.at], changes.after[measure.at]];
+    const [before, after] = sides.map(value => amountText(value, measure.metric));
+    const change = difference(...sides);
+    return tile(metricTitle(measure.metric), signed(change, measure.metric),
+      `${growth(...sides)}, from ${before} to ${after}`, toneOf(change));
   });
-  const files = `from ${RUNS[0].file} to ${RUNS[1].file}`;
-  const title = `${count(rows.length)} of ${count(CHANGES.count)} functions that changed ${files}`;
-  const options = {order: state.sort || '', onSort: sort => remember({sort}), empty: 'None.'};
+  const files = `from ${PROFILES[0].file} to ${PROFILES[1].file}`;
+  const all = changes.rows.length + changes.leftOut;
+  const title = `${count(found.length)} of ${count(all)} functions that changed ${files}`;
   return h('.page.wide', {}, h('.tiles', {}, tiles),
-    CHANGES.notes.length > 0 && card('Notes', notes(CHANGES.notes)),
-    card(title, table(columns, rows, options)));
+    changes.notes.length > 0 && card('Notes', notes(changes.notes)),
+    card(title, how && h('p.empty', {id: 'how'}, how), table(columns, found)));
 }

@@ -33,7 +33,31 @@ export function tile(label, value, detail, tone = 'plain') {
 }
 
 export function notes(lines) {
-  return h('ul.notes', {}, lines.map(line => h('li', {}, line.endsWith('.') ? line : `${line}.`)));
+  return h('ul.notes', {}, lines.map(line => h('li', {}, sentence(line))));
+}
+
+// tally's messages come without a full stop. They may start with a file's name, so their case stays.
+export function sentence(text) {
+  return text.endsWith('.') ? text : `${text}.`;
+}
+
+// Says that what follows is not quite what was asked for.
+export function notice(...children) {
+  return h('p.notice', {role: 'note'}, children);
+}
+
+export function messagePage(title, ...text) {
+  return h('.page', {}, card(title, h('p.empty', {}, text)));
+}
+
+// Links of which one is the current choice. `choices` has a [text, href, is current] for each.
+export function linkRow(selector, label, choices) {
+  return h(`nav${selector}`, {'aria-label': label}, choices.map(([text, href, isCurrent]) =>
+    h('a', {href, 'aria-current': isCurrent && 'page', 'data-key': `${label} ${text}`}, text)));
+}
+
+export function button(text, label, onclick) {
+  return h('button', {onclick, 'aria-label': label, title: label, 'data-key': label}, text);
 }
 
 export function factList(facts) {

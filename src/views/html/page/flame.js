@@ -1,180 +1,147 @@
 // The flame graph, with its roots on top. Only frames that are wide enough to see become elements.
 
-import {hierarchy, partition} from 'd3-hierarchy';
+import {h, linkRow} from './dom.js';
+import {flameNodes, nodeAt, zoomPath} from './flame_tree.js';
+import {FRAME_HEIGHT, frameElement, functionColour, legend, MODULE_COLOURS, NO_COLOUR, watchFrames} from './frames.js';
+import {onViewKey} from './keys.js';
+import {functionLink, isSplitOff} from './names.js';
+import {amount, amountText, counted, difference, growth, heaviest, share, signed, sum} from './numbers.js';
+import {search} from './search.js';
+import {go, viewLink} from './state.js';
 
-import {h, hasModifier} from './dom.js';
-import {count, difference, growth, markedCount, share, signed} from './numbers.js';
-import {functionLink, linkTo, matcher, RUNS, viewLink} from './state.js';
-
-const FRAME_HEIGHT = 21;
 const MIN_FRAME_PIXELS = 2;
-const MIN_LABEL_PIXELS = 28;
-
-const flameTrees = new Map();
-
-function framesFromStacks(run, root) {
-  const path = [root];
-  for (const [index, depth, inclusive, self, calls, isExact, paired, other] of run.flame) {
-    const frame = {name: '[folded]', inclusive, isInexact: !isExact, paired, other, children: []};
-    if (typeof index === 'string') frame.name = index;
-    else Object.assign(frame, {self, calls});
-    if (typeof index === 'number') Object.assign(frame, {fn: run.functions[index], name: run.functions[index].name});
-    path[depth].children.push(frame);
-    path[depth + 1] = frame;
-  }
-}
-
-function framesFromModules(run, root) {
-  const byModule = new Map(run.modules.map(module =>
-    [module, {name: module.name, inclusive: module.total, children: []}]));
-  for (const fn of run.functions) {
-    byModule.get(fn.module).children.push({name: fn.name, fn, inclusive: fn.self, calls: fn.calls, children: []});
-  }
-  root.children = [...byModule.values()];
-}
-
-// All nodes in preorder, laid out between 0 and 1.
-function flameNodes(run) {
-  if (flameTrees.has(run)) return flameTrees.get(run);
-  const top = {name: 'all', inclusive: run.total, children: []};
-  const otherRun = RUNS[1 - run.side];
-  if (otherRun && RUNS.every(side => side.hasStacks)) Object.assign(top, {paired: run.total, other: otherRun.total});
-  (run.hasStacks ? framesFromStacks : framesFromModules)(run, top);
-  const root = hierarchy(top).each(node => {
-    node.value = Number(node.data.inclusive);
-  });
-  const nodes = [];
-  partition()(root.sort((a, b) => b.value - a.value)).eachBefore(node => {
-    node.id = nodes.push(node) - 1;
-  });
-  flameTrees.set(run, nodes);
-  return nodes;
-}
+const MARK_PIXELS = 6;
+const CHANGE_COLOURS = [['--hue:8;--vivid:1;--weight:1', 'grew'], ['--hue:212;--vivid:1;--weight:1', 'shrank']];
 
 // The old and the new weight of the frame's stack, if there are two profiles.
 function sidesOf(run, frame) {
-  if (frame.other === undefined) return null;
-  return run.side === 0 ? [frame.paired, frame.other] : [frame.other, frame.paired];
+  if (frame.there === undefined) return null;
+  return run.profile.side === 0 ? [frame.here, frame.there] : [frame.there, frame.here];
 }
 
 function frameColour(run, frame) {
   const sides = sidesOf(run, frame);
-  if (sides) {
-    const [before, after] = sides.map(Number);
-    const strength = Math.sqrt(Math.abs(after - before) / Math.max(before, after, 1));
-    return `--hue:${after > before ? 8 : 212};--vivid:${strength.toFixed(2)};--weight:${strength.toFixed(2)}`;
-  }
-  if (!frame.fn) return '--hue:0;--vivid:0;--weight:0';
-  let hash = 0;
-  for (const letter of frame.name.slice(0, 40)) hash = (hash * 31 + letter.codePointAt(0)) % 1009;
-  const [hue, vivid] = frame.fn.module.isProgram ? [14 + hash % 32, 1] : [172 + hash % 40, 0.55];
-  return `--hue:${hue};--vivid:${vivid};--weight:${0.5 + hash % 7 / 20}`;
+  if (!sides) return frame.fn ? functionColour(frame.fn) : NO_COLOUR;
+  const [before, after] = sides.map(Number);
+  const strength = Math.sqrt(Math.abs(after - before) / Math.max(before, after, 1)).toFixed(2);
+  return `--hue:${after > before ? 8 : 212};--vivid:${strength};--weight:${strength}`;
 }
 
 function describeFrame(run, frame) {
-  const inclusive = markedCount(frame.inclusive, !frame.isInexact);
-  const figures = [`${inclusive} ${run.metric} (${share(frame.inclusive, run.total)})`];
-  if (frame.self !== undefined) figures.push(`${count(frame.self)} of its own`);
-  if (frame.calls !== undefined) figures.push(`${count(frame.calls)} ${frame.calls === 1 ? 'call' : 'calls'}`);
   const sides = sidesOf(run, frame);
-  if (sides) figures.push(`${signed(difference(...sides))} (${growth(...sides)})`);
-  const name = frame.fn ? functionLink(run, frame.fn) : h('span.name', {}, frame.name);
-  return [name, h('span.quiet', {}, figures.join(' · '))];
+  const figures = [
+    amount(frame.weight, run.metric, frame.isExact), ` ${run.metric.name} (${share(frame.weight, run.total)})`,
+    frame.fn && frame.self !== undefined && [' · ', amount(frame.self, run.metric, frame.isExact), ' of its own'],
+    frame.fn && frame.calls !== undefined && ` · ${frame.isExact ? '' : '~'}${counted(frame.calls, 'call')}`,
+    sides && ` · ${signed(difference(...sides), run.metric)} (${growth(...sides)})`,
+  ];
+  return [frame.fn ? functionLink(frame.fn) : h('span.name', {}, frame.name), h('span.quiet', {}, figures)];
 }
 
-// Counts each instruction once, however many matching frames are above it.
-function matchedWeight(root, isMatch) {
-  let weight = BigInt(0);
-  for (const pending = [root]; pending.length > 0;) {
+// The matching frames that have no matching frame above them.
+function outermostMatches(roots, isMatch) {
+  const matches = [];
+  for (const pending = [...roots]; pending.length > 0;) {
     const node = pending.pop();
-    if (isMatch(node)) weight += BigInt(node.data.inclusive);
+    if (isMatch(node)) matches.push(node);
     else for (const child of node.children || []) pending.push(child);
   }
-  return weight;
+  return matches;
 }
 
-function visibleNodes(zoom, pixelsOf) {
+// The graph may lack light stacks, so a figure comes from the table of functions wherever that has it.
+function matchedFigure(run, found, root, isMatch, isBottomUp) {
+  const whole = found.filter(fn => !isSplitOff(fn));
+  const figure = (value, isExact, what) =>
+    [amount(value, run.metric, isExact), ` ${what} (${share(value, run.total)})`];
+  const functions = counted(found.length, 'function');
+  if (found.length === 0) return 'Nothing matches';
+  if (!run.hasStacks || isBottomUp) return figure(sum(found.map(fn => fn.self)), run.isPlaced, `in ${functions}`);
+  if (whole.length === 1) return figure(whole[0].inclusive, whole[0].isExact, 'inclusive');
+  const isWhole = Number(root.data.cut) === 0 && !root.descendants().some(node => node.data.isPlaceholder);
+  const weight = sum(outermostMatches([root], isMatch).map(node => node.data.weight));
+  return [!isWhole && 'at least ', figure(weight, true, `under ${functions}`)];
+}
+
+function visibleNodes(zoom, isWide) {
   const visible = zoom.ancestors().reverse();
-  for (let i = visible.length - 1; i < visible.length; i++) {
-    visible.push(...(visible[i].children || []).filter(child => pixelsOf(child) >= MIN_FRAME_PIXELS));
-  }
+  for (let i = visible.length - 1; i < visible.length; i++) visible.push(...(visible[i].children || []).filter(isWide));
   return visible;
 }
 
-function neighbour(node, key, visible) {
-  if (key === 'ArrowUp') return node.parent;
-  if (key === 'ArrowDown') return visible.find(other => other.parent === node);
-  const level = visible.filter(other => other.depth === node.depth);
-  return level[level.indexOf(node) + {ArrowLeft: -1, ArrowRight: 1}[key]];
+// A match that is too narrow to draw gets a mark just below the last frame that is drawn above it. Of matches that
+// would share a place, the heaviest has it.
+function markedNodes(zoom, visible, isWide, isMatch, leftOf) {
+  const marks = new Map();
+  for (const parent of visible.slice(zoom.depth)) {
+    for (const node of outermostMatches((parent.children || []).filter(child => !isWide(child)), isMatch)) {
+      const place = `${parent.depth} ${Math.floor(leftOf(node) * window.innerWidth / MARK_PIXELS)}`;
+      const rival = marks.get(place);
+      if (!rival || rival.node.value < node.value) marks.set(place, {node, row: parent.depth + 1});
+    }
+  }
+  return [...marks.values()];
 }
 
-function flameLegend(root) {
-  const key = (style, text) => h('span', {}, h('i.swatch', {style}), text);
-  const compares = root.data.other !== undefined;
-  return h('.legend', {}, compares ?
-    [key('--hue:8;--vivid:1;--weight:1', 'grew'), key('--hue:212;--vivid:1;--weight:1', 'shrank')] :
-    [key('--hue:28;--vivid:1;--weight:.6', 'program'), key('--hue:190;--vivid:.55;--weight:.6', 'libraries')]);
+function hint(run, {cut, maxDepth}, isBottomUp) {
+  return h('.hint', {},
+    !run.hasStacks && 'This shows modules and functions; for stacks and for the bottom-up form, record with --stacks. ',
+    isBottomUp && 'The top row has what each function did itself, and below each frame are its callers. ',
+    h('span.minor', {}, 'Click or Enter zooms, the arrow keys move, o opens the function, Esc zooms out. '),
+    Number(cut) > 0 && `Stacks of up to ${amountText(cut, run.metric)} ${run.metric.name} may be left out. `,
+    maxDepth && `Only the nearest ${maxDepth - 1} callers are shown.`);
 }
 
 export function flameView(run, state) {
-  const nodes = flameNodes(run);
-  const zoom = nodes[state.zoom] || nodes[0];
+  const isBottomUp = run.hasStacks && state.form === 'bottom-up';
+  const [root] = flameNodes(run, isBottomUp);
+  const zoom = nodeAt(root, state.zoom);
   const span = zoom.x1 - zoom.x0 || 1;
+  const leftOf = node => (node.depth <= zoom.depth ? 0 : (node.x0 - zoom.x0) / span);
   const widthOf = node => (node.depth <= zoom.depth ? 1 : (node.x1 - node.x0) / span);
-  const pageWidth = window.innerWidth;
-  const visible = visibleNodes(zoom, node => widthOf(node) * pageWidth);
-  const matches = matcher(state.q);
-  const isMatch = node => Boolean(state.q) && node.depth > 0 && matches(node.data.name);
-  const zoomLink = node => linkTo({...state, zoom: node.id || null});
-  const details = h('.details', {'aria-live': 'polite'}, describeFrame(run, zoom.data));
+  const isWide = node => widthOf(node) * window.innerWidth >= MIN_FRAME_PIXELS;
+  const link = fields => viewLink('flame', {form: state.form, q: state.q, ...fields});
+  const zoomLink = node => link({zoom: zoomPath(node)});
 
-  const elements = new Map(visible.map(node => {
-    const left = node.depth <= zoom.depth ? 0 : (node.x0 - zoom.x0) / span;
-    const place = `left:${100 * left}%;width:${100 * widthOf(node)}%;top:${node.depth * FRAME_HEIGHT}px`;
-    const marks = (isMatch(node) ? '.match' : '') + (node.depth < zoom.depth ? '.above' : '');
-    return [node, h(`a.frame${marks}`, {
-      href: zoomLink(node),
-      style: `${place};${frameColour(run, node.data)}`,
-      title: node.data.name,
-      tabindex: node === zoom ? 0 : -1,
-      'data-focus': node === zoom,
-      'data-node': node.id,
-    }, widthOf(node) * pageWidth >= MIN_LABEL_PIXELS && node.data.name)];
+  const {found, how} = state.q ? search(run.functions, state.q) : {found: []};
+  const matching = new Set(found.map(fn => fn.index));
+  const isMatch = node => Boolean(node.data.fn) && matching.has(node.data.fn.index);
+
+  const visible = visibleNodes(zoom, isWide);
+  const items = new Map(visible.map(node => {
+    const classes = (isMatch(node) ? '.match' : '') + (node.depth < zoom.depth ? '.above' : '');
+    const colour = frameColour(run, node.data);
+    const shape = {...node.data, left: leftOf(node), width: widthOf(node), row: node.depth, colour};
+    const focus = node === zoom ? {tabindex: 0, 'data-focus': true} : {};
+    return [frameElement(classes, shape, {href: zoomLink(node), ...focus}), node];
   }));
+  for (const {node, row} of found.length > 0 ? markedNodes(zoom, visible, isWide, isMatch, leftOf) : []) {
+    const left = Math.min(leftOf(node), 1 - MARK_PIXELS / window.innerWidth);
+    const shape = {...node.data, left, width: 0, row, colour: NO_COLOUR};
+    items.set(frameElement('.match.mark', shape, {href: zoomLink(node)}), node);
+  }
 
-  const nodeOf = event => nodes[event.target.dataset.node] || zoom;
-  let shown = zoom;
-  // Replacing a link while it is being clicked would lose the click.
-  const describe = node => {
-    if (node !== shown) details.replaceChildren(...describeFrame(run, node.data));
-    shown = node;
-  };
-  const show = event => describe(nodeOf(event));
-  const onkeydown = event => {
-    const node = nodeOf(event);
-    if (hasModifier(event)) return;
-    if (event.key === 'Escape') location.hash = zoomLink(nodes[0]);
-    if (event.key === 'o' && node.data.fn) location.hash = viewLink(run, 'function', {fn: node.data.fn.index});
-    if (!event.key.startsWith('Arrow')) return;
-    event.preventDefault();
-    const next = elements.get(neighbour(node, event.key, visible));
-    if (next) next.focus();
-  };
-  const height = (visible[visible.length - 1].depth + 1) * FRAME_HEIGHT;
-  const graph = h(state.q ? '.flame.searching' : '.flame', {
-    style: `height:${height}px`, onmouseover: show, onfocusin: show, onkeydown,
-    onmouseleave: () => describe(zoom),
-  }, [...elements.values()]);
+  const height = (visible[visible.length - 1].depth + 2) * FRAME_HEIGHT;
+  const graph = h(state.q ? '.flame.searching' : '.flame', {style: `height:${height}px`}, [...items.keys()]);
+  const {details, onKey} = watchFrames(graph, items,
+    {resting: zoom, describe: node => describeFrame(run, node.data), functionOf: node => node.data.fn});
+  onViewKey(event => (event.key === 'Escape' ? go(zoomLink(root)) : onKey(event)));
+  // A deep frame would otherwise open below the window, under all its callers.
+  queueMicrotask(() => graph.parentElement.scrollTo(0, Math.max(zoom.depth - 8, 0) * FRAME_HEIGHT));
 
-  const matched = state.q && matchedWeight(nodes[0], isMatch);
+  const best = found.length > 0 && heaviest(outermostMatches([root], isMatch), node => node.value);
+  const forms = [['Top down', link({form: null}), !isBottomUp], ['Bottom up', link({form: 'bottom-up'}), isBottomUp]];
   return h('.workspace', {},
-    h('.toolbar', {}, details,
-      Boolean(state.q) && h('span.badge', {id: 'matched'},
-        `${run.flameLeftOut.length > 0 ? 'at least ' : ''}${count(matched)} matched (${share(matched, run.total)})`),
-      flameLegend(nodes[0]),
-      zoom.depth > 0 && h('a.button', {href: zoomLink(nodes[0])}, 'Reset zoom')),
-    h('.canvas', {}, graph),
-    h('.hint', {}, !run.hasStacks && 'This shows modules and functions; for stacks, record with --stacks. ',
-      'Click or Enter zooms, the arrow keys move, o opens the function, Esc zooms out. ',
-      run.flameLeftOut));
+    h('.toolbar', {},
+      run.hasStacks && linkRow('.switch', 'Form', forms),
+      details,
+      legend(root.data.there === undefined ? MODULE_COLOURS : CHANGE_COLOURS),
+      zoom.depth > 0 && h('a.button', {href: zoomLink(root)}, 'Reset zoom')),
+    Boolean(state.q) && h('.toolbar.found', {},
+      h('span.badge', {id: 'matched'}, matchedFigure(run, found, root, isMatch, isBottomUp)),
+      h('span.details.quiet', {id: 'how'}, how),
+      best && h('a.button', {href: zoomLink(best), 'data-first': true}, 'Zoom to the heaviest'),
+      found.length > 0 && h('a.button', {href: viewLink('functions', {q: state.q})}, 'List them')),
+    h('.canvas', {'data-scroll': 'pan'}, graph),
+    hint(run, root.data, isBottomUp));
 }

@@ -1,74 +1,84 @@
 // One function: its code, its graph, its callers and callees, and its facts.
 
-import {changeOf} from './changes.js';
-import {codePanes, readCode} from './code.js';
-import {card, factList, h, notes} from './dom.js';
+import {callsTab} from './calls.js';
+import {sidesOf} from './changes.js';
+import {codePanes} from './code.js';
+import {card, factList, h, linkRow, messagePage, notes, notice} from './dom.js';
 import {flowGraph} from './graph.js';
-import {count, difference, growth, markedCount, share, signed, toneOf} from './numbers.js';
-import {viewLink} from './state.js';
-import {countColumn, functionColumn, shareColumn, table} from './table.js';
+import {readCode} from './listing.js';
+import {nameParts} from './names.js';
+import {amount, count, difference, growth, share, signed, toneOf} from './numbers.js';
+import {returnLink, viewLink} from './state.js';
 
-const TABS = [
-  ['code', 'Code'], ['graph', 'Control flow'], ['calls', 'Callers and callees'], ['facts', 'Frame and statistics'],
-];
+const TABS = [['Code', undefined], ['Control flow', 'graph'], ['Callers and callees', 'calls'], ['Facts', 'facts']];
 
-// An arc is [caller, callee, calls, inclusive, is exact]; `end` says which of the first two is listed.
-function arcTable(run, fn, end) {
-  const columns = [functionColumn(run, arc => run.functions[arc[end]]), countColumn('Calls', arc => arc[2])];
-  if (run.hasStacks) {
-    columns.push(countColumn('Inclusive', arc => arc[3], arc => arc[4]), shareColumn(arc => arc[3], fn.inclusive));
-  }
-  const arcs = run.arcs.filter(arc => arc[1 - end] === fn.index);
-  return table(columns, arcs, {order: run.hasStacks ? 'Inclusive' : 'Calls'});
+// One word for a shell, which matches just this text as a glob.
+function literalGlob(text) {
+  const glob = text.replace(/[*?[\\]/g, '\\$&');
+  return /^[\w./+@:=,-]+$/.test(glob) ? glob : `'${glob.replace(/'/g, "'\\''")}'`;
 }
 
-function callsTab(run, fn) {
-  return h('.columns', {}, card('Callers', arcTable(run, fn, 0)), card('Callees', arcTable(run, fn, 1)));
+function missingCode(run, fn, code) {
+  const title = 'The page does not hold the code of this function';
+  if (fn.module.problem) return card(title, notes([fn.module.problem]));
+  const region = run.part.kind === 'region' ? ` --region ${literalGlob(run.part.label)}` : '';
+  const choice = `--module ${literalGlob(fn.module.path)} --function ${fn.address}`;
+  const command = `${run.profile.annotateCommand}${region} ${choice}`;
+  const reasons = code ? [code.problem] : run.profile.leftOut.filter(line => line.includes(' code'));
+  return card(title, notes(reasons), h('p.empty', {}, 'This command shows it:'), h('pre', {tabindex: 0}, command));
 }
 
-function missingCode(run, fn) {
-  const command = `tally annotate --module ${fn.module.name} --function ${fn.address}`;
-  return card('The page does not hold the code of this function',
-    notes([...run.leftOut.slice(0, 2), ...run.advice]), h('pre', {}, command));
+// The code may have other counts than the rest of the page.
+function substitutions(run, code) {
+  const reason = run.part.kind === 'region' ? 'the page does not hold this code for the region' :
+    `a ${run.part.kind}'s counts are kept only for whole functions`;
+  return [
+    code.part !== run.part && notice(`The counts below are those of the whole run, because ${reason}.`),
+    code.metric && code.metric !== run.metric &&
+      notice(`The counts below are instructions, because ${run.metric.name} is known only for whole functions.`),
+  ];
 }
 
 function functionTab(run, fn, state) {
-  if (state.tab === 'calls') return callsTab(run, fn);
+  if (state.tab === 'calls') return callsTab(run, fn, state);
   const code = readCode(run, fn);
-  if (!code) return h('.stack', {}, missingCode(run, fn), callsTab(run, fn));
-  if (code.text) return card('Blocks of LLVM IR', h('pre', {}, code.text.join('\n')));
-  if (state.tab === 'facts') return card('Frame and statistics', factList(code.facts));
-  return state.tab === 'graph' ? flowGraph(run, fn, code) : codePanes(run, fn, code, state);
+  if (!code || code.problem) return h('.stack', {}, missingCode(run, fn, code), callsTab(run, fn, state));
+  const body = () => {
+    if (code.text) return card('Blocks of LLVM IR', h('pre', {}, code.text.join('\n')));
+    if (state.tab === 'facts') return card('Frame and statistics', factList(code.facts));
+    return state.tab === 'graph' ? flowGraph(fn, code, state) : codePanes(run, fn, code, state);
+  };
+  return [substitutions(run, code), body()];
 }
 
 function figure(value, label, tone = 'plain') {
   return h('.figure', {}, h(`b.${tone}`, {}, value), h('span.quiet', {}, label));
 }
 
-function changeFigure(run, fn) {
-  const change = changeOf(run, fn);
-  if (!change) return null;
-  const sides = [change.before[0], change.after[0]];
-  return figure(signed(difference(...sides)), `old to new, ${growth(...sides)}`, toneOf(difference(...sides)));
+function figures(run, fn) {
+  if (fn.isUnknown) return figure('', 'Too light here for the page to hold its figures');
+  const sides = sidesOf(run, fn);
+  const change = sides && difference(...sides);
+  return [
+    sides && figure(signed(change, run.metric), `old to new, ${growth(...sides)}`, toneOf(change)),
+    figure(amount(fn.self, run.metric, run.isPlaced), `${run.metric.name}, ${share(fn.self, run.total)}`),
+    run.hasStacks &&
+      figure(amount(fn.inclusive, run.metric, fn.isExact), `inclusive, ${share(fn.inclusive, run.total)}`),
+    run.metric.name !== 'calls' && figure(count(fn.calls), fn.calls === 1 ? 'call' : 'calls'),
+  ];
 }
 
 export function functionView(run, state) {
-  const fn = run.functions[state.fn];
-  if (!fn) return h('.page', {}, card('No such function', h('p.empty', {}, 'This link belongs to another page.')));
-  const tabs = TABS.map(([tab, title]) => h('a', {
-    href: viewLink(run, 'function', {fn: fn.index, tab}),
-    'aria-current': tab === (state.tab || 'code') && 'page',
-    'data-focus': tab === state.tab,
-  }, title));
+  const fn = run.functionAt(Number(state.fn));
+  if (!fn || fn.isPlaceholder) return messagePage('No such function', 'This link belongs to another page.');
+  const isModuleInexact = run.modules.some(module => module.index === fn.module.index && !module.isExact);
+  const tabs = TABS.map(([title, tab]) => [title, returnLink('function', {fn: fn.index, tab}), tab === state.tab]);
   return h('.workspace', {},
     h('.heading', {},
-      h('.identity', {}, h('h1', {title: fn.name}, fn.name),
+      h('.identity', {}, h('h1.name', {title: fn.name}, nameParts(fn.brief)),
         h('span.quiet', {title: fn.module.path}, `${fn.module.name} at ${fn.address}`),
-        !fn.module.isExact && h('a.badge', {href: viewLink(run, 'summary')}, 'module not exact')),
-      changeFigure(run, fn),
-      figure(count(fn.self), `${run.metric}, ${share(fn.self, run.total)}`),
-      run.hasStacks && figure(markedCount(fn.inclusive, fn.isExact), `inclusive, ${share(fn.inclusive, run.total)}`),
-      figure(count(fn.calls), fn.calls === 1 ? 'call' : 'calls')),
-    h('nav.tabs', {'aria-label': 'Views of the function'}, tabs),
-    h('.content', {}, functionTab(run, fn, state)));
+        isModuleInexact && h('a.badge', {href: viewLink('summary')}, 'module not exact')),
+      h('.figures', {}, figures(run, fn))),
+    linkRow('.tabs', 'Views of the function', tabs),
+    h('.content', {'data-scroll': 'content'}, functionTab(run, fn, state)));
 }

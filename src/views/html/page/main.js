@@ -1,102 +1,82 @@
-// Draws the view that the address bar names, and handles the header and the keys that work everywhere.
+// Draws the view that the address bar names, keeps the focus in a useful place, and handles the keys of the whole page.
 
-import {changesView, counterpart} from './changes.js';
-import {h, hasModifier} from './dom.js';
-import {flameView} from './flame.js';
-import {functionView} from './function.js';
-import {functionsView} from './functions.js';
-import {CHANGES, currentState, linkTo, remember, runOf, RUNS, viewLink} from './state.js';
-import {summaryView} from './summary.js';
+import {PROFILES, runOf, WHOLE_RUN} from './data.js';
+import {hasModifier, messagePage} from './dom.js';
+import {drawHeader, metricPicker, partPicker, searchBox, switchTheme} from './header.js';
+import {onViewKey, passToView} from './keys.js';
+import {currentState, followAddress, restoreScroll, update} from './state.js';
+import {viewOf} from './views.js';
 
-const VIEWS = [
-  CHANGES && {name: 'changes', title: 'Changes', draw: changesView, isSearchable: true},
-  {name: 'summary', title: 'Summary', draw: summaryView},
-  {name: 'functions', title: 'Functions', draw: functionsView, isSearchable: true},
-  {name: 'flame', title: 'Flame graph', draw: flameView, isSearchable: true},
-  {name: 'function', draw: functionView},
-].filter(Boolean);
+const RESIZE_DELAY_MS = 200;
 
 const mainElement = document.getElementById('view');
-const searchBox = document.getElementById('search');
 
-function viewOf(state) {
-  return VIEWS.find(view => view.name === state.view) || VIEWS[0];
+function drawView(profile, state) {
+  const part = [WHOLE_RUN, ...profile.parts].find(candidate => candidate.key === (state.part || ''));
+  const run = part && runOf(profile, part, state.metric || profile.firstMetric);
+  if (run) return viewOf(state).draw(run, state);
+  const lacking = part ? state.metric : state.part.replace(':', ' ');
+  return messagePage('Nothing to show', `${profile.file} has no ${lacking}.`);
 }
 
-function sideLink(run, side, state) {
-  if (side === run) return linkTo(state);
-  const fn = run.functions[state.fn];
-  const twin = fn && counterpart(run, fn);
-  if (fn && !twin) return viewLink(side, 'changes', {q: fn.name});
-  return viewLink(side, viewOf(state).name, {q: state.q, fn: twin && twin.index, tab: state.tab});
+function firstMatch(root, attribute, value) {
+  return value && [...root.querySelectorAll(`[${attribute}]`)].find(item => item.getAttribute(attribute) === value);
 }
 
-function drawHeader(run, state) {
-  const view = viewOf(state);
-  const link = (href, text, isCurrent) => h('a', {href, 'aria-current': isCurrent && 'page'}, text);
-  document.getElementById('views').replaceChildren(...VIEWS.filter(other => other.title).map(other =>
-    link(viewLink(run, other.name, {q: other.isSearchable ? state.q : null}), other.title, other === view)));
-  const sides = RUNS.length > 1 && view.name !== 'changes' ? RUNS : [];
-  document.getElementById('sides').replaceChildren(...sides.map(side =>
-    link(sideLink(run, side, state), side.side === 0 ? 'Old' : 'New', side === run)));
-  const title = run.commands[0] || run.file;
-  document.getElementById('command').textContent = title;
-  document.title = `${title} - tally`;
+// A control that was drawn again has the same key. Failing that, the focus goes to where the view's work starts.
+function placeFocus(before) {
+  if (before.isConnected && before.matches('input, select, #theme')) return;
+  const isViewTab = Boolean(before.closest('[aria-label="Views"]'));
+  const target = firstMatch(mainElement, 'href', history.state && history.state.leftBy) ||
+    (!isViewTab && firstMatch(document, 'data-key', before.dataset.key)) ||
+    mainElement.querySelector('[data-focus]') ||
+    (before !== document.body && mainElement.querySelector('.tabs [aria-current], td a, dd a')) || mainElement;
+  target.focus({preventScroll: true});
 }
 
 function draw() {
   const state = currentState();
-  const run = runOf(state);
-  drawHeader(run, state);
-  if (searchBox.value !== (state.q || '')) searchBox.value = state.q || '';
-  mainElement.replaceChildren(viewOf(state).draw(run, state));
-  mainElement.scrollTop = 0;
-}
-
-function focusView() {
-  (mainElement.querySelector('[data-focus]') || mainElement).focus();
-}
-
-function navigate() {
-  draw();
-  focusView();
-}
-
-function search() {
-  const state = currentState();
-  if (viewOf(state).isSearchable) remember({q: searchBox.value});
-  else history.pushState(null, '', viewLink(runOf(state), 'functions', {q: searchBox.value}));
-  draw();
+  const profile = PROFILES[state.side === 'old' ? 0 : PROFILES.length - 1];
+  const focused = document.activeElement || document.body;
+  onViewKey(null);
+  drawHeader(profile, state);
+  mainElement.replaceChildren(drawView(profile, state));
+  mainElement.scrollTo(0, 0);
+  // A view scrolls to its hottest place in a task that it has queued. A position in the link must win over that.
+  queueMicrotask(() => {
+    restoreScroll();
+    placeFocus(focused);
+  });
 }
 
 function onSearchKey(event) {
-  const first = mainElement.querySelector('td a');
-  if (event.key === 'Enter' && first) first.click();
-  else if (event.key === 'ArrowDown' && first) first.focus();
-  else if (['Enter', 'ArrowDown', 'Escape'].includes(event.key)) focusView();
-  else return;
+  const first = mainElement.querySelector('[data-first], td a');
+  if (!['Enter', 'ArrowDown', 'Escape'].includes(event.key)) return;
   event.preventDefault();
-}
-
-function switchTheme() {
-  const theme = document.documentElement.dataset;
-  const isDark = theme.theme ? theme.theme === 'dark' : matchMedia('(prefers-color-scheme: dark)').matches;
-  theme.theme = isDark ? 'light' : 'dark';
+  ((event.key !== 'Escape' && first) || mainElement.querySelector('[data-focus]') || mainElement).focus();
+  if (event.key === 'Enter' && first) first.click();
 }
 
 function onPageKey(event) {
-  if (event.target === searchBox || hasModifier(event)) return;
-  const viewTab = document.getElementById('views').children[Number(event.key) - 1];
-  if (event.key === '/') searchBox.focus();
+  if (event.target.matches('input, select') || hasModifier(event)) return;
+  const viewTab = /^[1-9]$/.test(event.key) && document.querySelectorAll('#views a')[event.key - 1];
+  const field = {'/': searchBox, m: metricPicker, p: partPicker}[event.key];
+  if (field === searchBox) searchBox.select();
+  if (field) field.focus();
   else if (event.key === 't') switchTheme();
   else if (viewTab) viewTab.click();
-  else return;
+  else if (!passToView(event)) return;
   event.preventDefault();
 }
 
-searchBox.addEventListener('input', search);
+// Which frames are wide enough to draw depends on the window.
+let resizeTimer = null;
+function onResize() {
+  clearTimeout(resizeTimer);
+  resizeTimer = setTimeout(() => mainElement.querySelector('.flame') && update({}), RESIZE_DELAY_MS);
+}
+
 searchBox.addEventListener('keydown', onSearchKey);
-document.getElementById('theme').addEventListener('click', switchTheme);
 document.addEventListener('keydown', onPageKey);
-window.addEventListener('hashchange', navigate);
-navigate();
+window.addEventListener('resize', onResize);
+followAddress(draw);

@@ -8,9 +8,40 @@ export function count(value) {
   return GROUPED.format(BigInt(value));
 }
 
-// A figure from stacks that were folded or lost may not be exact.
-export function markedCount(value, isExact) {
-  return (isExact ? '' : '~') + count(value);
+export function counted(value, noun, plural = `${noun}s`) {
+  return `${count(value)} ${Number(value) === 1 ? noun : plural}`;
+}
+
+export function duration(nanoseconds) {
+  const size = Math.abs(Number(nanoseconds));
+  const [unit, scale] = [['s', 1e9], ['ms', 1e6], ['µs', 1e3]].find(([, least]) => size >= least) || ['ns', 1];
+  const value = Number(nanoseconds) / scale;
+  const decimals = scale === 1 && Number.isInteger(value) ? 0 : 2 - [10, 100].filter(n => size / scale >= n).length;
+  return `${value.toFixed(decimals)} ${unit}`;
+}
+
+export function amountText(value, metric) {
+  return metric.unit === 'nanoseconds' ? duration(value) : count(value);
+}
+
+// A value of a metric. A "~" marks one that was sampled, or that comes from stacks which were folded or lost.
+export function amount(value, metric, isExact = true) {
+  const isEstimate = !isExact || (metric.isSampled && Number(value) > 0);
+  const title = [
+    metric.unit === 'nanoseconds' && `${count(value)} ns`,
+    isEstimate && (isExact ? 'sampled' : 'not exact, because stacks are folded or lack frames'),
+  ].filter(Boolean).join(', ');
+  return h('data', {value: `${value}`, title: title || null}, (isEstimate ? '~' : '') + amountText(value, metric));
+}
+
+export function sum(values) {
+  return values.reduce((total, value) => total + BigInt(value), BigInt(0));
+}
+
+const TITLES = new Map([['instructions', 'Instructions'], ['calls', 'Calls'], ['taken_branches', 'Taken branches']]);
+
+export function metricTitle(metric) {
+  return TITLES.get(metric.name) || metric.name;
 }
 
 // It is 0% or 100% only where that is exact.
@@ -26,8 +57,8 @@ export function difference(before, after) {
   return BigInt(after) - BigInt(before);
 }
 
-export function signed(change) {
-  return (change > 0 ? '+' : '') + count(change);
+export function signed(change, metric) {
+  return (metric.isSampled ? '~' : '') + (change > 0 ? '+' : '') + amountText(change, metric);
 }
 
 export function growth(before, after) {
@@ -45,6 +76,11 @@ export function toneOf(change) {
 
 export function greatest(values) {
   return values.reduce((most, value) => Math.max(most, Number(value || 0)), 0);
+}
+
+// The first item whose key is the greatest.
+export function heaviest(items, key) {
+  return items.reduce((best, item) => (Number(key(item)) > Number(key(best)) ? item : best), items[0]);
 }
 
 // A style for the shades of page.css. The square root keeps light counts visible beside heavy ones.

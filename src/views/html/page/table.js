@@ -1,26 +1,39 @@
-// A sortable table that draws only its first rows. A column is {title, cell, key, isText}.
+// A sortable table that draws only its first rows. Its order and its length are kept in the link.
+//
+// A column is {title, cell, key, isText, isMinor}. One with a key can be sorted by, and a minor one is hidden in a
+// narrow window.
 
 import {arrowKeys, h} from './dom.js';
-import {count, markedCount, shareBar} from './numbers.js';
-import {functionLink} from './state.js';
+import {functionLink} from './names.js';
+import {amount, count, shareBar} from './numbers.js';
+import {currentState, remember} from './state.js';
 
 const ROWS_AT_ONCE = 200;
 
-export function countColumn(title, key, isExact = () => true) {
-  return {title, key: row => Number(key(row)), cell: row => markedCount(key(row), isExact(row))};
+export function countColumn(title, key) {
+  return {title, key: row => Number(key(row)), cell: row => key(row) !== null && count(key(row))};
+}
+
+export function amountColumn(title, metric, key, isExact = () => true) {
+  const cell = row => key(row) !== null && amount(key(row), metric, isExact(row));
+  return {title, key: row => Number(key(row)), cell};
 }
 
 export function shareColumn(key, whole) {
-  return {title: 'Share', cell: row => shareBar(key(row), whole)};
+  return {title: 'Share', cell: row => shareBar(key(row), whole), isMinor: true};
 }
 
-export function functionColumn(run, key = row => row) {
-  return {title: 'Function', key: row => key(row).name, cell: row => functionLink(run, key(row)), isText: true};
+export function functionColumn(key = row => row, linkFields = {}) {
+  return {title: 'Function', key: row => key(row).name, cell: row => functionLink(key(row), linkFields), isText: true};
 }
 
 export function moduleColumn(key) {
   const cell = row => h('span.quiet', {title: key(row).path}, key(row).name);
-  return {title: 'Module', key: row => key(row).name, cell, isText: true};
+  return {title: 'Module', key: row => key(row).name, cell, isText: true, isMinor: true};
+}
+
+export function minor(column) {
+  return {...column, isMinor: true};
 }
 
 // `order` is a column's title, after a minus sign if it is turned round.
@@ -32,22 +45,35 @@ function sorted(rows, columns, order) {
   return keyed.sort(([a], [b]) => direction * (Number(a > b) - Number(a < b))).map(([, row]) => row);
 }
 
-export function table(columns, rows, {order = '', onSort = () => {}, empty = 'None.'} = {}) {
+// A view with several tables gives each a `name`, which starts the names of its fields in the link.
+export function table(columns, rows, options = {}) {
+  const {name = '', order: firstOrder = '', empty = 'None.', isChosen = () => false} = options;
   if (rows.length === 0) return h('p.empty', {}, empty);
+  const [orderField, lengthField, scrollField] = ['sort', 'rows', 'scroll'].map(field => name + field);
   const body = h('tbody');
   const more = h('button.more', {onclick: showMore});
-  const cellType = column => (column.isText ? 'text' : 'number');
+  const cellType = column => (column.isText ? 'text' : 'number') + (column.isMinor ? '.minor' : '');
+  const askedOrder = currentState()[orderField] || '';
+  let order = columns.some(column => column.title === askedOrder.replace(/^-/, '')) ? askedOrder : firstOrder;
   let ordered = rows;
 
-  function showMore() {
-    for (const row of ordered.slice(body.rows.length, body.rows.length + ROWS_AT_ONCE)) {
-      body.append(h('tr', {}, columns.map(column => h(`td.${cellType(column)}`, {}, column.cell(row)))));
+  function showUpTo(length) {
+    for (const row of ordered.slice(body.rows.length, length)) {
+      body.append(h(isChosen(row) ? 'tr.selected' : 'tr', {},
+        columns.map(column => h(`td.${cellType(column)}`, {}, column.cell(row)))));
     }
     more.hidden = body.rows.length === rows.length;
     more.textContent = `Show more (${count(rows.length - body.rows.length)} left)`;
   }
 
-  function sort() {
+  function showMore() {
+    const shown = body.rows.length;
+    showUpTo(shown + ROWS_AT_ONCE);
+    remember({[lengthField]: body.rows.length});
+    (body.rows[shown].querySelector('a') || grid).focus({preventScroll: true});
+  }
+
+  function sort(length) {
     ordered = sorted(rows, columns, order);
     columns.forEach((column, i) => {
       const isAscending = Boolean(column.isText) !== order.startsWith('-');
@@ -55,18 +81,19 @@ export function table(columns, rows, {order = '', onSort = () => {}, empty = 'No
       headings[i].setAttribute('aria-sort', column.title === order.replace(/^-/, '') ? direction : 'none');
     });
     body.replaceChildren();
-    showMore();
+    showUpTo(length);
   }
 
   const headings = columns.map(column => {
     const onclick = () => {
       order = order === column.title ? `-${order}` : column.title;
-      onSort(order);
-      sort();
+      remember({[orderField]: order, [lengthField]: null});
+      sort(ROWS_AT_ONCE);
     };
     const label = column.key ? h('button', {onclick}, column.title) : column.title;
     return h(`th.${cellType(column)}`, {scope: 'col'}, label);
   });
-  sort();
-  return h('.table', {}, arrowKeys(h('table', {}, h('thead', {}, h('tr', {}, headings)), body), 'a'), more);
+  sort(Number(currentState()[lengthField]) || ROWS_AT_ONCE);
+  const grid = arrowKeys(h('table', {}, h('thead', {}, h('tr', {}, headings)), body), 'a');
+  return h('.table', {'data-scroll': scrollField}, grid, more);
 }
