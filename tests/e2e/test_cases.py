@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 from harness import PROGRAMS, Completed, report, run, tally
 from native import gap_kinds
+from stack_sums import misplaced_instructions
 
 Header = dict[str, list[str]]
 Names = dict[tuple[str, int], set[str]]
@@ -141,5 +142,9 @@ def test_case(case: Case) -> None:
         check_counts(header, names, profile)
         if has_stacks:
             check_stacks(header, profile)
+        # musl's siglongjmp goes back into sigsetjmp, whose frame has ended, so the caller is charged for that code.
+        resumes_ended_frame = "musl" in case.build and "siglongjmp" in case.source.read_text()
+        if has_stacks and run_counted is run_recorded and not resumes_ended_frame:
+            assert misplaced_instructions(profile) == {}
         # Stacks that do not sum to the flat counts leave a gap, and so do counters that contradict each other.
         assert gap_kinds(profile) & FAULTS == set(header["gap"])
