@@ -56,7 +56,8 @@ void want_trampolines() {
 bool remove_trampolines(const Module& module, u32 first, u32 end) {
   const auto is_in_place = [&](const abi::Trampoline& one) {
     if (one.function < first || one.function >= end || module.is_retired(one.function)) return false;
-    return __builtin_memcmp(at<u8>(module.begin + one.address), one.jump, 2) == 0;
+    const u8* code = at<u8>(module.begin + one.address);
+    return code[0] == one.jump[0] && code[1] == one.jump[1];
   };
   return !module.has_trampolines || write_all(module, &abi::Trampoline::original, is_in_place);
 }

@@ -20,7 +20,7 @@ add_custom_command(
 # A compiler cache does not see the files that .incbin reads, so the template is embedded by the linker instead.
 add_custom_command(
   OUTPUT page.o
-  COMMAND ${CMAKE_LINKER} -r -b binary -z noexecstack page.html -o page.o
+  COMMAND ${CMAKE_LINKER} -m elf_x86_64 -r -b binary -z noexecstack page.html -o page.o
   DEPENDS page.html
   VERBATIM)
 target_sources(tally_html PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/page.o)
