@@ -1,5 +1,6 @@
 cmake_minimum_required(VERSION 3.25)
-project(tally VERSION 1.0.0 LANGUAGES C CXX ASM)
+project(tally VERSION 1.0.0 LANGUAGES C CXX ASM
+  DESCRIPTION "exact profiler and profile-guided optimisation toolchain")
 
 option(TALLY_TESTS "Build the tests" OFF)
 
@@ -16,10 +17,16 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 # The build folder is laid out like an install, so that tally finds its plugins in one way.
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/tally)
-add_compile_options(-Wall -Wextra -Wshadow -Werror -Wno-missing-field-initializers -ffunction-sections -fdata-sections)
+# Warnings are errors only with the compiler that CI uses, so that a newer one's warnings do not stop a user's build.
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION MATCHES "^12\\.")
+  set(warnings_are_errors -Werror)
+endif()
+add_compile_options(-Wall -Wextra -Wshadow ${warnings_are_errors} -Wno-missing-field-initializers)
+add_compile_options(-ffunction-sections -fdata-sections)
 add_link_options(-Wl,--gc-sections,--as-needed)
 
 include(cmake/dependencies.cmake)
+include(cmake/sanitizers.cmake)
 include(cmake/precompiled.cmake)
 include(cmake/stage.cmake)
 
@@ -37,6 +44,8 @@ install(TARGETS tally RUNTIME DESTINATION bin)
 install(FILES LICENSE DESTINATION share/doc/tally)
 install(FILES README.md DESTINATION share/doc/tally)
 install(DIRECTORY docs DESTINATION share/doc/tally)
+
+include(cmake/package.cmake)
 
 if(TALLY_TESTS)
   enable_testing()

@@ -1,11 +1,12 @@
 # Each target first installs the Debian packages that it lacks; packages/ lists them.
 BUILD ?= build
 PREFIX ?= /usr/local
+PACKAGE_DIR ?= $(BUILD)
 
 TALLY = $(abspath $(BUILD))/tally
 PYTHON = /usr/bin/python3
 
-.PHONY: all test test-conda lint demo bench install package clean
+.PHONY: all test test-conda test-sanitized test-compilers lint demo bench install package clean
 .NOTPARALLEL:
 
 all:
@@ -25,6 +26,17 @@ test-conda: all
 	@scripts/install-packages packages/test.txt
 	TALLY=$(TALLY) $(PYTHON) -m pytest -q -n $$(nproc) -m conda tests/e2e
 
+# The unit tests, and the tests of all that reads a profile or a binary, under ASan and UBSan.
+test-sanitized: all
+	@scripts/install-packages packages/test.txt
+	@scripts/test-sanitized $(BUILD)
+
+# It takes too long for CI. Run it before a release.
+test-compilers:
+	@scripts/install-packages packages/build.txt packages/test.txt
+	@cmake -S . -B $(BUILD)/compilers -G Ninja -DTALLY_TESTS=ON -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON >/dev/null
+	$(PYTHON) scripts/check_compilers.py $(BUILD)/compilers
+
 lint:
 	@scripts/install-packages packages/build.txt packages/test.txt packages/lint.txt
 	@scripts/lint $(BUILD)/lint
@@ -42,7 +54,7 @@ install: all
 	DESTDIR="$(DESTDIR)" cmake --install $(BUILD) --prefix "$(PREFIX)" --strip
 
 package: all
-	@scripts/package $(BUILD)
+	@umask 022 && cpack --config $(BUILD)/CPackConfig.cmake -B $(abspath $(PACKAGE_DIR))
 
 clean:
 	rm -rf $(BUILD)

@@ -1,6 +1,5 @@
-# The headers that nearly every file reads are compiled once, for all stages. A compiler cache does better without,
-# and the sanitizers of a fuzzing build change the flags from one target to the next.
-if(CMAKE_CXX_COMPILER_LAUNCHER OR TALLY_FUZZ)
+# The headers that nearly every file reads are compiled once, for all stages. A compiler cache does better without.
+if(CMAKE_CXX_COMPILER_LAUNCHER)
   set(CMAKE_DISABLE_PRECOMPILE_HEADERS ON)
 endif()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fcntl
 import json
 import os
 import pty
@@ -158,8 +159,19 @@ def test_fish_completes(prefix: Path) -> None:
         assert completed.split()[-1] in [line.split("\t")[0] for line in result.stdout.splitlines()], typed
 
 
-def test_package() -> None:
-    package = make("package").stdout.splitlines()[-1]
+@pytest.fixture(scope="module")
+def packages() -> Path:
+    """The folder that `make package` has filled. All processes of a test run share it."""
+    folder = Path(os.environ["TALLY_CACHE"]).with_name("packages")
+    with open(folder.with_suffix(".lock"), "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not folder.exists():
+            make("package", f"PACKAGE_DIR={folder}")
+    return folder
+
+
+def test_debian_package(packages: Path) -> None:
+    [package] = packages.glob("tally_*_amd64.deb")
     listing = [line.split() for line in run("dpkg-deb", "--contents", package).stdout.splitlines()]
     assert {row[1] for row in listing} == {"root/root"}
     assert {row[5].removeprefix("./usr/") for row in listing} >= {
@@ -176,6 +188,84 @@ def test_package() -> None:
     for library in libraries:
         owners = run("dpkg-query", "--search", f"*/x86_64-linux-gnu/{library}").stdout
         assert depends & {line.split(":")[0] for line in owners.splitlines()}, library
+
+
+def unpack(packages: Path, place: Path) -> Path:
+    [tarball] = packages.glob("tally-*-linux-x86_64.tar.gz")
+    place.mkdir(parents=True)
+    run("tar", "--extract", "--strip-components=1", "--file", tarball, "--directory", place)
+    return place
+
+
+def check_tarball_in_root(packages: Path, program: list[str], library: str) -> str:
+    """Records `program` where the folder `root` is all that there is, and gives its output."""
+    unpack(packages, Path("root/opt/moved here"))
+    for name in ("dev", "proc", "tmp"):
+        Path("root", name).mkdir(exist_ok=True)
+    enter = 'mount --rbind /dev root/dev; mount --rbind /proc root/proc; exec chroot root "$@"'
+
+    def inside(*argv: str) -> str:
+        return run("unshare", "--map-root-user", "--mount", "sh", "-ec", enter, "sh", *argv,
+                   env={"PATH": "/usr/sbin:/usr/bin", "HOME": "/tmp"}).stdout
+
+    own = "/opt/moved here/bin/tally"
+    output = inside(own, "record", "--stacks", "--", *program)
+    assert output == inside(*program)
+    modules = json.loads(inside(own, "report", "--by", "module", "--format", "json"))
+    assert all(row["exact"] and row["instructions"] > 0 for row in modules if row["module"] != "[vdso]")
+    assert {program[0], library} <= {row["module"] for row in modules}
+    assert not [row for row in modules if row["module"].startswith("/opt")]
+    assert "ret" in inside(own, "annotate", "--module", library)
+    return output
+
+
+def test_tarball_runs_where_there_is_only_musl(packages: Path) -> None:
+    loader = "/lib/ld-musl-x86_64.so.1"
+    Path("root/lib").mkdir(parents=True)
+    shutil.copy(loader, "root/lib")
+    Path("hello.c").write_text('#include <stdio.h>\nint main(int argc) { printf("hello %d", argc); }')
+    run("musl-gcc", "-w", "hello.c", "-o", "root/hello")
+    assert check_tarball_in_root(packages, ["/hello"], loader) == "hello 1"
+
+
+@pytest.mark.conda
+@pytest.mark.parametrize("version, library", [("2.28", "libc-2.28.so"), ("2.39", "libc.so.6")])
+def test_tarball_runs_on_another_glibc(packages: Path, version: str, library: str) -> None:
+    folder = run(ROOT / "scripts/conda-env", f"sysroot-{version}", f"sysroot_linux-64={version}").stdout.strip()
+    sysroot = Path(folder, "x86_64-conda-linux-gnu/sysroot")
+    Path("root/lib64").mkdir(parents=True)
+    run("cp", "--no-dereference", *(sysroot / "lib64").glob("*.so*"), sysroot / "usr/bin/getconf", "root/lib64")
+    output = check_tarball_in_root(packages, ["/lib64/getconf", "GNU_LIBC_VERSION"], f"/lib64/{library}")
+    assert output == f"glibc {version}\n"
+
+
+def test_tarball_leaves_the_loaders_variables_to_the_program(packages: Path) -> None:
+    link = Path("tally").absolute()
+    link.symlink_to(unpack(packages, Path("unpacked")).absolute() / "bin/tally")
+    Path("greet.c").write_text('__attribute__((constructor)) void greet(void) { write(1, "hi\\n", 3); }')
+    run("gcc", "-shared", "-include", "unistd.h", "-fPIC", "greet.c", "-o", "greet.so")
+    env = {"LD_PRELOAD": "./greet.so", "LD_BIND_NOW": "1", "TALLY_CACHE": os.environ["TALLY_CACHE"]}
+    assert run(link, "--version", env=env).stdout == tally("--version").stdout
+    assert run(link, "record", "--", "/usr/bin/env", env=env).stdout == run("/usr/bin/env", env=env).stdout
+
+    os.truncate("unpacked/lib/tally/system/tally", 100_000)
+    assert "is damaged" in run(link, "--version", status=125).stderr
+    shutil.copy(link, "alone")
+    assert "must be unpacked with" in run("./alone", "--version", status=125).stderr
+
+
+def test_tarball_holds_what_its_plugins_need(packages: Path) -> None:
+    folder = unpack(packages, Path("unpacked")).resolve()
+    for name in ("tally-llvm.so", "tally-qemu.so"):
+        found = dict(re.findall(r"(\S+)\.so\S* => (\S+)", run("ldd", folder / "lib/tally" / name).stdout))
+        outside = {library for library, path in found.items() if not path.startswith(str(folder))}
+        assert outside == {"libc", "libgcc_s", "libm", "libstdc++"}, name
+    assert any(path.name.startswith("glibc_") for path in (folder / "share/doc/tally/licences").iterdir())
+
+    Path("exit.s").write_text(".globl _start\n_start: li a0, 0\nli a7, 93\necall\n")
+    run("riscv64-linux-gnu-gcc", "-nostdlib", "-static", "exit.s", "-o", "exit")
+    run(folder / "bin/tally", "record", "--guest", "exit", "--", "qemu-riscv64", "./exit")
+    assert "ecall" in run(folder / "bin/tally", "annotate").stdout
 
 
 def test_demo_and_what_it_suggests() -> None:

@@ -1,17 +1,7 @@
 # Each NAME_fuzzer.cc is a libFuzzer target, linked to the stages whose headers it includes. The ordinary tests replay
-# corpus/NAME through it. scripts/fuzz builds it with TALLY_FUZZ, and runs it.
-option(TALLY_FUZZ "Build the fuzz targets with libFuzzer, ASan and UBSan; needs clang" OFF)
-
-get_property(stages GLOBAL PROPERTY TALLY_STAGES)
-set(sanitizers -g -Wno-error -fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
-if(TALLY_FUZZ)
-  foreach(stage IN LISTS stages)
-    target_compile_options(${stage} PRIVATE ${sanitizers} -fsanitize=fuzzer-no-link)
-  endforeach()
-else()
-  add_library(fuzz_replay OBJECT replay.cc)
-  target_link_libraries(fuzz_replay PUBLIC tally_support)
-endif()
+# corpus/NAME through it. scripts/fuzz builds it with the build type Fuzz, and runs it.
+add_library(fuzz_replay OBJECT replay.cc)
+target_link_libraries(fuzz_replay PUBLIC tally_support)
 
 file(GLOB sources CONFIGURE_DEPENDS *_fuzzer.cc)
 foreach(source IN LISTS sources)
@@ -25,12 +15,12 @@ foreach(source IN LISTS sources)
   list(TRANSFORM used REPLACE "^#include \"[a-z]+/([a-z0-9]+)/.*" "tally_\\1")
   target_link_libraries(${target} PRIVATE ${used})
 
-  if(TALLY_FUZZ)
-    target_compile_options(${target} PRIVATE ${sanitizers} -fsanitize=fuzzer)
-    target_link_options(${target} PRIVATE -fsanitize=address,undefined,fuzzer)
+  if(CMAKE_BUILD_TYPE STREQUAL Fuzz)
+    target_link_options(${target} PRIVATE -fsanitize=fuzzer)
   else()
     target_link_libraries(${target} PRIVATE fuzz_replay)
     file(GLOB corpus CONFIGURE_DEPENDS corpus/${name}/*)
+    add_dependencies(unit_tests ${target})
     add_test(NAME fuzz_${name} COMMAND ${target} ${corpus})
   endif()
 endforeach()
