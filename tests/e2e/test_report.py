@@ -266,3 +266,33 @@ def test_a_narrow_terminal_keeps_the_names() -> None:
 def test_hot_code_with_no_name_gets_a_hint() -> None:
     assert "app lacks symbols" in tally("report", write_flat_profile("bare", {"": 90, "f": 10})).stdout
     assert "lacks symbols" not in tally("report", write_flat_profile("named", {"": 1, "f": 99})).stdout
+
+
+def test_a_long_name_keeps_the_functions_own() -> None:
+    Path("long.cc").write_text("""#include <map>
+#include <string>
+#include <vector>
+#define APART __attribute__((noipa))
+volatile long sink;
+using Table = std::map<std::string, std::vector<std::string>>;
+namespace a_long_outer_namespace { namespace { namespace binary_operator_parsing_details {
+template <typename T> struct AVeryLongClassTemplateName {
+  APART std::string tagged(const T&) const { sink = 1; return {}; }
+  template <typename U> APART auto deduced(U u) -> decltype(u.size() + sizeof(T)) { return sink = 2; }
+  APART bool operator<(const T&) const { return sink = 3; }
+  APART void with_lambda(T& t) { [&](const T&) APART { sink = 4; }(t); }
+};
+}}}
+int main() {
+  Table t;
+  a_long_outer_namespace::binary_operator_parsing_details::AVeryLongClassTemplateName<Table> x;
+  x.tagged(t); x.deduced(t); x.with_lambda(t);
+  return !(x < t);
+}
+""")
+    run("g++", "-O1", "long.cc", "-o", "prog")
+    tally("record", "--", "./prog")
+    for width in (50, 70, 100):
+        shown = on_terminal("report", "--function", "*AVeryLong*", COLUMNS=str(width), NO_COLOR="1")
+        assert max(map(len, shown.splitlines())) <= width
+        assert [shown.count(name) for name in ("tagged", "deduced", "operator<", "with_lambda")] == [1, 1, 1, 2], shown

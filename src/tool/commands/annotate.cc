@@ -7,11 +7,13 @@
 #include "native/rewrite/explain.h"
 #include "profile/names/names.h"
 #include "tool/commands/commands.h"
+#include "tool/commands/load_comparison.h"
 #include "tool/commands/view_options.h"
 #include "tool/load/load.h"
 #include "views/annotate/file_names.h"
 #include "views/annotate/images.h"
 #include "views/annotate/text.h"
+#include "views/diff/side_by_side.h"
 
 namespace tally {
 namespace {
@@ -20,6 +22,7 @@ constexpr u64 kDefaultTop = 5;
 
 struct Arguments {
   std::string file;
+  std::string new_file;
   std::string binary;
   std::string output;
   std::string output_folder;
@@ -54,6 +57,10 @@ Profile load_input(Arguments& arguments) {
   return std::move(profile);
 }
 
+void tell_of_left_out(size_t count) {
+  if (count > 0) tell_user(fmt::format("left out {} more functions; use --function GLOB, or --top 0 for all", count));
+}
+
 void write_one_file(annotate::TextAnnotator& annotator, const annotate::Selection& selection, const std::string& path) {
   OutputFile output(path.empty() ? "-" : checked_output(path));
   for (const annotate::Chosen& chosen : selection.functions) {
@@ -73,7 +80,28 @@ void write_folder(annotate::TextAnnotator& annotator, const annotate::Selection&
   }
 }
 
+void write_old_beside_new(const Arguments& arguments) {
+  if (!arguments.binary.empty() || !arguments.output_folder.empty() || arguments.text.unwind ||
+      arguments.is_instrumented)
+    fail(
+        "two profiles are shown as source, in one file; leave out --binary, --output-dir, --unwind and --instrumented");
+  symbols::check_search_options(arguments.search);
+  OutputFile output(arguments.output.empty() ? "-" : checked_output(arguments.output));
+  const diff::Comparison comparison = load_comparison(arguments.file, arguments.new_file, arguments.view,
+                                                      {.lines = diff::Lines::required, .search = arguments.search});
+  const annotate::Choice& choice = arguments.choice;
+  const u64 top = arguments.top.value_or(choice.functions.empty() ? kDefaultTop : 0);
+  const size_t left_out = diff::write_side_by_side(comparison, {choice.module, choice.functions, top}, output);
+  output.commit();
+  for (const std::string& note : comparison.notes) tell_user("note: " + note);
+  tell_of_left_out(left_out);
+}
+
 int run(Arguments& arguments) {
+  if (!arguments.new_file.empty()) {
+    write_old_beside_new(arguments);
+    return 0;
+  }
   if (!arguments.output.empty() && !arguments.output_folder.empty()) fail("give -o or --output-dir, not both");
   if (arguments.text.source_only && (arguments.text.unwind || arguments.is_instrumented)) {
     fail("--source shows no instructions; leave out either it, or --unwind and --instrumented");
@@ -98,9 +126,7 @@ int run(Arguments& arguments) {
     write_folder(annotator, selection, arguments.output_folder);
   }
   for (const std::string& advice : annotator.advice()) tell_user(advice);
-  if (selection.left_out > 0) {
-    tell_user(fmt::format("left out {} more functions; use --function GLOB, or --top 0 for all", selection.left_out));
-  }
+  tell_of_left_out(selection.left_out);
   return 0;
 }
 
@@ -113,8 +139,12 @@ cli::Command annotate_command() {
       .summary = "Show disassembly and source with counts",
       .description =
           "For each function: its frame, its instructions under their source lines and inlined calls, with\n"
-          "blocks, loops, taken branches and call targets, and its statistics.",
+          "blocks, loops, taken branches and call targets, and its statistics.\n"
+          "With two profiles: the source of the functions that changed most, with old counts beside new.",
       .options = {{.names = "FILE", .target = &arguments->file, .help = "The profile (default: ./profile.tally)"},
+                  {.names = "NEW",
+                   .target = &arguments->new_file,
+                   .help = "A second profile, to show beside the first"},
                   {.names = "--function",
                    .target = &arguments->choice.functions,
                    .help = "Functions by name, symbol or address (repeatable)",
@@ -149,6 +179,7 @@ cli::Command annotate_command() {
                    .help = "Show the code that tally generates, and why each part is there"}},
       .examples = {{"tally annotate", "The five hottest functions."},
                    {"tally annotate --function 'parse*' --source", "Counts for each source line."},
+                   {"tally annotate old.tally new.tally", "What an edit changed, line by line."},
                    {"tally annotate --binary ./app --function main", "Read a function with no profile."}},
       .run = [arguments] { return run(*arguments); }};
   add_view_options(command.options, arguments->view);

@@ -79,6 +79,7 @@ BenchmarkCosts function_benchmarks(const Profile& profile, const std::vector<std
 
   add_to(missing, value_under_placeholders(profile, metric, [](Frame frame) { return frame == kLostFrames; }));
   const u64 all_folded = value_under_placeholders(profile, metric, [](Frame) { return true; });
+  const Estimates estimates(profile);
   BenchmarkCosts costs;
   for (const auto& [name, group] : groups) {
     // Only instructions have folded totals, and those of two members may be the same instructions.
@@ -86,6 +87,9 @@ BenchmarkCosts function_benchmarks(const Profile& profile, const std::vector<std
     const u64 unknown = is_known || group.folded == 0 ? 0 : (metric == kInstructions ? group.folded : all_folded);
     const u64 value = saturating_sum(group.value, is_known ? group.folded : 0);
     costs[name] = {doubts.of_stacks(value, group.meets_uncounted_code, saturating_sum(missing, unknown)), group.calls};
+    if (std::ranges::any_of(group.members,
+                            [&](Frame member) { return estimates.has(member, Estimate::inclusive, metric); }))
+      doubts.add_inlining(costs[name].cost);
   }
   return costs;
 }

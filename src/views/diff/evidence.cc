@@ -131,6 +131,11 @@ Evidence Doubts::of_stacks(u64 value, bool meets_uncounted_code, u64 missing) co
   return evidence;
 }
 
+void Doubts::add_inlining(Evidence& evidence) const {
+  evidence.add_doubt(kMaxCount, kMaxCount,
+                     file_ + ": its stacks do not say just how much ran under the inlined code that is measured");
+}
+
 std::vector<std::string> mismatches(const NamedProfile& before, const NamedProfile& after, bool uses_stacks) {
   std::vector<std::string> reasons;
   const auto old_endings = endings_of(before.profile);

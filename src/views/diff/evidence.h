@@ -28,6 +28,9 @@ class Doubts {
   // The same for a value that comes from stacks, of which `missing` may be in folded or lost frames.
   Evidence of_stacks(u64 value, bool meets_uncounted_code, u64 missing) const;
 
+  // For a value that depends on how a function's own is split among the code inlined in it.
+  void add_inlining(Evidence& evidence) const;
+
   // Whether a part of the profile has a frame in a tracked module, or an edge to one.
   bool meets_uncounted_code(const Profile& part) const;
 

@@ -3,10 +3,14 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <span>
 #include <tuple>
 
 #include "base/support/error.h"
 #include "base/support/text.h"
+#include "profile/names/abridge.h"
+#include "views/diff/changes.h"
+#include "views/diff/line_table.h"
 #include "views/report/table.h"
 
 namespace tally::diff {
@@ -16,28 +20,8 @@ using table::Cell;
 using table::Change;
 using table::Table;
 
-// Infinite for growth from nothing.
-double percent_of(Change change) {
-  if (change.before == change.after) return 0;
-  const auto before = static_cast<long double>(change.before);
-  return static_cast<double>((static_cast<long double>(change.after) - before) * 100 / before);
-}
-
-// A change that is not zero never shows as zero.
-std::string percent_text(Change change) {
-  if (change.before == change.after) return "0%";
-  if (change.before == 0) return "new";
-  if (change.after == 0) return "gone";
-  const double percent = percent_of(change);
-  const int decimals = std::max(2, 1 - static_cast<int>(std::floor(std::log10(std::abs(percent)))));
-  return fmt::format("{:+.{}f}%", percent, decimals);
-}
-
-Change change_of(const Metric& measure, u64 before, u64 after) {
-  return {before, after, is_time(measure), measure.kind == MetricKind::sampled};
-}
-
-table::Amount amount_of(Change change, u64 value) { return {value, 1, change.is_time, change.is_estimate}; }
+constexpr size_t kOldNameWidth = 48;
+constexpr size_t kMarkdownNameWidth = 120;
 
 Change total_change(const Comparison& comparison, size_t measure) {
   return change_of(comparison.measures[measure], comparison.before.total[measure], comparison.after.total[measure]);
@@ -67,7 +51,7 @@ Table totals_table(const Comparison& comparison) {
       measures.size()};
 }
 
-Table functions_table(const Comparison& comparison, size_t rows) {
+Table functions_table(const Comparison& comparison, size_t rows, size_t name_width = 0) {
   const std::vector<FunctionChange>& functions = comparison.functions;
   Table table{.rows = rows};
   const auto add = [&](std::string key, std::string heading, auto cell) {
@@ -96,10 +80,26 @@ Table functions_table(const Comparison& comparison, size_t rows) {
   for (size_t index = 0; index < comparison.measures.size(); index++) {
     if (index != comparison.chosen) add_measure(index);
   }
+  const auto text_or_null = [](const std::string& text) { return text.empty() ? Cell() : text; };
+  add("old_name", "", [&functions, text_or_null](size_t row) { return text_or_null(functions[row].old_name); });
+  add("inlining", "", [&functions, text_or_null](size_t row) { return text_or_null(functions[row].remark); });
   add("", "module", [&functions](size_t row) { return std::string(base_name(functions[row].module)); });
   table.columns.back().fit = table::Fit::keep_start;
-  add("", "function", [&functions](size_t row) { return functions[row].name; });
+  add("", "function", [&functions, name_width](size_t row) {
+    return name_width == 0 ? functions[row].name : abridge(functions[row].name, name_width);
+  });
   table.columns.back().fit = table::Fit::name;
+  const auto remark = [&functions](size_t row) {
+    const FunctionChange& function = functions[row];
+    if (function.old_name.empty()) return function.remark;
+    return fmt::format("{}{}was {}", function.remark, function.remark.empty() ? "" : "; ",
+                       abridge(function.old_name, kOldNameWidth));
+  };
+  for (size_t row = 0; row < rows; row++) {
+    if (functions[row].old_name.empty() && functions[row].remark.empty()) continue;
+    table.columns.push_back({"", "remark", remark, table::Fit::keep_start});
+    break;
+  }
   return table;
 }
 
@@ -192,8 +192,14 @@ std::vector<std::pair<std::string, Cell>> side_fields(const Comparison& comparis
   return fields;
 }
 
-void write_object(const Comparison& comparison, const Table& functions, const Presentation& presentation,
-                  OutputFile& out) {
+// How many of `all` rows to show.
+size_t rows_to_show(const Presentation& presentation, size_t all) {
+  constexpr u64 kPageRows = 30;
+  const u64 top = presentation.top.value_or(presentation.format == "json" ? 0 : kPageRows);
+  return top == 0 ? all : std::min<size_t>(top, all);
+}
+
+void write_object(const Comparison& comparison, const Presentation& presentation, OutputFile& out) {
   const Outcome& outcome = presentation.outcome;
   const bool has_verdict = outcome.verdict != Verdict::none;
   std::vector<table::Member> members = {{"old", side_fields(comparison, comparison.before)},
@@ -212,13 +218,17 @@ void write_object(const Comparison& comparison, const Table& functions, const Pr
   const std::vector<BenchmarkRow> benchmarks = benchmark_rows(comparison, presentation);
   if (comparison.request.wants_benchmarks())
     members.push_back({"benchmarks", benchmarks_table(comparison, benchmarks)});
-  members.push_back({"functions", functions});
+  members.push_back(
+      {"functions", functions_table(comparison, rows_to_show(presentation, comparison.functions.size()))});
+  if (comparison.lines) {
+    const ChangedLines lines(comparison);
+    members.push_back({"lines", lines.table(rows_to_show(presentation, lines.size()))});
+  }
   table::write_json(members, out);
 }
 
-// Text and Markdown say the same things in the same order.
-void write_page(const Comparison& comparison, const Table& functions, const Presentation& presentation,
-                OutputFile& out) {
+// For people, as text or Markdown.
+void write_page(const Comparison& comparison, const Presentation& presentation, OutputFile& out) {
   const bool markdown = presentation.format == "markdown";
   const table::Terminal terminal = markdown ? table::Terminal() : table::terminal_at(out.path());
   const auto quote = markdown ? table::to_markdown_code : printable;
@@ -239,29 +249,43 @@ void write_page(const Comparison& comparison, const Table& functions, const Pres
     out.write(fmt::format("\n{1}{0}{1}{2}\n", verdict_text(comparison, presentation, benchmarks), markdown ? "**" : "",
                           has_reason ? " " + quote(presentation.outcome.reason) : ""));
   }
+  const auto write_notes = [&](std::span<const std::string> notes) {
+    if (!notes.empty()) out.write("\n");
+    for (const std::string& note : notes)
+      out.write(fmt::format("{} {}\n", markdown ? "- Note:" : "note:", quote(note)));
+  };
+  const auto write_rows = [&](const Table& table, size_t all, std::string_view what) {
+    write_table(table);
+    if (all == 0) out.write(fmt::format("No {} changed.\n", what));
+    if (all == table.rows) return;
+    out.write(fmt::format("{}... and {} more; {} shows all\n", markdown ? "\n" : "", with_separators(all - table.rows),
+                          quote("--top 0")));
+  };
+  // Another compiler or other flags change everything below, so they come first.
+  write_notes(comparison.build_notes);
+  const std::optional<ChangedLines> lines = comparison.lines ? std::optional(ChangedLines(comparison)) : std::nullopt;
+  if (lines && request.lines == Lines::if_possible && lines->leading() > 0) {
+    out.write("\n" + lines->introduction() + "\n");
+    write_table(lines->table(lines->leading()));
+  }
+  if (request.lines == Lines::required && markdown)
+    write_rows(lines->table(rows_to_show(presentation, lines->size())), lines->size(), "line");
   if (!benchmarks.empty()) write_table(benchmarks_table(comparison, benchmarks));
   write_table(totals_table(comparison));
-  write_table(functions);
-  if (comparison.functions.empty()) out.write("No function changed.\n");
-  if (const size_t rest = comparison.functions.size() - functions.rows; rest > 0) {
-    out.write(fmt::format("{}... and {} more; {} shows all\n", markdown ? "\n" : "", with_separators(rest),
-                          quote("--top 0")));
+  if (request.lines != Lines::required) {
+    const size_t all = comparison.functions.size();
+    write_rows(functions_table(comparison, rows_to_show(presentation, all), markdown ? kMarkdownNameWidth : 0), all,
+               "function");
+  } else if (!markdown) {
+    write_rows(lines->table(rows_to_show(presentation, lines->size())), lines->size(), "line");
   }
-  if (!comparison.notes.empty()) out.write("\n");
-  for (const std::string& note : comparison.notes) {
-    out.write(fmt::format("{} {}\n", markdown ? "- Note:" : "note:", quote(note)));
-  }
+  write_notes(std::span(comparison.notes).subspan(comparison.build_notes.size()));
 }
 
 }  // namespace
 
 void write_comparison(const Comparison& comparison, const Presentation& presentation, OutputFile& out) {
-  constexpr u64 kPageRows = 30;
-  const bool json = presentation.format == "json";
-  const u64 top = presentation.top.value_or(json ? 0 : kPageRows);
-  const size_t all = comparison.functions.size();
-  const Table functions = functions_table(comparison, top == 0 ? all : std::min<size_t>(top, all));
-  (json ? write_object : write_page)(comparison, functions, presentation, out);
+  (presentation.format == "json" ? write_object : write_page)(comparison, presentation, out);
 }
 
 }  // namespace tally::diff

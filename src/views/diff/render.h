@@ -10,7 +10,7 @@ namespace tally::diff {
 
 struct Presentation {
   std::string format = "text";  // or json, or markdown
-  std::optional<u64> top;       // 0 for all functions; by default only JSON lists all
+  std::optional<u64> top;       // 0 for all rows; by default only JSON lists all
   std::optional<Gate> gate;
   Outcome outcome;  // of the gate, if there is one
 };

@@ -85,9 +85,7 @@ void InlinePaths::name_frames(const std::vector<Copy>& copies) {
 Function InlinePaths::listing_of(u32 function) const {
   const Frame frame = frame_of_function_[function];
   if (!is_made_up(frame)) return *function_starting_at(positions_.profile().modules[frame.module], frame.address);
-  const SourceFunction& source = positions_.function(function);
-  const bool is_mangled = source.declared->linkage_name != source.declared->name;
-  return {.address = frame.address, .symbol = is_mangled ? std::string(source.declared->linkage_name) : source.name};
+  return {.address = frame.address, .symbol = positions_.function(function).symbol()};
 }
 
 void InlinePaths::choose_frames(const std::vector<Copy>& copies, const InlineChoice& choice) {

@@ -153,6 +153,11 @@ class EstimateMarker {
   std::vector<std::vector<u8>> marks_;        // by metric and function, a bit for each Estimate
 };
 
+Profile without_stacks(const Profile& p) {
+  return {p.commands, p.labels,  p.runs,      p.modules,    {},        p.timeline,
+          p.gaps,     p.metrics, p.processes, p.recordings, p.regions, p.region_parts};
+}
+
 // Without stacks there is nothing to share out, but a metric may still be known for whole functions only.
 void mark_unsplit_metrics(Positions& positions, InlinePaths& paths, Profile& result) {
   if (std::ranges::none_of(positions.profile().metrics, &Metric::is_per_function)) return;
@@ -166,11 +171,10 @@ void mark_unsplit_metrics(Positions& positions, InlinePaths& paths, Profile& res
 
 Profile with_inlined_frames(Positions& positions, InlinePaths& paths, const LaterChoice& later) {
   const Profile& profile = positions.profile();
-  Profile result = profile;
-  result.threads.clear();
+  Profile result = without_stacks(profile);
   paths.add_functions(result.modules);
   regroup_counts(profile, [&](Frame instruction) { return paths.owner_of(instruction); }, result);
-  if (has_stacks(profile)) {
+  if (has_stacks(profile) && later.needs_stacks) {
     normalize(result);
     InlinedStacks stacks(positions, paths);
     for (const Thread& thread : profile.threads) result.threads.push_back(stacks.expand(thread));

@@ -18,6 +18,7 @@ namespace tally::source {
 struct LaterChoice {
   std::vector<std::string> threads;
   std::vector<std::string> focus;
+  bool needs_stacks = true;
 };
 
 // A normalized profile with counts for whole functions only, as analysis/regroup.h describes it.

@@ -31,6 +31,11 @@ struct SourceFunction {
   ModuleId module = kNoModule;
   std::string name;
   const symbols::SourceFunction* declared = nullptr;
+
+  // The mangled name, or else `name`.
+  std::string symbol() const {
+    return declared->linkage_name != declared->name ? std::string(declared->linkage_name) : name;
+  }
 };
 
 struct Position {
