@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
 import pytest
-from guests import BOARDS, callers, calls, calls_in_stacks, gaps, record, source_line, stacks, threads, total
+from guests import BOARDS, Board, callers, calls, calls_in_stacks, gaps, record, source_line, stacks, threads, total
 from harness import failure, report, run, tally
 from perfetto import replayed_weights
 
@@ -32,6 +34,32 @@ def test_the_longest_critical_section_and_the_time_asleep(board: str) -> None:
     assert 19.9 * MILLISECOND < startup["sleep_ns"] < 20.1 * MILLISECOND
 
 
+def line_of(board: Board, address: str) -> str:
+    return source_line(run(board.gcc.replace("gcc", "addr2line"), "-e", "prog", address).stdout)
+
+
+@pytest.mark.parametrize("name", ["m3", "rv32"])
+def test_a_critical_section_is_placed_in_the_caller_of_its_helpers(name: str) -> None:
+    board = BOARDS[name]
+    board.build("figures.c", "-O2", "-DHELPERS")
+    record(board.qemu())
+    assert "the longest stretch begins" in line_of(board, threads()["startup"]["longest_masked_at"])
+
+
+@pytest.mark.parametrize("name, style", [
+    ("m0", "v6"), ("m3", "stack"), ("a32", "stack"), ("a64", "stack"), ("a64", "banked"), ("rv32", "stack"),
+    ("rv32", "interrupt_stack")])
+def test_stack_use_is_what_the_firmware_finds_by_painting(name: str, style: str) -> None:
+    BOARDS[name].build("tasks.c", "-O2", f"-DSTYLE_{style}", "-DPAINTS")
+    record([*BOARDS[name].qemu(), "-chardev", "file,id=out,path=used.txt", "-semihosting-config", "chardev=out"])
+    rows = threads()
+    for job, painted in zip(("job_b", "job_c"), map(len, Path("used.txt").read_text().split()), strict=True):
+        # The last words that a function reserves need not be written.
+        assert 0 <= rows[job]["stack_bytes"] - painted <= 16, job
+    assert all(row["stack_bytes"] < 1024 for row in rows.values())
+    assert not gaps()
+
+
 @pytest.mark.parametrize("name", ["m3", "rv32"])
 def test_a_crash_shows_the_faulting_line_and_its_stack(name: str) -> None:
     board = BOARDS[name]
@@ -39,8 +67,7 @@ def test_a_crash_shows_the_faulting_line_and_its_stack(name: str) -> None:
     record(board.qemu())
     startup = threads()["startup"]
     assert (startup["faults"], startup["stack"][-2:]) == (1, ["main", "bad_store"])
-    place = run(board.gcc.replace("gcc", "addr2line"), "-e", "prog", startup["faults_at"]).stdout
-    assert "the faulting line" in source_line(place)
+    assert "the faulting line" in line_of(board, startup["faults_at"])
 
 
 @pytest.mark.parametrize("board", ["m3", "rv32"])

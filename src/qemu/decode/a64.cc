@@ -45,7 +45,7 @@ void access(Instruction& out, u32 bits) {
   const bool is_single = field(bits, 29, 27) == 7;
   const bool is_vector = bit(bits, 26);
   out.access_memory(1);
-  out.row.may_skip_accesses = !is_pair && !(is_single && !bit(bits, 23));
+  out.row.may_skip_accesses = !is_pair && (!is_single || bit(bits, 23));
   if (field(bits, 9, 5) != kSp) return;
   if (is_pair && bit(bits, 23)) {
     const u32 scale = is_vector ? 2 + field(bits, 31, 30) : 2 + field(bits, 31, 31);

@@ -15,6 +15,26 @@ u8 length_of(InstructionSet set, u32 bits) {
   }
 }
 
+// A Cortex-A or Cortex-R handler may select the task's stack pointer, push its registers, and select its own again, all
+// before the plugin next sees the stack pointer. The access after the last decrease shows how far down it went.
+void mark_saves_on_task_stack(std::span<Instruction> sequence) {
+  if (std::ranges::count(sequence, StackWrite::replaced, &Instruction::stack_write) == 0) return;
+  bool has_grown = false;
+  Instruction* previous_save = nullptr;
+  for (Instruction& instruction : sequence) {
+    if (instruction.stack_write == StackWrite::replaced) {
+      has_grown = false;
+      previous_save = nullptr;
+    }
+    has_grown |= instruction.stack_change < 0;
+    if (!has_grown || instruction.row.accesses == 0) continue;
+    has_grown = false;
+    instruction.saves_on_task_stack = true;
+    if (previous_save != nullptr && !instruction.conditional) previous_save->saves_on_task_stack = false;
+    previous_save = &instruction;
+  }
+}
+
 }  // namespace
 
 Architecture architecture_of(InstructionSet set) {
@@ -51,6 +71,8 @@ void decode(InstructionSet set, std::span<Instruction> sequence) {
     const bool hides_change = !instruction.row.branches && instruction.stack_change != 0;
     if (hides_change && instruction.stack_write == StackWrite::fixed) instruction.stack_write = StackWrite::computed;
   }
+  const Architecture architecture = architecture_of(set);
+  if (architecture == Architecture::arm || architecture == Architecture::aarch64) mark_saves_on_task_stack(sequence);
 }
 
 }  // namespace tally::guest

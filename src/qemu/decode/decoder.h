@@ -61,9 +61,9 @@ struct Instruction {
   SystemEffect effect = SystemEffect::none;
   bool invites_trap = false;  // it cannot fault, but may let a waiting trap in
 
-  // Cortex-M handlers reach a task's stack through PSP.
-  bool saves_on_process_stack = false;
-  bool restores_task = false;  // the code up to here has both loaded callee-saved registers and set PSP
+  // It may be a handler's store to the stack of the task that it interrupted, which the stack pointer will not show.
+  bool saves_on_task_stack = false;
+  bool restores_task = false;  // Cortex-M: the code up to here has both loaded callee-saved registers and set PSP
 
   u64 end() const { return address + row.length; }
   bool falls_through() const { return flow == Flow::next || flow == Flow::system_call || conditional; }

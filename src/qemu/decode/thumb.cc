@@ -113,7 +113,7 @@ class ThumbDecoder {
       out.row.may_skip_accesses = true;
     } else if ((first & 0xec00) == 0xec00) {
       if ((first & 0x0300) != 0x0300) coprocessor(out, bits);
-      out.saves_on_process_stack = out.row.accesses > 0 && !is_load && base == psp_copy_;
+      out.saves_on_task_stack = out.row.accesses > 0 && !is_load && base == psp_copy_;
     } else if (first >> 9 == 0x7c) {
       single_access(out, bits);
     } else if ((first & 0xffd0) == 0xfb90) {  // a division can trap
@@ -210,7 +210,7 @@ class ThumbDecoder {
   }
 
   void note_registers(Instruction& out, bool is_load, u32 base, u32 list) {
-    out.saves_on_process_stack = !is_load && base == psp_copy_;
+    out.saves_on_task_stack = !is_load && base == psp_copy_;
     if (is_load && base != kSp) loaded_ |= list & kCalleeSaved;
     has_loaded_registers_ = std::popcount(loaded_) >= 4;
   }

@@ -59,6 +59,10 @@ class Activations {
   // The best fit for control at `to` with this stack pointer. `likely`, and what it interrupted, are tried first.
   Resumption find(const Location& to, u64 sp, Activation* likely) const;
   static Resumption fit(Activation& activation, const Location& to, u64 sp);
+  bool is_any_suspended_between(u64 low, u64 high) const {
+    const auto above = suspended_.upper_bound(low);
+    return above != suspended_.end() && above->first < high;
+  }
   // The activation that a trap cut into at just this stack pointer.
   Activation* interrupted_at(u64 sp) const;
   // The activation that gave up the CPU by a call, and has `sp` in the frame of that call.

@@ -1,5 +1,7 @@
 #include "qemu/follow/calls.h"
 
+#include <utility>
+
 namespace tally::guest {
 namespace {
 
@@ -66,8 +68,7 @@ void CallFollower::call(Block& from, Block& next, u64 progress) {
 
   if (core_.running->has_moved && !finish_switch_early(true)) {
     if (starts_task(from, next)) return core_.start_task(to, edge);
-    const bool is_alloca = code_.after_call(from).restores_stack && core_.sp < core_.running->sp;
-    if (is_alloca) core_.note_stack_use(*core_.running, core_.sp);
+    if (has_allocated_on_stack(from)) core_.note_stack_use(*core_.running, core_.sp);
     core_.accept_move();
   }
   const FrameEntry entry = entry_for(to, from.return_edge, from.last.indirect);
@@ -75,6 +76,14 @@ void CallFollower::call(Block& from, Block& next, u64 progress) {
   if (!to.is_entry) return;
   code_.cache(from, progress, next, edge,
               {.return_address = from.last.end(), .entry = entry, .kind = Transfer::Kind::call});
+}
+
+// alloca often ends in `mov sp, r3`, and so does a move to another stack. Either is undone from the frame pointer.
+bool CallFollower::has_allocated_on_stack(Block& calling) {
+  const Activation& running = *core_.running;
+  const bool is_trap_entry = running.is_handler() && !running.frames.has_open_calls();
+  return !is_trap_entry && core_.sp < running.sp && code_.after_call(calling).restores_stack &&
+         !core_.guest.activations.is_any_suspended_between(core_.sp, running.sp);
 }
 
 void CallFollower::jump_indirectly(Block& from, Block& next, u64 progress) {
@@ -137,7 +146,7 @@ void CallFollower::leave_for_unknown_place(Block& from, Block& next) {
   if (!is_return) return reach(to, edge, true);
   // A return address can be made up, as for a task's exit routine or the stub that calls sigreturn.
   const bool was_called = core_.frames().top().return_address != kNoAddress;
-  if (was_called && !to.is_entry) core_.guest.file.note(kUnknownTransfer);
+  if (was_called && !to.is_entry) core_.guest.file.note_unknown_transfer(to.in_image);
   core_.frames().replace_run(entry_for(to, kNoSite, false));
 }
 
@@ -156,13 +165,16 @@ bool CallFollower::unwind_by_address(Location& to) {
 }
 
 void CallFollower::resume(const Resumption& resumption, Block& next) {
+  if (std::exchange(resumption.activation->has_lost_stack, false)) {
+    core_.guest.file.note_unknown_transfer(next.location->in_image);
+  }
   Block* hidden = core_.resume(resumption);
   hidden != nullptr ? follow(*hidden, next, kNoBlock) : reach(*next.location, resumption.return_edge);
 }
 
 // The frames of this code are unknown, so it goes on as a task of its own rather than spoil those of another.
 void CallFollower::lose_track(Block& next) {
-  core_.guest.file.note(kUnknownTransfer);
+  core_.guest.file.note_unknown_transfer(next.location->in_image);
   core_.start_task(*next.location);
   core_.running->began_midway = core_.running->has_other_stack = true;
 }
@@ -198,11 +210,13 @@ bool CallFollower::is_scheduler(const Block& block) {
 bool CallFollower::enter_scheduler(Block& next) {
   const Activation* running = core_.running;
   if (!core_.guest.activations.has_tasks() || !is_scheduler(next)) return false;
-  if (running != nullptr && (running->kind == Activation::Kind::startup || running->frames.top().gives_way))
-    return false;
-  if (running != nullptr && running->kind == Activation::Kind::scheduler &&
-      running->frames[0].function != next.location->function)
-    return false;
+  if (running != nullptr) {
+    if (running->kind == Activation::Kind::startup || running->frames.top().gives_way) return false;
+    // A Cortex-M CPU is in a handler until that returns, even if the kernel idles there.
+    if (running->is_handler() && core_.model->convention().handlers_return_like_functions) return false;
+    const bool is_other_loop = running->frames[0].function != next.location->function;
+    if (running->kind == Activation::Kind::scheduler && is_other_loop) return false;
+  }
   core_.enter_scheduler(*next.location->function, true);
   return true;
 }

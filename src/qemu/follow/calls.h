@@ -39,6 +39,7 @@ class CallFollower {
  private:
   void jump(Block& from, Block& next, EdgeKind kind, u64 progress);
   void call(Block& from, Block& next, u64 progress);
+  bool has_allocated_on_stack(Block& calling);
   void jump_indirectly(Block& from, Block& next, u64 progress);
   void return_to(Block& from, Block& next, u64 progress);
   void return_from_run(Location& to);

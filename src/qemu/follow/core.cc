@@ -127,7 +127,6 @@ void Core::enter_scheduler(const Function& function, bool is_call) {
 
 Block* Core::resume(const Resumption& resumption) {
   Activation& activation = *resumption.activation;
-  if (std::exchange(activation.has_lost_stack, false)) guest.file.note(kUnknownTransfer);
   run(activation);
   guest.activations.close_handlers(activation);
   frames().pop_to(resumption.depth);
@@ -213,10 +212,18 @@ void Core::accept_move() {
   }
   measure_on_current_stack();
   if (activation.is_handler()) {
-    const Activation* below = activation.interrupted;
-    activation.shares_stack = below != nullptr && below->sp - sp <= model->convention().largest_context / 3;
+    activation.shares_stack = activation.interrupted != nullptr && is_on_stack_of(*activation.interrupted);
   }
   note_stack_use(activation, sp);
+}
+
+// Whether a handler has gone on below the registers that it has saved on the stack of what it interrupted.
+bool Core::is_on_stack_of(const Activation& interrupted) const {
+  const u64 distance = interrupted.sp - sp;
+  const u64 largest_context = model->convention().largest_context;
+  const bool is_in_used_part =
+      interrupted.measured_from - sp <= interrupted.frames.context().row().stack_bytes + kStackMargin;
+  return distance <= (is_in_used_part ? largest_context : largest_context / 3);
 }
 
 // A task's figure is for its own stack alone. Start-up code and handlers have none, and are measured wherever they are.

@@ -61,6 +61,7 @@ class Core {
   const std::unique_ptr<TrapModel> model;
 
  private:
+  bool is_on_stack_of(const Activation& interrupted) const;
   void measure_on_current_stack();
   bool free_from_other_core(const Location& to);
 

@@ -44,6 +44,10 @@ class CounterFile {
     const Lock guard = lock();
     status().problems[problem]++;
   }
+  void note_unknown_transfer(ImageAddress to) {
+    const Lock guard = lock();
+    if (status().problems[kUnknownTransfer]++ == 0) status().first_unknown_transfer = to;
+  }
 
   // Waits while tally is behind with reading.
   void add_event(u32 track, Event event);

@@ -227,7 +227,7 @@ void Cpu::note_wait() {
   if (!core_.guest.has_ended()) stopwatches_.fall_asleep();
 }
 
-void Cpu::note_save_on_process_stack(u64 address) {
+void Cpu::note_save_on_task_stack(u64 address) {
   const CounterFile::Lock guard = core_.guest.file.lock();
   Activation* task = core_.running->interrupted;
   if (task == nullptr || task->sp - address > core_.model->convention().largest_context) return;

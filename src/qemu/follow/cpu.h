@@ -31,7 +31,7 @@ class Cpu {
   // QEMU 10.2 and later tell of a trap before its handler starts.
   void note_trap(bool is_interrupt, u64 address);
   void note_wait();
-  void note_save_on_process_stack(u64 address);
+  void note_save_on_task_stack(u64 address);
   void note_signal_return() { core_.model->note_signal_return(); }
   void note_end() { stopwatches_.wake(); }
   void continue_in_child(u64 progress);

@@ -10,16 +10,20 @@ void Stopwatches::check_mask(ImageAddress place) {
   if (cpu.masked_context != kNone) return;
   cpu.masked_since = cpu.clock;
   cpu.masked_at = place;
+  cpu.masked_node = core_.frames().top().node;
   cpu.masked_context = core_.guest.file.counters().contexts.index_of(core_.context());
 }
 
 void Stopwatches::note_unmasked() {
   CpuRow& cpu = core_.row;
   if (cpu.masked_context == kNone) return;
-  ContextFigures& figures = core_.guest.file.counters().contexts.rows[std::exchange(cpu.masked_context, kNone)].figures;
-  if (cpu.clock - cpu.masked_since <= figures.longest_masked) return;
-  figures.longest_masked = cpu.clock - cpu.masked_since;
-  figures.masked_at = cpu.masked_at;
+  Counters& counters = core_.guest.file.counters();
+  ContextFigures& figures = counters.contexts.rows[cpu.masked_context].figures;
+  if (cpu.clock - cpu.masked_since > figures.longest_masked) {
+    figures.longest_masked = cpu.clock - cpu.masked_since;
+    figures.masked_at = start_of_masked_stretch(counters, cpu, core_.frames().top().node);
+  }
+  cpu.masked_context = kNone;
 }
 
 // Under -icount, time also passes for a sleeping CPU while the others run.

@@ -88,7 +88,7 @@ void TrapFollower::start_handler(Activation* interrupted, Block& vector, const T
   Location& to = *vector.location;
   if (!to.is_vector) core_.guest.code.add_vector({to.address, kNone});
   if (nesting_of(interrupted) >= kMaxNesting) {
-    core_.guest.file.note(kUnknownTransfer);
+    core_.guest.file.note_unknown_transfer(to.in_image);
     activations_.close(*std::exchange(interrupted, interrupted->interrupted));
   }
   core_.sp = core_.model->stack_pointer();

@@ -97,8 +97,8 @@ template <Entrance kLikely>
 template <typename Callbacks>
 qemu::RunCallback* block_callback(const Block& block) {
   if (block.location->is_entry || block.location->is_in_stub) return Callbacks::template on_block<Entrance::call>;
-  return block.follows_call ? Callbacks::template on_block<Entrance::ret>
-                            : Callbacks::template on_block<Entrance::jump>;
+  if (block.follows_call) return Callbacks::template on_block<Entrance::ret>;
+  return Callbacks::template on_block<Entrance::jump>;
 }
 
 }  // namespace tally::guest

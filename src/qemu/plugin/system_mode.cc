@@ -137,7 +137,7 @@ void on_wait(unsigned index, void* /*data*/) {
 }
 
 void on_save(unsigned index, u32 /*description*/, u64 address, void* /*data*/) {
-  guarded([&] { slots[index].cpu->note_save_on_process_stack(address); });
+  guarded([&] { slots[index].cpu->note_save_on_task_stack(address); });
 }
 
 void instrument(qemu::Translation* translation, std::span<const Instruction> instructions) {
@@ -148,7 +148,7 @@ void instrument(qemu::Translation* translation, std::span<const Instruction> ins
     if (i + 1 == instructions.size() && instruction.row.accesses > 0) count_accesses(handle, instructions.size());
     if (instruction.effect == SystemEffect::wait)
       qemu_plugin_register_vcpu_insn_exec_cb(handle, on_wait, kNoRegisters, nullptr);
-    if (instruction.saves_on_process_stack) {
+    if (instruction.saves_on_task_stack) {
       qemu_plugin_register_vcpu_mem_cb(handle, on_save, kNoRegisters, kLoadsAndStores, nullptr);
     }
   }

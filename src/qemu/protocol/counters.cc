@@ -20,6 +20,23 @@ u32 instructions_run(std::span<const InstructionRow> instructions, u64 progress)
   return last.undefined || lacks_accesses ? size - 1 : size;
 }
 
+ImageAddress start_of_masked_stretch(const Counters& counters, const CpuRow& cpu, u32 last_node) {
+  const NodeRow* nodes = counters.nodes.rows;
+  if (nodes[last_node].context != cpu.masked_context) last_node = counters.contexts.rows[cpu.masked_context].open_node;
+  u32 node = cpu.masked_node;
+  u32 site = kNoSite;
+  while (node != last_node) {
+    if (node == kNone || last_node == kNone) return cpu.masked_at;
+    if (node > last_node) {
+      site = nodes[node].site;
+      node = nodes[node].parent;
+    } else {
+      last_node = nodes[last_node].parent;
+    }
+  }
+  return site != kNoSite ? counters.edges.rows[site].from : cpu.masked_at;
+}
+
 Counters* map_counters(const Descriptor& file, Counters* address) {
   const int flags = MAP_SHARED | MAP_NORESERVE | (address != nullptr ? MAP_FIXED : 0);
   void* start = mmap(address, sizeof(Counters), PROT_READ | PROT_WRITE, flags, file.get(), 0);

@@ -137,6 +137,7 @@ struct alignas(64) CpuRow {
   std::atomic<bool> is_still;  // paused, asleep or in a system call, and so not in the middle of an update
   bool has_progress;           // false if a block is taken to complete as soon as it starts
   u32 masked_context = kNone;  // the one that masked interrupts, while they are masked
+  u32 masked_node;
   u64 masked_since;
   ImageAddress masked_at;
 };
@@ -181,7 +182,8 @@ struct Status {
   i32 parent;                  // 0 for the process that tally started
   char replaced_by[PATH_MAX];  // the program that the guest has called exec on
   u64 problems[kProblems];
-  u32 count_banks;  // how many rows of Counters::transfer_counts have been used
+  ImageAddress first_unknown_transfer;  // where it went
+  u32 count_banks;                      // how many rows of Counters::transfer_counts have been used
 
   // Before QEMU 9.0, all CPUs add their progress to one word. It belongs to the CPU that ran last, if to any.
   alignas(64) u64 shared_progress;
@@ -226,6 +228,12 @@ constexpr u32 accesses_of(u64 progress) { return static_cast<u32>(progress) / kA
 
 // How many of a block's instructions are known to have completed.
 u32 instructions_run(std::span<const InstructionRow> instructions, u64 progress);
+
+// Where a CPU's present stretch with masked interrupts began, now that it has come to the frame `last_node`.
+//
+// The instruction that masks them is mostly in a helper such as enter_critical(), and says little. So this is the call
+// that led there, in the innermost function that has stayed open all the while.
+ImageAddress start_of_masked_stretch(const Counters& counters, const CpuRow& cpu, u32 last_node);
 
 // A file of counters gets this suffix once it can be read.
 constexpr std::string_view kCountersSuffix = ".counters";

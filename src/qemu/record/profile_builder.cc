@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "profile/names/names.h"
+
 namespace tally::guest {
 
 void ProfileBuilder::add(GuestProcess& process, const Snapshot& snapshot, std::vector<Thread> threads,
@@ -40,13 +42,22 @@ void ProfileBuilder::add_counts(GuestProcess& process, const Snapshot& snapshot)
   }
 }
 
-void ProfileBuilder::add_gaps(const GuestProcess& process, const Snapshot& snapshot) {
+std::string ProfileBuilder::describe_place(Frame place) const {
+  const Image* image = place.module < modules_.size() ? modules_.image(place.module) : nullptr;
+  const symbols::NamedRange* function = image != nullptr ? image->function_at(place.address) : nullptr;
+  if (function == nullptr) return fmt::format("{:#x}", place.address);
+  return fmt::format("{}+{:#x}", symbol_name(function->symbol, function->address), place.address - function->address);
+}
+
+void ProfileBuilder::add_gaps(GuestProcess& process, const Snapshot& snapshot) {
   const Status& status = process.status();
   const auto add = [&](GapKind kind, u64 count, std::string detail) {
     if (count > 0) profile_.gaps.push_back({.kind = kind, .detail = std::move(detail), .count = count});
   };
   add(GapKind::stacks_lost, status.problems[kUnknownTransfer],
-      "the guest made a jump or task switch that fits no rule, so tasks and their stacks may be wrong");
+      fmt::format(
+          "the guest made a jump or task switch that fits no rule, first to {}, so tasks and their stacks may be wrong",
+          describe_place(process.place_of(status.first_unknown_transfer))));
   add(GapKind::stacks_lost, status.problems[kRestartedTask],
       "hundreds of tasks began on one stack; if the kernel did not create them, they are parts of other tasks");
   add(GapKind::stacks_lost, status.problems[kTooManyFrames], "the guest has more call paths than tally has room for");

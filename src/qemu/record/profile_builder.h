@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <string>
 #include <vector>
 
 #include "qemu/record/process_watcher.h"
@@ -20,7 +21,8 @@ class ProfileBuilder {
 
  private:
   void add_counts(GuestProcess& process, const Snapshot& snapshot);
-  void add_gaps(const GuestProcess& process, const Snapshot& snapshot);
+  std::string describe_place(Frame place) const;
+  void add_gaps(GuestProcess& process, const Snapshot& snapshot);
 
   const ModuleList& modules_;
   u64 max_contexts_;

@@ -36,7 +36,7 @@ Snapshot::Snapshot(Counters& counters, std::optional<int> fatal_signal)
     ContextFigures& figures = contexts[cpu.masked_context].figures;
     if (clock - cpu.masked_since <= figures.longest_masked) continue;
     figures.longest_masked = clock - cpu.masked_since;
-    figures.masked_at = cpu.masked_at;
+    figures.masked_at = start_of_masked_stretch(counters, cpu, cpu.node);
   }
 }
 

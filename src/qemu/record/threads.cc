@@ -58,6 +58,7 @@ std::vector<Thread> threads_of(GuestProcess& process, const Snapshot& snapshot, 
   std::vector<Thread> threads(snapshot.contexts.size());
   const std::vector<u32> places = add_stacks(process, snapshot, threads);
   std::vector<u32> open_nodes;
+  open_nodes.reserve(threads.size());
   for (const ContextRow& context : snapshot.contexts) open_nodes.push_back(context.open_node);
   for (const Snapshot::Cpu& cpu : snapshot.cpus) open_nodes[snapshot.nodes[cpu.node].context] = cpu.node;
 

@@ -23,6 +23,10 @@ FN static void quit(int ok) {
   register uint32_t operation __asm__("r0") = 0x18, reason __asm__("r1") = ok ? 0x20026 : 0x20023;
   for (;;) __asm__ volatile("bkpt 0xab" : : "r"(operation), "r"(reason));
 }
+static inline void print(const char *text) {
+  register uintptr_t operation __asm__("r0") = 4, argument __asm__("r1") = (uintptr_t)text;
+  __asm__ volatile("bkpt 0xab" : "+r"(operation) : "r"(argument) : "memory");
+}
 FN void _start(void) { quit(main() == 0); }
 __attribute__((weak)) void fault_handler(void), svc_handler(void), pendsv_handler(void), systick_handler(void);
 __attribute__((section(".vectors"), used)) void *const vectors[16] = {
@@ -47,12 +51,15 @@ static inline void disable_interrupts(void) { ASM("cpsid i"); }
 #define WORD "4"
 #endif
 
+#define SEMIHOST ".balign 16\n .option push\n .option norvc\n slli x0, x0, 31\n ebreak\n srai x0, x0, 7\n .option pop"
 FN static void quit(int ok) {
   uintptr_t block[2] = {0x20026, !ok};
   register uintptr_t operation __asm__("a0") = 0x20, *argument __asm__("a1") = block;
-  for (;;)
-    __asm__ volatile(".balign 16\n .option push\n .option norvc\n slli x0, x0, 31\n ebreak\n srai x0, x0, 7\n .option pop"
-                     : : "r"(operation), "r"(argument) : "memory");
+  for (;;) __asm__ volatile(SEMIHOST : : "r"(operation), "r"(argument) : "memory");
+}
+static inline void print(const char *text) {
+  register uintptr_t operation __asm__("a0") = 4, argument __asm__("a1") = (uintptr_t)text;
+  __asm__ volatile(SEMIHOST : "+r"(operation) : "r"(argument) : "memory");
 }
 FN void boot(void) { quit(main() == 0); }
 #ifdef HARTS  // The others go to run_tasks(), on hart_stacks.

@@ -15,6 +15,10 @@ FN static void quit(int ok) {
   register uintptr_t operation __asm__("x0") = 0x18, *argument __asm__("x1") = block;
   for (;;) __asm__ volatile("hlt 0xf000" : : "r"(operation), "r"(argument) : "memory");
 }
+static inline void print(const char *text) {
+  register uintptr_t operation __asm__("x0") = 4, argument __asm__("x1") = (uintptr_t)text;
+  __asm__ volatile("hlt 0xf000" : "+r"(operation) : "r"(argument) : "memory");
+}
 __asm__(".section .boot, \"ax\"\n .weak sync_handler, irq_handler\n .global _start\n"
         "_start: adr x0, vectors\n msr vbar_el1, x0\n mov x0, #3 << 20\n msr cpacr_el1, x0\n"
         "ldr x0, =boot_stack + 4096\n mov sp, x0\n bl boot\n .ltorg\n"
@@ -34,8 +38,9 @@ ASM_FUNCTION(jump_to_mark, MARK("ldp") "mov sp, x3\n mov x0, #1\n ret");
 
 #define CODE_MODE ".syntax unified\n .arm\n .balign 4\n"
 void semihost(uint32_t operation, uint32_t reason);
-ASM_FUNCTION(semihost, "svc 0x123456\n b semihost");
+ASM_FUNCTION(semihost, "svc 0x123456\n bx lr");
 FN static void quit(int ok) { semihost(0x18, ok ? 0x20026 : 0x20023); }
+static inline void print(const char *text) { semihost(4, (uintptr_t)text); }
 #if __ARM_ARCH_PROFILE == 'R'
 #define SET_VECTORS ""
 #else

@@ -1,5 +1,5 @@
 // One thread with known stretches: a critical section of 203 instructions, 20 sleeps of a millisecond each, and with
-// -DCRASH a store that faults at last.
+// -DCRASH a store that faults at last. -DHELPERS adds a longer critical section, which helper functions begin and end.
 #include "board.h"
 
 static volatile unsigned ticks, sink;
@@ -33,6 +33,16 @@ static void set_up(void) { set_trap_vector(trap_entry), enable_interrupts(); }
 static void wake_in_a_millisecond(void) { start_timer(10000); }
 #endif
 
+FN static void enter_critical(void) { disable_interrupts(); }
+FN static void leave_critical(void) { enable_interrupts(); }
+FN static void update(void) {
+  sink = 4;
+  enter_critical();  // the longest stretch begins
+  delay(), delay();
+  leave_critical();
+  sink = 5;
+}
+
 FN static void nap(void) { wake_in_a_millisecond(); ASM("wfi"); sink = ticks; }
 FN static void warm_up(void) { for (int i = 0; i < 10; i++) nap(), brief(); }
 FN static void measured(void) { critical(); for (int i = 0; i < 10; i++) nap(), delay(); }
@@ -45,6 +55,9 @@ FN static void bad_store(void) {
 
 FN int main(void) {
   set_up(), warm_up(), measured(), cool_down();
+#ifdef HELPERS
+  update();
+#endif
 #ifdef CRASH
   bad_store();
 #endif

@@ -84,7 +84,13 @@ static void create(int slot, void (*entry)(void)) {
 #else
 #define SAVE "addi sp, sp, -32*" WORD "\n" EACH(STORE, "sp", MOST ",31") CURRENT("t0") STORE "sp, (t0)\n"
 #define RESTORE CURRENT("t0") LOAD "sp, (t0)\n" LOAD_CSRS("sp") EACH(LOAD, "sp", MOST ",31") "addi sp, sp, 32*" WORD "\n mret"
-NAKED static void trap_entry(void) { BARE(SAVE SAVE_CSRS("sp") "mv a0, sp\n csrr a1, mcause\n call dispatch\n j restore"); }
+#ifdef STYLE_interrupt_stack
+// The handler borrows a stack (the far end of the first task's), and comes back from it just as a function does after alloca.
+#define DISPATCH "mv s0, sp\n la sp, stacks + 128 * " WORD "\n call dispatch\n mv sp, s0\n"
+#else
+#define DISPATCH "call dispatch\n"
+#endif
+NAKED static void trap_entry(void) { BARE(SAVE SAVE_CSRS("sp") "mv a0, sp\n csrr a1, mcause\n" DISPATCH "j restore"); }
 static void create(int slot, void (*entry)(void)) {
   uintptr_t *frame = &stacks[slot][STACK - 32];
   frame[0] = (uintptr_t)entry;

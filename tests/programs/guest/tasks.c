@@ -29,9 +29,32 @@ FN static void job_c(void) { sink = work(500 * SCALE); sink = 0; }
 FN static void job_d(void) { sink = work(100 * SCALE); sink = 0; }
 static void (*const volatile jobs[TASKS])(void) = {job_a, job_b, job_c};
 
+#ifdef PAINTS
+// Prints a line for the second and the third task, with a letter for each byte of its stack that it has written.
+enum { PAINT = 0x5a5a5a5a };
+static void paint_stacks(void) {
+  for (int i = 0; i < TASKS; i++) {
+    for (int word = 0; word < STACK - 40; word++) ((volatile uintptr_t *)stacks[i])[word] = PAINT;
+  }
+}
+static inline void print_stack_use(void) {
+  disable_interrupts();
+  for (int i = 1; i < TASKS; i++) {
+    int unused = 0;
+    while (stacks[i][unused] == PAINT) unused++;
+    for (unsigned byte = 0; byte < (STACK - unused) * sizeof(uintptr_t); byte++) print("x");
+    print("\n");
+  }
+}
+#else
+static void paint_stacks(void) {}
+static void print_stack_use(void) {}
+#endif
+
 FN static void finish(void) {
   current->done = 1;
   while (!(reused && tasks[0].done && tasks[1].done && tasks[2].done)) yield();
+  print_stack_use();
   quit(ticks > 100);
 }
 FN static void task_main(void) { jobs[current - tasks](); finish(); quit(0); }
@@ -62,6 +85,7 @@ FN int main(void) {
   pause = no_pause;
   job_a(), job_b(), job_c(), job_d();
   pause = yield;
+  paint_stacks();
   for (int i = 0; i < TASKS; i++) create(i, task_main);
   start_scheduler();
   return 1;
