@@ -121,10 +121,12 @@ def test_only_faulting_instructions_do_not_count(board: str) -> None:
 
 
 @pytest.mark.parametrize("icount", ["shift=5,sleep=off", ""], ids=["in_turns", "in_parallel"])
-@pytest.mark.parametrize("flags", [[], ["-DBY_CALL"]], ids=["by_timer", "by_call"])
-def test_tasks_keep_their_stacks_as_they_move_between_cores(flags: list[str], icount: str) -> None:
-    board = BOARDS["rv64"]
-    board.build("cores.c", "-O2", *flags)
+@pytest.mark.parametrize("name, source, flag", [
+    ("rv64", "cores.c", "-O2"), ("rv64", "cores.c", "-DBY_CALL"), ("a32", "cores_arm.c", "-O2"),
+    ("a64", "cores_arm.c", "-mno-outline-atomics")])
+def test_tasks_keep_their_stacks_as_they_move_between_cores(name: str, source: str, flag: str, icount: str) -> None:
+    board = BOARDS[name]
+    board.build(source, "-O2", flag)
     record([*board.qemu(icount=icount), "-smp", "3"], "--trace")
     weights = stacks()
     (main,) = callers(weights, "main")
@@ -139,7 +141,8 @@ def test_tasks_keep_their_stacks_as_they_move_between_cores(flags: list[str], ic
     assert all(row["switches"] > (row.get("migrations") or 0) for row in tasks)
     if icount:  # in parallel, a busy machine may run one hart alone
         assert all(row["migrations"] for row in tasks)
-        assert sorted(row["cpu"] for row in rows if row["kind"] == "interrupt") == ([] if flags else [0, 1, 2])
+        interrupted = sorted(row["cpu"] for row in rows if row["kind"] == "interrupt")
+        assert interrupted == ([] if flag == "-DBY_CALL" else [0, 1, 2])
     assert "stacks_lost" not in gaps()
     tally("export", "--format", "perfetto", "-o", "trace.pb")
     replayed = replayed_weights("trace.pb")

@@ -1,5 +1,6 @@
 #include "qemu/follow/activations.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace tally::guest {
@@ -43,8 +44,9 @@ Fit fit_of(const Interruption& interruption, const OpenFrame& top, const Locatio
 // Goes outwards through the frames, for a call that returns to `to` or a function that goes on there.
 Resumption fit_in_frames(Activation& activation, const Location& to, u64 sp) {
   const CallStack& frames = activation.frames;
-  Resumption best;
-  if (sp > activation.stack_top && !activation.has_other_stack) return best;
+  if (sp > activation.stack_top && !activation.has_other_stack) return {};
+  Fit best = Fit::none;
+  size_t best_depth = 0;
   u64 lowest = activation.sp;  // of the frame that is being looked at
   bool is_innermost = true;
   for (size_t depth = frames.depth(); depth > 0 && frames.depth() - depth < kMaxSearchedFrames; depth--) {
@@ -56,14 +58,15 @@ Resumption fit_in_frames(Activation& activation, const Location& to, u64 sp) {
     const bool holds_sp = sp >= lowest && (sp < frame.sp || (sp == frame.sp && to.function != nullptr));
     if (holds_sp && !to.is_entry && !to.is_vector && frame.function->may_hold(to)) {
       const Fit fit = sp == lowest || is_innermost ? Fit::close : Fit::loose;
-      if (fit > best.fit) best = {&activation, fit, depth};
+      if (fit > best) best_depth = depth;
+      best = std::max(best, fit);
     }
     if (!starts_run) continue;
     lowest = frame.sp;
     is_innermost = false;
     if (lowest > sp && !activation.has_other_stack) break;
   }
-  return best;
+  return {&activation, best, best_depth};
 }
 
 }  // namespace
@@ -139,6 +142,7 @@ Activation* Activations::first_near(u64 sp, Predicate matches) const {
 }
 
 Resumption Activations::fit(Activation& activation, const Location& to, u64 sp) {
+  if (activation.interruptions.empty()) return fit_in_frames(activation, to, sp);
   Resumption best;
   for (size_t i = activation.interruptions.size(); i-- > 0 && best.fit != Fit::exact;) {
     const Interruption& interruption = activation.interruptions[i];

@@ -14,6 +14,8 @@
 
 #include <deque>
 #include <unordered_map>
+#include <utility>
+#include <vector>
 
 #include "qemu/follow/activation.h"
 
@@ -35,6 +37,12 @@ struct Resumption {
   u32 return_edge = kNoSite;           // of the call that it returns from, if any
 };
 
+// A call of a function that may start a copy of its caller, which then returns from the same call on another stack.
+struct Fork {
+  std::vector<OpenFrame> frames;
+  u64 sp;
+};
+
 class Activations {
  public:
   explicit Activations(CounterFile& file) : file_(file) {}
@@ -46,6 +54,13 @@ class Activations {
   Activation& add_task(const Function& entry, u64 sp);
   bool has_tasks() const { return tasks_ > 0; }
   std::list<Activation>& all() { return all_; }
+
+  void note_fork(u64 return_address, Fork fork) { forks_[return_address] = std::move(fork); }
+  // The last one that returns there, if any.
+  const Fork* fork_returning_to(u64 address) const {
+    const auto found = forks_.find(address);
+    return found != forks_.end() ? &found->second : nullptr;
+  }
 
   // Ends an activation that is not running, and the handlers that are open on top of it.
   void close(Activation& activation);
@@ -82,6 +97,7 @@ class Activations {
   u64 tasks_ = 0;
   Context* other_tasks_ = nullptr;
   std::unordered_map<u64, u32> tasks_by_stack_;
+  std::unordered_map<u64, Fork> forks_;
 };
 
 }  // namespace tally::guest

@@ -30,7 +30,9 @@ struct Location {
   bool is_in_stub = false;
   bool is_vector = false;     // traps or signals lead here
   u32 vector_number = kNone;  // its place in a table of vectors, if it has just one
+  u32 entry_edge = kNone;     // counts the traps and tasks that start here
   bool has_started_task = false;
+  bool may_fork = false;  // it starts a function of firmware whose name says so
   bool starts_counting = false;
   bool ends_run = false;
   std::optional<CodeAhead> ahead;  // filled in when it is first needed
@@ -71,8 +73,10 @@ struct alignas(64) Block {
 
   Instruction last;  // where the block is empty, one of no length at its address
   StackEffect stack;
-  u32 return_edge = kNone;    // counts how often its call has returned
-  bool follows_call = false;  // the instruction before it is known to be one
+  u32 return_edge = kNone;                // counts how often its call has returned
+  const Location* last_target = nullptr;  // where it last went without the transfer cache,
+  u32 last_edge = kNone;                  // and by which edge
+  bool follows_call = false;              // the instruction before it is known to be one
   bool restores_task = false;
   bool is_cacheable = false;  // it does nothing that the plugin must look at each time
   bool is_cut_short = false;  // by a page edge or a timer, and so not because its last instruction is illegal

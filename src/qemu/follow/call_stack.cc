@@ -92,6 +92,13 @@ void CallStack::move_to_stack(u64 sp) {
   for (OpenFrame& frame : open_frames()) frame.sp = sp;
 }
 
+void CallStack::inherit(std::span<const OpenFrame> frames, u64 shift) {
+  for (OpenFrame frame : frames) {
+    frame.sp += shift;
+    push(frame, {frame.function, frame.site});
+  }
+}
+
 void CallStack::open_top(const FrameEntry& entry) {
   OpenFrame& frame = end_[-1];
   frame.node = tree_->child(depth() > 1 ? end_[-2].node : kNone, entry);

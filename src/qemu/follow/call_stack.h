@@ -60,6 +60,7 @@ class CallStack {
   const OpenFrame& top() const { return end_[-1]; }
   const OpenFrame& operator[](size_t index) const { return frames_[index]; }
   const OpenFrame& start_of_run() const { return *(&top() - top().tail_calls); }
+  std::span<const OpenFrame> all() const { return {frames_.data(), end_}; }
   u32 track() const { return track_; }
   bool returns_by(const Transfer& transfer, u64 sp) const {
     return top().return_address == transfer.return_address && (top().sp == sp || !transfer.checks_stack);
@@ -74,9 +75,11 @@ class CallStack {
   void pop_run() { pop_to(depth() - 1 - top().tail_calls); }
 
   // Does the commonest cases of those three quickly. Returns false if it has done nothing.
-  template <Transfer::Kind kKind>
-  bool try_repeat(const Transfer& transfer, u64 sp);
+  template <Transfer::Kind kKind, bool kSearches>
+  [[gnu::always_inline]] bool try_repeat(const Transfer& transfer, u64 sp);
 
+  // For the child of a fork, whose stack is a copy that lies `shift` bytes from the original.
+  void inherit(std::span<const OpenFrame> frames, u64 shift);
   // For a slot in a table of trap vectors.
   void let_top_give_way() { end_[-1].gives_way = true; }
   // For start-up code, which sets its stack pointer after it has begun.
@@ -119,13 +122,15 @@ class CallStack {
   bool is_counted_run_ = false;  // it is among the context's `started`
 };
 
-template <Transfer::Kind kKind>
-bool CallStack::try_repeat(const Transfer& transfer, u64 sp) {
-  if (end_ >= quick_end_) return false;
+template <Transfer::Kind kKind, bool kSearches>
+inline bool CallStack::try_repeat(const Transfer& transfer, u64 sp) {
+  if (end_ >= quick_end_) [[unlikely]]
+    return false;
   OpenFrame& from = end_[-1];
   const FrameEntry& entry = transfer.entry;
   if constexpr (kKind == Transfer::Kind::ret) {
-    if (!returns_by(transfer, sp)) return false;
+    if (!returns_by(transfer, sp)) [[unlikely]]
+      return false;
     if (from.tail_calls > 0) [[unlikely]] {
       end_ -= from.tail_calls;
     }
@@ -133,7 +138,7 @@ bool CallStack::try_repeat(const Transfer& transfer, u64 sp) {
     return true;
   }
   if constexpr (kKind == Transfer::Kind::call) {
-    const u32 node = tree_->known_child(from.node, transfer);
+    const u32 node = tree_->known_child<kSearches>(from.node, transfer);
     if (node == kNone) return false;
     *end_++ = {entry.function, transfer.return_address, sp, node, entry.site, 0, false, entry.function->is_stub};
     nodes_[node].calls++;
@@ -143,7 +148,7 @@ bool CallStack::try_repeat(const Transfer& transfer, u64 sp) {
     if (frame->function == entry.function) return false;
   }
   if (!is_replaced_by(entry)) {
-    const u32 node = tree_->known_child(from.node, transfer);
+    const u32 node = tree_->known_child<kSearches>(from.node, transfer);
     if (node == kNone) return false;
     *end_++ = tail_frame(entry, node);
     nodes_[node].calls += entry.is_call ? 1 : 0;

@@ -22,12 +22,14 @@ class CallTree {
   u32 known_child(u32 parent, u32 function, u32 site) { return slot_for(parent, function, site).node; }
 
   // The same for a call or tail call, which mostly comes from the node that it came from last time. CPUs that run in
-  // parallel would fight over that memory, so they leave it alone.
+  // parallel would fight over that memory, so they leave it alone. With `kSearches` false, only that node is tried.
+  template <bool kSearches>
   u32 known_child(u32 parent, const Transfer& transfer) {
     const u64 last = transfer.last_nodes;
     if (last >> 32 == parent) [[likely]] {
       return static_cast<u32>(last);
     }
+    if (!kSearches) return kNone;
     const u32 node = known_child(parent, transfer.entry.function->index, transfer.entry.site);
     if (node != kNone && !file_.is_parallel()) transfer.last_nodes = u64{parent} << 32 | node;
     return node;

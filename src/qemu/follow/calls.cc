@@ -72,8 +72,12 @@ void CallFollower::call(Block& from, Block& next, u64 progress) {
     core_.accept_move();
   }
   const FrameEntry entry = entry_for(to, from.return_edge, from.last.indirect);
+  if (to.may_fork) {
+    const std::span<const OpenFrame> open = core_.frames().all();
+    core_.guest.activations.note_fork(from.last.end(), {{open.begin(), open.end()}, core_.sp});
+  }
   core_.frames().call(entry, from.last.end(), core_.sp);
-  if (!to.is_entry) return;
+  if (!to.is_entry || to.may_fork) return;
   code_.cache(from, progress, next, edge,
               {.return_address = from.last.end(), .entry = entry, .kind = Transfer::Kind::call});
 }
@@ -139,7 +143,7 @@ void CallFollower::leave_for_unknown_place(Block& from, Block& next) {
   if (enter_scheduler(next)) return;
   if (has_moved && starts_task(from, next)) return core_.start_task(to, edge);
   if (stays) return;
-  // A task that began in the middle of a function, as the child of vfork does, returns to frames that were never seen.
+  // A task that began in the middle of a function returns to frames that were never seen.
   const bool began_midway = core_.frames().depth() == 1 && core_.running->began_midway;
   if (has_moved && is_return && !to.may_start_function() && !began_midway) return lose_track(next);
   if (has_moved && is_return) core_.accept_move();
@@ -172,8 +176,12 @@ void CallFollower::resume(const Resumption& resumption, Block& next) {
   hidden != nullptr ? follow(*hidden, next, kNoBlock) : reach(*next.location, resumption.return_edge);
 }
 
-// The frames of this code are unknown, so it goes on as a task of its own rather than spoil those of another.
+// Unless this is the child of a fork, its frames are unknown. It goes on as a task of its own rather than spoil those
+// of another.
 void CallFollower::lose_track(Block& next) {
+  if (const Fork* fork = core_.guest.activations.fork_returning_to(next.location->address)) {
+    return core_.start_child(*fork, *next.location);
+  }
   core_.guest.file.note_unknown_transfer(next.location->in_image);
   core_.start_task(*next.location);
   core_.running->began_midway = core_.running->has_other_stack = true;

@@ -177,6 +177,7 @@ Location& Code::location_at(u64 address, const Placement& placement) {
     const u64 start = image->frame_address(*symbol);
     location.function = &function_at({placement.index, start}, true, location.is_in_stub);
     location.is_entry = start == in_image.address;
+    location.may_fork = !file_.status().is_user_mode && symbol->symbol.find("fork") != std::string_view::npos;
     location.starts_counting = location.is_entry && image->has_name(start, file_.request().from);
     location.ends_run = location.is_entry && image->has_name(start, file_.request().until);
   }
@@ -205,19 +206,20 @@ u32 Code::edge_between(ImageAddress from, ImageAddress to, EdgeKind kind, bool i
   return known->second;
 }
 
-u32 Code::edge(const Block& from, const Location& to, EdgeKind kind) {
+u32 Code::edge(Block& from, const Location& to, EdgeKind kind) {
+  if (from.last_target == &to) return from.last_edge;
   const auto [known, added] = edges_by_block_.try_emplace(u64{from.index} << 32 | to.index);
   if (added) {
     const bool indirect = from.last.indirect && kind != EdgeKind::fall_through;
     known->second = edge_between(from.in_image(from.last.address), to.in_image, kind, indirect);
   }
-  return known->second;
+  from.last_target = &to;
+  return from.last_edge = known->second;
 }
 
-u32 Code::entry_edge(const Location& to) {
-  const auto [known, added] = edges_by_block_.try_emplace(u64{kNone} << 32 | to.index);
-  if (added) known->second = edge_between({}, to.in_image, EdgeKind::call, false);
-  return known->second;
+u32 Code::entry_edge(Location& to) {
+  if (to.entry_edge == kNone) to.entry_edge = edge_between({}, to.in_image, EdgeKind::call, false);
+  return to.entry_edge;
 }
 
 bool Code::has_run_past(const Block& block) {
@@ -227,13 +229,14 @@ bool Code::has_run_past(const Block& block) {
 }
 
 // A trap can lead to a vector at any time, so each arrival there has to be looked at.
-void Code::cache(const Block& from, u64 progress, Block& to, u32 edge, Transfer transfer) {
+void Code::cache(const Block& from, u64 progress, Block& to, u32 edge, const Transfer& kind_and_frame) {
   auto& table = file_.counters().transfers;
   const Location& location = *to.location;
   const bool is_awaited = location.ends_run || (location.starts_counting && !file_.status().is_counting);
   if (!from.is_cacheable || block_of(progress) != from.index || location.is_vector || is_awaited) return;
   if (table.size == kMaxTransfers || to.entrances.find_shortcut(progress) != nullptr) return;
   if (to.entrances.find(progress) != nullptr) return;
+  Transfer transfer = kind_and_frame;
   transfer.counted = {progress, table.index_of(file_.append(table, {from.index, edge})), from.size};
   transfer.stack_change = from.stack_change(location.address);
   transfer.lowest_stack = from.stack.lowest;

@@ -34,14 +34,14 @@ class Code {
   void stop_counting_progress();
 
   // These return indices into Counters::edges.
-  u32 edge(const Block& from, const Location& to, EdgeKind kind);
-  u32 entry_edge(const Location& to);  // for arrivals that come from no instruction
+  u32 edge(Block& from, const Location& to, EdgeKind kind);
+  u32 entry_edge(Location& to);  // for arrivals that come from no instruction
   void count_edge(u32 edge) { file_.counters().edges.rows[edge].count++; }
   // Whether control has ever gone on from the block's last instruction to the next.
   bool has_run_past(const Block& block);
 
   // Lets CPUs repeat a transfer from `from`, which ended with `progress`, without the lock.
-  void cache(const Block& from, u64 progress, Block& to, u32 edge, Transfer transfer);
+  void cache(const Block& from, u64 progress, Block& to, u32 edge, const Transfer& kind_and_frame);
 
   // The function of a location. Where no symbol covers it, the location becomes the start of one.
   const Function& function_of(Location& location);

@@ -105,6 +105,15 @@ void Core::start_task(Location& entry, u32 edge) {
   running->first_registers = model->hash_callee_saved();
 }
 
+void Core::start_child(const Fork& fork, Location& return_point) {
+  const u64 shift = sp - fork.sp;
+  suspend();
+  run(guest.activations.add_task(guest.code.function_of(return_point), fork.frames.front().sp + shift));
+  frames().inherit(fork.frames, shift);
+  running->first_registers = model->hash_callee_saved();
+  note_stack_use(*running, sp);
+}
+
 void Core::enter_scheduler(const Function& function, bool is_call) {
   // A handler that has a task under it may yet be resumed. It ends when that task runs again.
   if (running != nullptr && running->is_handler()) {

@@ -35,6 +35,7 @@ class Core {
   void start(Activation& activation, Location& entry, u32 edge = kNone);
   void start_up(Location& entry);
   void start_task(Location& entry, u32 edge = kNone);
+  void start_child(const Fork& fork, Location& return_point);
   // Leaves the running activation for a kernel's idle loop, which starts afresh each time.
   void enter_scheduler(const Function& function, bool is_call);
   // Goes on in an activation, which may be the running one. Returns the block whose transfer a trap has hidden, if any.

@@ -23,8 +23,8 @@ class Cpu {
 
   // At the start of a block these are tried in turn, until one returns true. `progress` is the CPU's progress word.
   [[gnu::always_inline]] bool take_shortcut(u64& progress, const Block& next);
-  template <Transfer::Kind kKind>
-  bool repeat(u64& progress, const Block& next, const Transfer& transfer);
+  template <Transfer::Kind kKind, bool kSearches>
+  [[gnu::always_inline]] bool repeat(u64& progress, const Block& next, const Transfer& transfer);
   bool repeat_slowly(u64& progress, const Block& next);
   void enter(u64& progress, Block& next);
 
@@ -70,21 +70,25 @@ inline bool Cpu::take_shortcut(u64& progress, const Block& next) {
   const Shortcut* shortcut = next.entrances.find_shortcut(progress);
   if (shortcut == nullptr) return false;
   const u64 clock = core_.row.clock + shortcut->instructions;
-  if (clock >= core_.row.check_at.load(std::memory_order_relaxed)) return false;
+  if (clock >= core_.row.check_at.load(std::memory_order_relaxed)) [[unlikely]]
+    return false;
   count_cached(progress, *shortcut, clock, next);
   return true;
 }
 
-template <Transfer::Kind kKind>
-bool Cpu::repeat(u64& progress, const Block& next, const Transfer& transfer) {
+template <Transfer::Kind kKind, bool kSearches>
+inline bool Cpu::repeat(u64& progress, const Block& next, const Transfer& transfer) {
   CpuRow& row = core_.row;
   const u64 clock = row.clock + transfer.counted.instructions;
-  if (clock >= row.check_at.load(std::memory_order_relaxed)) return false;
-  if (core_.sp + transfer.lowest_stack < core_.stack_floor) return false;
+  if (clock >= row.check_at.load(std::memory_order_relaxed)) [[unlikely]]
+    return false;
+  if (core_.sp + transfer.lowest_stack < core_.stack_floor) [[unlikely]]
+    return false;
   const u64 sp = core_.sp + transfer.stack_change;
   if constexpr (kKind != Transfer::Kind::stay) {
     CallStack& frames = core_.frames();
-    if (!frames.try_repeat<kKind>(transfer, sp)) return false;
+    if (!frames.try_repeat<kKind, kSearches>(transfer, sp)) [[unlikely]]
+      return false;
     core_.nodes[row.node].self += clock - std::exchange(row.attributed_until, clock);
     row.node = frames.top().node;
   }

@@ -69,7 +69,7 @@ qemu::EventCallback* event_callback() {
 
 template <Transfer::Kind kKind>
 [[gnu::noinline, gnu::flatten]] void repeat_transfer(Cpu& cpu, u64& progress, Block& block, const Transfer& transfer) {
-  if (!cpu.repeat<kKind>(progress, block, transfer)) enter_block_slowly(cpu, progress, block);
+  if (!cpu.repeat<kKind, true>(progress, block, transfer)) enter_block_slowly(cpu, progress, block);
 }
 
 // The way that a block is mostly entered. Each has a callback of its own, which tries that way first.
@@ -84,9 +84,14 @@ template <Entrance kLikely>
     if (kLikely == Entrance::jump || !cpu.take_shortcut(progress, block)) enter_block_slowly(cpu, progress, block);
     return;
   }
-  if (kLikely == Entrance::call && transfer->kind == call)
-    return repeat_transfer<call>(cpu, progress, block, *transfer);
-  if (kLikely == Entrance::ret && transfer->kind == ret) return repeat_transfer<ret>(cpu, progress, block, *transfer);
+  if constexpr (kLikely != Entrance::jump) {
+    constexpr Transfer::Kind kKind = kLikely == Entrance::call ? call : ret;
+    if (transfer->kind == kKind) [[likely]] {
+      if (cpu.repeat<kKind, false>(progress, block, *transfer)) [[likely]]
+        return;
+      return repeat_transfer<kKind>(cpu, progress, block, *transfer);
+    }
+  }
   if (transfer->kind == stay) return repeat_transfer<stay>(cpu, progress, block, *transfer);
   if (transfer->kind == tail_call) return repeat_transfer<tail_call>(cpu, progress, block, *transfer);
   if (transfer->kind == call) return repeat_transfer<call>(cpu, progress, block, *transfer);
