@@ -61,6 +61,7 @@ TEST(Functions, AreFoundWithoutSymbols) {
   Program program(stripped.file());
   analyse(program);
   std::vector<u64> starts;
+  starts.reserve(program.functions.size());
   for (const Function& function : program.functions) starts.push_back(program.image.base + function.address);
   EXPECT_EQ(starts, (std::vector{labelled.address_of("entry"), labelled.address_of("called"),
                                  labelled.address_of("pointed_to"), labelled.address_of("jumped_to")}));
