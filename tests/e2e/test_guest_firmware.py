@@ -68,7 +68,8 @@ def check_tasks(board: str, style: str, flags: str) -> None:
         assert job_weights(weights, f"{entry};job_{job}") == alone
     assert {stack.rpartition(";work;")[2] for stack in callers(weights, "landed")} == {"escape"}
     assert not any("main" in stack for stack in callers(weights, "count_tick"))
-    assert {row["name"] for row in threads().values() if row["kind"] == "task"} == {"job_a", "job_b", "job_c", "late_main"}
+    tasks = {name for name, row in threads().items() if row["kind"] == "task"}
+    assert tasks == {"job_a", "job_b", "job_c", "late_main"}
     assert not gaps() and calls_in_stacks() == calls()
     tally("export", "--format", "perfetto", "-o", "trace.pb")
     assert replayed_weights("trace.pb") == weights

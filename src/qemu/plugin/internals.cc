@@ -130,10 +130,10 @@ std::unique_ptr<Registers> make_internal_registers(void* state, InstructionSet t
   return std::make_unique<ArmRegisters>(state, cpu);
 }
 
-bool cpus_may_run_in_parallel() {
+std::optional<bool> do_cpus_run_in_parallel() {
   if (const bool* flag = exported<bool>("mttcg_enabled")) return *flag;
   auto* const is_enabled = exported<bool()>("qemu_tcg_mttcg_enabled");
-  return is_enabled == nullptr || is_enabled();
+  return is_enabled != nullptr ? std::optional(is_enabled()) : std::nullopt;
 }
 
 // Under -icount the guest's time is its instructions plus what QEMU has skipped while all CPUs slept. QEMU refuses to

@@ -8,19 +8,20 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <tuple>
 
 #include "qemu/follow/registers.h"
 
 namespace tally::guest {
 
-// Must be called directly by a callback of the generated code. The result has no meaning from QEMU 9.0 on.
+// Must be called directly by a callback of the generated code. From QEMU 9.0 on, it serves only to tell CPUs apart.
 [[gnu::always_inline]] inline void* state_of_running_cpu() { return *static_cast<void**>(__builtin_frame_address(0)); }
 
 std::unique_ptr<Registers> make_internal_registers(void* state, InstructionSet target, unsigned cpu);
 
-// Whether each CPU of a system has a thread of its own. True if that is not known.
-bool cpus_may_run_in_parallel();
+// Whether each CPU of a system has a thread of its own, if that is known.
+std::optional<bool> do_cpus_run_in_parallel();
 
 // See Guest::clock.
 std::function<i64(u64)> find_guest_clock();

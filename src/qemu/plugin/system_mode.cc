@@ -1,4 +1,5 @@
 // Firmware under qemu-system-*. Several CPUs either take turns on one thread, as under -icount, or have a thread each.
+#include <algorithm>
 #include <csignal>
 #include <mutex>
 #include <optional>
@@ -15,6 +16,7 @@ using namespace qemu;
 struct Slot {
   Cpu* cpu = nullptr;  // made when it first runs
   u64* progress = nullptr;
+  void* state = nullptr;  // see state_of_running_cpu()
 };
 
 // A block of Arm code whose instruction set will show only when it runs.
@@ -26,9 +28,12 @@ struct UndecodedBlock {
 std::span<Slot> slots;
 const InlineProgress* inline_progress;
 bool takes_turns_at_one_word;  // several CPUs use Status::shared_progress
-bool adds_by_callback;         // several CPUs run in parallel, and QEMU cannot add to a word for each
+bool adds_by_callback;         // QEMU cannot add to a word for each of several CPUs
+// Where CPUs take turns, newer QEMUs (10.0 to 11.1) compile the index of the CPU that translates a block into it,
+// though all CPUs run that block. CPUs are then told apart by their states.
+bool distrusts_indices;
 Slot* word_owner;
-thread_local Slot* running_slot;
+[[gnu::tls_model("initial-exec")]] thread_local Slot* running_slot;
 std::optional<InstructionSet> first_set;  // that the first CPU started in
 
 void own_shared_word(Slot& slot) {
@@ -55,6 +60,7 @@ void own_shared_word(Slot& slot) {
     Slot& slot = *(running_slot = &slots[index]);
     slot.cpu = slots.size() == 1 ? new (first_cpu.storage) Cpu(guest, index, std::move(registers), 0)
                                  : new Cpu(guest, index, std::move(registers), 0);
+    slot.state = state;
     slot.cpu->row().has_progress = true;
     slot.progress = adds_by_callback ? &slot.cpu->row().progress : inline_progress->word_of(index);
     if (!adds_by_callback && inline_progress->is_shared()) own_shared_word(slot);
@@ -63,7 +69,24 @@ void own_shared_word(Slot& slot) {
   });
 }
 
+// A CPU that has translated a block has run, so an index whose slot is free is the caller's own. Failing that, CPUs are
+// numbered in the order in which they start.
+[[gnu::noinline]] Slot& slot_with_state(void* state, unsigned index) {
+  const CounterFile::Lock guard = plugin.guest->file.lock();
+  if (const auto known = std::ranges::find(slots, state, &Slot::state); known != slots.end())
+    return *(running_slot = &*known);
+  if (index < slots.size() && slots[index].cpu != nullptr)
+    index = std::ranges::find(slots, nullptr, &Slot::cpu) - slots.begin();
+  add_cpu(index, state);
+  return *running_slot;
+}
+
+// At the start of a block.
 [[gnu::always_inline]] inline Slot& slot_of(unsigned index) {
+  if (distrusts_indices) {
+    void* const state = state_of_running_cpu();
+    return running_slot != nullptr && running_slot->state == state ? *running_slot : slot_with_state(state, index);
+  }
   if (index >= slots.size() || slots[index].cpu == nullptr) [[unlikely]] {
     add_cpu(index, state_of_running_cpu());
   }
@@ -73,6 +96,9 @@ void own_shared_word(Slot& slot) {
   }
   return slot;
 }
+
+// Later in a block.
+Slot& current_slot(unsigned index) { return distrusts_indices ? *running_slot : slots[index]; }
 
 struct AnyCpu {
   template <Entrance kLikely>
@@ -119,7 +145,7 @@ std::optional<InstructionSet> instruction_set_of(const std::vector<RawInstructio
 
 void count_progress_before(InstructionHandle* instruction) {
   if (!adds_by_callback) return inline_progress->add_before(instruction);
-  const auto add = [](unsigned index, void*) { ++*slots[index].progress; };
+  const auto add = [](unsigned index, void*) { ++*current_slot(index).progress; };
   qemu_plugin_register_vcpu_insn_exec_cb(instruction, add, kNoRegisters, nullptr);
 }
 
@@ -129,15 +155,21 @@ void count_accesses(InstructionHandle* instruction, size_t block_size) {
   const bool needs_callback = adds_by_callback || (takes_turns_at_one_word && block_size == 1);
   if (!needs_callback) return inline_progress->add_after_accesses(instruction);
   const auto add = [](unsigned index, u32, u64, void*) { *slot_of(index).progress += kAccess; };
-  qemu_plugin_register_vcpu_mem_cb(instruction, add, kNoRegisters, kLoadsAndStores, nullptr);
+  // An access that one of QEMU's helpers makes shows no state.
+  const auto add_by_state = [](unsigned, u32, u64, void*) {
+    const auto known = std::ranges::find(slots, state_of_running_cpu(), &Slot::state);
+    *(known != slots.end() ? *(running_slot = &*known) : *running_slot).progress += kAccess;
+  };
+  qemu_plugin_register_vcpu_mem_cb(instruction, distrusts_indices ? +add_by_state : +add, kNoRegisters, kLoadsAndStores,
+                                   nullptr);
 }
 
 void on_wait(unsigned index, void* /*data*/) {
-  guarded([&] { slots[index].cpu->note_wait(); });
+  guarded([&] { current_slot(index).cpu->note_wait(); });
 }
 
 void on_save(unsigned index, u32 /*description*/, u64 address, void* /*data*/) {
-  guarded([&] { slots[index].cpu->note_save_on_task_stack(address); });
+  guarded([&] { current_slot(index).cpu->note_save_on_task_stack(address); });
 }
 
 void instrument(qemu::Translation* translation, std::span<const Instruction> instructions) {
@@ -165,8 +197,10 @@ void publish_progress() {
 // QEMU reads its options after it has loaded the plugin.
 void start() {
   Guest& guest = *plugin.guest;
-  if (slots.size() > 1 && cpus_may_run_in_parallel()) guest.file.set_parallel();
-  adds_by_callback = inline_progress->is_shared() && guest.file.is_parallel();
+  const std::optional<bool> is_parallel = do_cpus_run_in_parallel();
+  if (slots.size() > 1 && is_parallel.value_or(true)) guest.file.set_parallel();
+  distrusts_indices = slots.size() > 1 && !inline_progress->is_shared() && !is_parallel.value_or(false);
+  adds_by_callback = distrusts_indices || (inline_progress->is_shared() && guest.file.is_parallel());
   takes_turns_at_one_word = inline_progress->is_shared() && slots.size() > 1 && !adds_by_callback;
   guest.clock = find_guest_clock();
   guest.file.status().knows_sleep_time = guest.clock != nullptr;
@@ -197,7 +231,8 @@ void on_translation(qemu::Translation* translation) {
 }
 
 void on_trap(unsigned index, int kind, u64 from, u64 /*to*/) {
-  if (index < slots.size() && slots[index].cpu != nullptr) slots[index].cpu->note_trap(kind == kInterrupt, from);
+  if (distrusts_indices || index >= slots.size() || slots[index].cpu == nullptr) return;
+  slots[index].cpu->note_trap(kind == kInterrupt, from);
 }
 
 template <bool kIsStill>
