@@ -9,6 +9,8 @@ import pytest
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    # With this variable pytest explains a failed comparison by a full diff, which takes an hour for a profile's rows.
+    os.environ.pop("CI", None)
     config.addinivalue_line("markers", "conda: needs a program from conda-forge, and is run by `make test-conda`")
 
 
