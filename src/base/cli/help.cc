@@ -118,7 +118,9 @@ std::string command_help(const Command& command) {
 
 std::string overview(const std::vector<Command>& commands) {
   std::string text = fmt::format("tally: {}.\n\n", kPurpose);
-  text += "Usage: tally COMMAND [OPTIONS]\n       tally --version\n\nCommands:\n";
+  text +=
+      "Usage: tally COMMAND [OPTIONS]\n       tally --version\n       tally --include-dir   (the folder of "
+      "<tally.h>)\n\nCommands:\n";
   for (const Command& command : commands) text += paragraph("  " + command.name, command.summary, kCommandColumn);
   return text + "\nStart with `tally record -- CMD...`, then `tally report`.\n" +
          "`tally COMMAND --help` has each command's options and examples.\n";

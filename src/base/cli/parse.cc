@@ -14,6 +14,7 @@
 #include "base/cli/help.h"
 #include "base/cli/suggest.h"
 #include "base/support/error.h"
+#include "base/support/file.h"
 #include "base/support/process.h"
 #include "base/support/temporary_path.h"
 
@@ -157,7 +158,7 @@ const Command& find_command(const std::vector<Command>& commands, const std::str
   const auto command = std::ranges::find(commands, name, &Command::name);
   if (command != commands.end()) return *command;
   if (name.starts_with('-')) fail("'{}' is not a command; options go after one, as in `tally record --stacks`", name);
-  std::vector<std::string> names{"--help", "--version"};
+  std::vector<std::string> names{"--help", "--include-dir", "--version"};
   for (const Command& known : commands) names.push_back(known.name);
   const std::string way_out =
       find_program(name) ? fmt::format("to profile it, write `tally record -- {}`", name) : "see `tally --help`";
@@ -173,6 +174,8 @@ int run_command_line(const std::vector<Command>& commands, int argc, char** argv
     int status = 0;
     if (first == "--version") {
       fmt::print("tally {}\n", TALLY_VERSION);
+    } else if (first == "--include-dir") {
+      fmt::print("{}\n", installed_file("../../include"));
     } else if (first == "--help" || first == "-h" || first == "help") {
       fmt::print("{}", argc > 2 ? command_help(find_command(commands, argv[2])) : overview(commands));
     } else if (first.empty()) {

@@ -10,7 +10,6 @@ using RegisterSet = u16;
 
 // The others may be needed by a landing pad, if an instruction on the way faults.
 constexpr RegisterSet kCallerSaved = 0x0fc7;
-constexpr int kLookAhead = 24;
 
 // `undecided` are the registers that have been neither read nor written on the way here.
 RegisterSet dead_among(RegisterSet undecided, const Program& program, u32 index, u32 first, int budget) {
@@ -44,8 +43,8 @@ RegisterSet dead_among(RegisterSet undecided, const Program& program, u32 index,
 
 }  // namespace
 
-x86::Register dead_register_at(const Program& program, u32 block, u32 instruction) {
-  const RegisterSet dead = dead_among(kCallerSaved, program, block, instruction, kLookAhead);
+x86::Register dead_register_at(const Program& program, u32 block, u32 instruction, int look_ahead) {
+  const RegisterSet dead = dead_among(kCallerSaved, program, block, instruction, look_ahead);
   return dead != 0 ? static_cast<x86::Register>(std::countr_zero(dead)) : x86::kNoRegister;
 }
 

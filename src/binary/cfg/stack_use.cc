@@ -84,9 +84,12 @@ class StackTracer {
     has_calls_ |= instruction.flow == Flow::call || instruction.flow == Flow::indirect_call;
     has_frame_pointer_ |= instruction.stack == StackEffect::set_frame;
     refers_to_stack_ |= instruction.has(x86::kExposesRsp);
-    // Go compares an address below rsp with the end of its stack, and never goes there.
-    function_.uses_red_zone |= instruction.has(x86::kRspSlot) && instruction.value < 0 &&
-                               !instruction.has(x86::kLoadsAddress) && instruction.stack != StackEffect::adjust;
+    // Go compares an address below rsp with the end of its stack, and never goes there. libffi does read through one.
+    const bool is_only_compared = instruction.has(x86::kLoadsAddress) &&
+                                  &instruction != &program_.instructions.back() &&
+                                  (&instruction)[1].has(x86::kOnlySetsFlags);
+    function_.uses_red_zone |= instruction.has(x86::kRspSlot) && instruction.value < 0 && !is_only_compared &&
+                               instruction.stack != StackEffect::adjust;
   }
 
   void reach(u32 block, Heights heights) {

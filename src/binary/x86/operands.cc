@@ -30,14 +30,8 @@ Operand convert(const ZydisDecodedInstruction& head, const ZydisDecodedOperand& 
     operand.kind = Operand::immediate;
     operand.value = from.imm.value.s;
   } else if (from.type == ZYDIS_OPERAND_TYPE_MEMORY) {
-    constexpr u8 kFsPrefix = 0x64;
     operand.kind = Operand::memory;
-    operand.address = {general_register(from.mem.base),
-                       general_register(from.mem.index),
-                       from.mem.scale == 0 ? u8{1} : from.mem.scale,
-                       static_cast<i32>(from.mem.disp.value),
-                       from.mem.segment == ZYDIS_REGISTER_FS ? kFsPrefix : u8{0},
-                       head.address_width == 32};
+    operand.address = memory_of(head, from);
   }
   return operand;
 }

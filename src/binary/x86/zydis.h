@@ -1,4 +1,4 @@
-// Zydis, for the two files of this folder that decode.
+// Zydis, for the files of this folder that decode.
 #pragma once
 
 #include <Zydis/Zydis.h>
@@ -34,6 +34,16 @@ inline Register general_register(ZydisRegister reg) {
   if (reg < ZYDIS_REGISTER_AL || reg > ZYDIS_REGISTER_R15) return kNoRegister;
   if (reg >= ZYDIS_REGISTER_AX) return static_cast<Register>((reg - ZYDIS_REGISTER_AX) % 16);
   return static_cast<Register>(reg - (reg >= ZYDIS_REGISTER_AH ? ZYDIS_REGISTER_AH : ZYDIS_REGISTER_AL));
+}
+
+inline Memory memory_of(const ZydisDecodedInstruction& head, const ZydisDecodedOperand& operand) {
+  constexpr u8 kFsPrefix = 0x64;
+  return {general_register(operand.mem.base),
+          general_register(operand.mem.index),
+          operand.mem.scale == 0 ? u8{1} : operand.mem.scale,
+          static_cast<i32>(operand.mem.disp.value),
+          operand.mem.segment == ZYDIS_REGISTER_FS ? kFsPrefix : u8{0},
+          head.address_width == 32};
 }
 
 inline bool is_written(const ZydisDecodedOperand& operand) {

@@ -46,6 +46,7 @@ struct Node {
     kCameByIndirectJump = 1 << 1,
     kIsStub = 1 << 2,           // a PLT stub
     kCallerMaySwitch = 1 << 3,  // the calling function changes stacks, so this frame may be on another
+    kIsRegion = 1 << 4,         // --region names its function
   };
   static constexpr u32 kFlags = 63;
 

@@ -8,6 +8,7 @@
 // A record is complete before anything points to it, since the process may be killed at any moment.
 #pragma once
 
+#include "native/abi/metrics.h"
 #include "native/abi/module.h"
 
 namespace tally::abi {
@@ -24,8 +25,18 @@ struct Settings {
   bool is_tracing = false;
   bool keeps_arguments = false;
   bool is_repeatable = false;
+  bool tracks_heap = false;
+  bool is_stand_in = false;  // for valgrind
+  bool counts_updates_as_writes = false;
+  u64 tick_factor = 0;  // nanoseconds in 2^32 ticks; 0 unless system calls are timed
+  CacheGeometry fetch_cache;
+  CacheGeometry data_cache;
+  CacheGeometry last_cache;
+
+  bool is_timing() const { return tick_factor != 0; }
+  bool simulates() const { return data_cache.sets != 0; }
 };
-constexpr u32 kMaxNodes = 48'000'000;
+constexpr u32 kMaxNodes = 32'000'000;
 
 struct FileHeader {
   u64 magic = kFileMagic;
@@ -38,6 +49,8 @@ struct FileHeader {
   u32 lost_processes = 0;
   u64 serial = 0;  // by which the recorder knows the file; random, so that no process can ask for another's
   Settings settings;
+  u32 switches = 0;  // counts up with each start, stop and zeroing, and is odd while counting is stopped
+  u32 zeroings = 0;
 };
 
 // Rows in consecutive pages. A list that outgrows its pages moves, so both fields change in one store.
@@ -81,6 +94,7 @@ struct Note {
     uncounted_program,  // started without the recorder's knowing which
     child_was_killed,   // `value` is its process id, and `code` the signal
     stale_code,         // `code` changed at `value`, and its copy could not be retired
+    lost_region,        // there was no room for a region's window
   };
   // Why code was retired, or the process detached.
   enum Cause : u8 { none, made_writable, overwritten, remapped, uses_gs, no_room, no_recorder };
@@ -115,8 +129,11 @@ struct ProcessRecord {
   List code;
   List extents;
   List notes;
-  List command;  // words, each ended by a zero; only the first unless arguments are kept
-  List launch;   // a Launch
+  List command;         // words, each ended by a zero; only the first unless arguments are kept
+  List launch;          // a Launch
+  u64 heap_peak = 0;    // in bytes
+  u64 peak_number = 0;  // see bytes_at_peak()
+  u64 last_seen = 0;    // the time of the recorder's last sample
 };
 
 // How a transfer arrives at its target.
@@ -187,6 +204,8 @@ constexpr u32 kNotRunning = TALLY_IN_SYSCALL - 1;
 
 struct Window {
   static constexpr u64 kMagic = 0x4e4957594c4c4154;
+  // The recorder sets this in hooks_after, to keep the thread at the end of its next system call for a moment.
+  static constexpr u8 kHold = 2;
 
   u32 node;     // the innermost open frame
   u32 syscall;  // 0 while the thread runs the program's code, in which case its counts may not agree with each other
@@ -199,10 +218,10 @@ struct Window {
   u8 entry_mode;
   bool is_loading;    // files that musl's loader opens now are libraries
   bool has_switched;  // code that is not rewritten was asked to switch stacks
-  bool is_tracing;
+  u8 tracing;
   alignas(64) u64 trace_tail;
-  alignas(64) bool hooks_before[256];  // the system calls that the runtime must see, by the low byte of their numbers
-  bool hooks_after[256];
+  alignas(64) u8 hooks_before[256];  // the system calls that the runtime must see, by the low byte of their numbers
+  u8 hooks_after[256];
 
   u64 magic;
   u32 tid;
@@ -215,6 +234,10 @@ struct Window {
   Site interruptions;
   Site links;    // the FrameLinks to functions' entries, keyed by their site and frame
   Slot scratch;  // for the runtime; its count means nothing
+  u32 accounts;
+  u32 part;           // a PartRecord; 0 outside all regions
+  u32 thread_number;  // from 1; that of a thread which has ended is used again
+  ThreadTimes times;
 };
 #define TALLY_CHECK_OFFSET(field, offset) static_assert(TALLY_WINDOW_HEADER + offsetof(Window, field) == (offset))
 TALLY_CHECK_OFFSET(syscall, TALLY_WINDOW_SYSCALL);
@@ -227,7 +250,7 @@ TALLY_CHECK_OFFSET(trace_head, TALLY_WINDOW_TRACE_HEAD);
 TALLY_CHECK_OFFSET(entry_mode, TALLY_WINDOW_ENTRY_MODE);
 TALLY_CHECK_OFFSET(is_loading, TALLY_WINDOW_LOADING);
 TALLY_CHECK_OFFSET(has_switched, TALLY_WINDOW_SWITCHED);
-TALLY_CHECK_OFFSET(is_tracing, TALLY_WINDOW_TRACING);
+TALLY_CHECK_OFFSET(tracing, TALLY_WINDOW_TRACING);
 TALLY_CHECK_OFFSET(trace_tail, TALLY_WINDOW_TRACE_TAIL);
 TALLY_CHECK_OFFSET(hooks_before, TALLY_WINDOW_HOOKS_BEFORE);
 TALLY_CHECK_OFFSET(hooks_after, TALLY_WINDOW_HOOKS_AFTER);

@@ -173,6 +173,7 @@ struct Range {
 enum FunctionFlag : u8 {
   kIsStub = 1 << 0,  // of a PLT
   kSwitchesStack = 1 << 1,
+  kIsRegion = 1 << 2,
 };
 
 // Code that is not copied, and runs where it is.
@@ -181,6 +182,15 @@ struct LeftOut {
 
   Range range;
   Cause cause = embedded_engine;
+};
+
+// With the cache model: one access that an instruction makes each time it runs.
+struct Access {
+  enum Kind : u8 { read, write, modify, conditional_branch, indirect_branch };
+
+  u32 address = 0;
+  Kind kind = read;
+  u8 padding[3] = {};
 };
 
 struct Graph {
@@ -203,8 +213,9 @@ struct Graph {
   Array<char> text;
   Array<u8> function_flags;  // one for each function
   Array<LeftOut> left_out;
-  u32 code_hash = 0;    // an index into `text`
-  u32 sealed_code = 0;  // where a part begins that the program may take a checksum of, and that has no trampolines
+  u32 code_hash = 0;       // an index into `text`
+  u32 sealed_code = 0;     // where a part begins that the program may take a checksum of, and that has no trampolines
+  Array<Access> accesses;  // by address
 
   u32 end_block(u32 function) const {
     return function + 1 < functions.size ? functions[function + 1].first_block : blocks.size;

@@ -11,8 +11,10 @@
 //   TALLY_PROGRAM_AREA  the program's area: its counters, then its sites
 //   TALLY_LIBRARIES     the libraries' areas
 //   TALLY_HEAP          more tables
+//   TALLY_MODEL         the cache model's first tests
 //   TALLY_RING          trace events
 //   TALLY_NODES         more nodes
+//   TALLY_ACCOUNTS      system calls, allocations and misses
 #pragma once
 
 // Changes with anything that a rewritten file, a counter file and their readers must agree on.
@@ -24,10 +26,12 @@
 #define TALLY_PROGRAM_AREA 0x10000
 #define TALLY_LIBRARIES 0x08000000
 #define TALLY_HEAP 0x30000000
+#define TALLY_MODEL 0x3fa00000
 #define TALLY_RING 0x3fc00000
 #define TALLY_RING_SIZE 0x400000
 #define TALLY_RING_STRIDE 0x10000
 #define TALLY_NODES 0x40000000
+#define TALLY_ACCOUNTS 0xc0000000
 #define TALLY_WINDOW 0x100000000
 
 // The runtime's private memory, which starts with its Process. The address is fixed so that every module's copy of the
@@ -54,6 +58,10 @@
 
 // Window::syscall holds this plus the number of the system call that the thread is in.
 #define TALLY_IN_SYSCALL 0x10000
+
+// Window::tracing holds the clock of the timeline, or 0.
+#define TALLY_TRACES_INSTRUCTIONS 1
+#define TALLY_TRACES_TICKS 2
 
 // abi::EntryMode
 #define TALLY_ENTRY_BLOCKS_SIGNALS 1
@@ -114,7 +122,7 @@
   request, start, start_recorded, enter_from_outside, after_foreign_call, before_syscall, probe, probe_and_adjust, \
       probe_keeping_flags, translate, careful_jump, swapped_return, swapped_return_keeping_flags, open,            \
       open_keeping_red_zone, open_tail, close_and_return, close_and_return_keeping_flags, close_and_swap,          \
-      close_and_swap_keeping_flags, signal_return, signal_return_end
+      close_and_swap_keeping_flags, signal_return, signal_return_end, simulate
 
 // What generated code and the assembly ask of the runtime's C++. The bits above the lowest eight are an argument.
 #define TALLY_REQUEST_NEW_TARGET 0
@@ -134,3 +142,8 @@
 #define TALLY_REQUEST_TRANSFER 14
 #define TALLY_REQUEST_RING_ROOM 15
 #define TALLY_REQUEST_TO_ORIGINAL 16
+#define TALLY_REQUEST_CLIENT 17
+#define TALLY_REQUEST_REGION_FUNCTION 18
+#define TALLY_REQUEST_ALLOCATOR 19
+#define TALLY_REQUEST_FIRST_MISS 20
+#define TALLY_REQUEST_MANY_ACCESSES 21

@@ -47,6 +47,7 @@ enum ModuleFlag : u32 {
   kIsUncounted = 1 << 8,     // it has no copy, only the runtime, so that its libraries can be counted
   kSharesReturns = 1 << 9,   // it swaps returns, also in calls to and from other modules that do
   kKeepsHeaders = 1 << 10,   // a static program whose unwinder reads AT_PHDR again and again
+  kHasAllocator = 1 << 11,   // --heap has found one in it
 };
 
 // A jump in the original code that leads into the copy.
@@ -57,6 +58,12 @@ struct Trampoline {
   u8 jump[5] = {};
   u8 original[5] = {};
   u8 padding = 0;
+};
+
+// A function that --region names.
+struct RegionFunction {
+  u32 function = 0;
+  u32 name = 0;  // an index into Descriptor::region_names
 };
 
 struct ModuleKey {
@@ -93,6 +100,8 @@ struct Descriptor {
   Array<Range> jump_tables;           // one for each of Graph::tables
   Array<u8> packed_graph;             // compressed, for a stand-alone copy's profiles
   Array<BlockFrequency> frequencies;  // that it was tuned with
+  Array<RegionFunction> region_functions;  // by function
+  Array<char> region_names;
   Array<u8> graph_bytes;
 
   bool has(u32 any_of) const { return (flags & any_of) != 0; }
@@ -122,8 +131,18 @@ enum class CallHook : u8 {
   gives_backtrace,
 };
 
-// Whether the runtime may ever need to see this system call before it is made, or its result. Code whose system call is
-// known to be another has no hook at all. The others look at Window::hooks_before and Window::hooks_after.
+// Which arguments of an allocator's function hold what; each is a position from 1, or 0 for none.
+struct Allocator {
+  u32 size : 3 = 0;  // 0 if it only frees
+  u32 count : 3 = 0;
+  u32 freed : 3 = 0;
+  u32 result : 3 = 0;   // where the address is stored, if it is not returned
+  u32 is_text : 1 = 0;  // `size` is a string that it copies
+  u32 unused : 19 = 0;
+};
+
+// Whether the runtime must see this system call before it is made, or its result. They fill Window::hooks_before and
+// Window::hooks_after, which the code of every system call looks at.
 constexpr bool is_always_hooked_before(u64 number) {
   switch (number) {
     case __NR_clone:

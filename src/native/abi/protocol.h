@@ -23,6 +23,17 @@ enum Wish : u32 {
   kForeignLibc = 1 << 2,      // its C library runs as it is
 };
 
+// What a program's client requests, or `tally control`, ask of a recording.
+enum class Step : u8 {
+  start,
+  stop,
+  zero,
+  dump,    // the recorder writes what has been counted, and zeroes it; the request's path is a name for it
+  read,    // the answer has the profile so far
+  list,    // the answer has a line of text for each process
+  finish,  // under the stand-in for valgrind: the process is about to end
+};
+
 struct Request {
   enum Kind : u32 {
     program,      // with the program and its loader; the answer has both rewritten, and then a counter file
@@ -32,6 +43,8 @@ struct Request {
     own_file,     // the answer has the asking process's counter file, which it will keep open
     original,     // with a rewritten file; the answer has the file that it was made from
     connection,   // with one end of a new connection, if anything; there is no answer
+    own_step,     // a step that a recorded process asks for
+    control,      // a step from outside, which needs the recording's own user in place of the secret
   };
   enum Obstacle : u8 { unreadable, sandbox, refused_by_kernel };
 
@@ -43,6 +56,9 @@ struct Request {
   bool keeps_wishes;     // the new program is the same one, starting again
   Obstacle obstacle;     // why a program is not started
   bool shares_file;      // the new program will count in the asking process's file
+  Step step;
+  bool is_for_stand_in;  // other recordings pass it over
+  u32 process;           // that a control request means; 0 for all
   // The path by which the file was asked for follows.
 };
 
@@ -58,6 +74,8 @@ struct Answer {
     as_it_is,
     rewritten,
     start_again,  // with `wishes`
+    done,         // these two are for steps
+    refused,      // the first path holds the reason
   };
 
   Verdict verdict;

@@ -24,7 +24,7 @@ namespace {
 // The process gets its task as arguments, the original as stdin, and any frequencies here. It writes its reason to
 // stdout.
 constexpr int kFrequencies = 3;
-enum Argument : u8 { kKey = 1, kHash, kName, kStyle, kIsCounted, kIsInBackground, kArguments };
+enum Argument : u8 { kKey = 1, kHash, kName, kStyle, kIsCounted, kIsInBackground, kRegionGlobs };
 using StyleBytes = std::array<u8, sizeof(abi::Style)>;
 
 pid_t spawn(const Task& task, int original, int output, std::span<const abi::BlockFrequency> frequencies) {
@@ -35,9 +35,10 @@ pid_t spawn(const Task& task, int original, int output, std::span<const abi::Blo
   }
   std::string style;
   for (const u8 byte : std::bit_cast<StyleBytes>(task.style)) style += static_cast<char>('0' + byte);
-  const std::vector<std::string> words{
+  std::vector<std::string> words{
       std::string(kRewriterName), task.key, task.content_hash, task.name, style, task.is_counted ? "1" : "0",
       output < 0 ? "1" : "0"};
+  words.insert(words.end(), task.region_globs.begin(), task.region_globs.end());
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   for (const auto& [from, to] : {std::pair(original, STDIN_FILENO),
@@ -76,8 +77,10 @@ void run_task(const Task& task, bool is_in_background) {
   const auto write = [&](OutputFile& out) {
     if (!task.is_counted) return rewrite::add_runtime(original->bytes(), task.style, out);
     const auto place_area = [&](u32 size) { return store.take_range(size, TALLY_LIBRARIES, TALLY_HEAP); };
-    rewrite::rewrite(original->bytes(), {.style = task.style, .frequencies = frequencies, .place_area = place_area},
-                     out);
+    rewrite::rewrite(
+        original->bytes(),
+        {.style = task.style, .frequencies = frequencies, .place_area = place_area, .region_globs = task.region_globs},
+        out);
   };
   frequencies.empty() ? store.write_if_missing(task.key, write) : store.replace(task.key, write);
   if (is_in_background) trim(store.folder(), size_limit());
@@ -117,7 +120,8 @@ void rewrite_in_background(const Task& task, std::span<const abi::BlockFrequency
 
 int run_rewriter(std::span<char*> arguments) {
   constexpr int kLowestPriority = 19;
-  if (arguments.size() != kArguments || std::strlen(arguments[kStyle]) != sizeof(abi::Style)) return Outcome::own_fault;
+  if (arguments.size() < kRegionGlobs || std::strlen(arguments[kStyle]) != sizeof(abi::Style))
+    return Outcome::own_fault;
   StyleBytes style{};
   for (size_t i = 0; i < style.size(); i++) style[i] = static_cast<u8>(arguments[kStyle][i] - '0');
   const bool is_in_background = arguments[kIsInBackground][0] == '1';
@@ -129,8 +133,12 @@ int run_rewriter(std::span<char*> arguments) {
     return kind;
   };
   try {
-    run_task({arguments[kKey], arguments[kHash], arguments[kName], std::bit_cast<abi::Style>(style),
-              arguments[kIsCounted][0] == '1'},
+    run_task({arguments[kKey],
+              arguments[kHash],
+              arguments[kName],
+              std::bit_cast<abi::Style>(style),
+              arguments[kIsCounted][0] == '1',
+              {arguments.begin() + kRegionGlobs, arguments.end()}},
              is_in_background);
     return Outcome::done;
   } catch (const rewrite::Refusal& refusal) {

@@ -19,6 +19,7 @@ struct Task {
   std::string name;
   abi::Style style;
   bool is_counted = true;  // else only the runtime is added
+  std::vector<std::string> region_globs;
 };
 
 struct Outcome {

@@ -1,5 +1,6 @@
 #include "native/cache/rewritten_files.h"
 
+#include <fmt/ranges.h>
 #include <link.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -82,8 +83,10 @@ Descriptor RewrittenFiles::find(const Task& task) {
 
 std::optional<Rewritten> RewrittenFiles::get(const OriginalFile& original, const abi::Style& style, bool is_counted) {
   const std::string kind =
-      fmt::format("{} {}", is_counted, std::string_view(reinterpret_cast<const char*>(&style), sizeof style));
-  const Task task{key_for(original.content_hash, kind), original.content_hash, original.path, style, is_counted};
+      fmt::format("{} {} {}", is_counted, std::string_view(reinterpret_cast<const char*>(&style), sizeof style),
+                  fmt::join(region_globs_, "\n"));
+  const Task task{
+      key_for(original.content_hash, kind), original.content_hash, original.path, style, is_counted, region_globs_};
   if (work_.contains(task.key)) return std::nullopt;
   const auto outcome = outcomes_.find(task.key);
   if (outcome != outcomes_.end() && outcome->second.kind != Outcome::done) return Rewritten{{}, outcome->second};
@@ -139,6 +142,11 @@ std::shared_ptr<const abi::Graph> RewrittenFiles::graph_of(const abi::ModuleKey&
   const Held* entry = held(key);
   if (entry == nullptr) return nullptr;
   return {entry->file, &entry->descriptor->graph()};
+}
+
+const abi::Descriptor* RewrittenFiles::descriptor_of(const abi::ModuleKey& key) const {
+  const Held* entry = held(key);
+  return entry != nullptr ? entry->descriptor : nullptr;
 }
 
 void RewrittenFiles::tune(const abi::ModuleKey& key, std::span<const abi::BlockFrequency> run) {

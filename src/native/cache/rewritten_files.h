@@ -31,7 +31,8 @@ struct Rewritten {
 class RewrittenFiles {
  public:
   // Unless `tuning` is never, files that were rewritten with earlier runs' counts are preferred.
-  explicit RewrittenFiles(Tuning tuning) : tuning_(tuning) {}
+  RewrittenFiles(Tuning tuning, std::vector<std::string> region_globs)
+      : tuning_(tuning), region_globs_(std::move(region_globs)) {}
 
   OriginalFile identify(Descriptor file);
   Descriptor open_original(const OriginalFile& original) const { return store_.find_original(original.content_hash); }
@@ -43,6 +44,8 @@ class RewrittenFiles {
 
   // Null for a module that was not handed out. Any thread may ask.
   std::shared_ptr<const abi::Graph> graph_of(const abi::ModuleKey& key) const;
+
+  const abi::Descriptor* descriptor_of(const abi::ModuleKey& key) const;
 
   // Has the module rewritten again for later runs, if this one speaks for that.
   void tune(const abi::ModuleKey& key, std::span<const abi::BlockFrequency> run);
@@ -67,6 +70,7 @@ class RewrittenFiles {
   Store store_;
   u64 size_limit_ = size_limit();
   Tuning tuning_;
+  std::vector<std::string> region_globs_;
   bool has_grown_ = false;
   std::map<std::string, Work> work_;  // these two by key
   std::map<std::string, Outcome> outcomes_;

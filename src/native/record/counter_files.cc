@@ -86,6 +86,15 @@ void CounterFile::abandon() const {
   std::ignore = pwrite(file_.get(), &yes, sizeof yes, offsetof(abi::FileHeader, is_abandoned));
 }
 
+void CounterFile::set_switches(Switches switches) const {
+  std::ignore = pwrite(file_.get(), &switches, sizeof switches, offsetof(abi::FileHeader, switches));
+}
+
+std::unique_ptr<SharedPages> CounterFile::map_page(u64 offset) const {
+  if (offset >= source_.size()) fail("{} is damaged", kName);
+  return std::make_unique<SharedPages>(file_.get(), offset, kPageSize);
+}
+
 CounterFiles::CounterFiles(const abi::Settings& settings) : header_{.settings = settings} {
   // Only what is touched takes memory.
   constexpr u64 kCapacity = u64{1} << 43;
@@ -109,6 +118,12 @@ std::shared_ptr<CounterFile> CounterFiles::add(Owner owner, const std::shared_pt
   if (fallback != nullptr && files_.size() >= limit_on(RLIMIT_NOFILE) / 2) return fallback;
   if (getrandom(&header_.serial, sizeof header_.serial, 0) < 0) fail_with_errno("cannot get random bytes");
   return files_[header_.serial] = std::make_shared<CounterFile>(header_, count_++, std::move(owner));
+}
+
+std::vector<std::shared_ptr<CounterFile>> CounterFiles::list() const {
+  std::vector<std::shared_ptr<CounterFile>> files;
+  for (const auto& [serial, file] : files_) files.push_back(file);
+  return files;
 }
 
 std::vector<std::shared_ptr<CounterFile>> CounterFiles::take_ended() {

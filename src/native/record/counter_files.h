@@ -32,6 +32,12 @@ class SharedPages {
   u64 size_;
 };
 
+// As in abi::FileHeader.
+struct Switches {
+  u32 switches = 0;
+  u32 zeroings = 0;
+};
+
 // Who counts in a file. Process ids are the recorder's.
 struct Owner {
   u64 id = 0;
@@ -55,6 +61,9 @@ class CounterFile {
   // Gives the memory of a window back, and tells its process so.
   void free_window(u32 process_page, const std::vector<abi::Extent>& extents) const;
   void abandon() const;
+  void set_switches(Switches switches) const;
+  // Fails if the offset, which a process may have chosen, is outside the file.
+  std::unique_ptr<SharedPages> map_page(u64 offset) const;
 
   Owner owner;
   bool has_mailboxes = false;
@@ -79,6 +88,7 @@ class CounterFiles {
   // Where the recorder is short of descriptors, the result is `fallback` itself.
   std::shared_ptr<CounterFile> add(Owner owner, const std::shared_ptr<CounterFile>& fallback);
   std::vector<std::shared_ptr<CounterFile>> take_ended();
+  std::vector<std::shared_ptr<CounterFile>> list() const;
   const std::map<u64, std::shared_ptr<CounterFile>>& in_use() const { return files_; }
 
  private:

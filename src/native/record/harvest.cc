@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/support/error.h"
+#include "native/record/hold.h"
 
 namespace tally::record {
 namespace {
@@ -17,18 +18,6 @@ void read_if_sound(solve::Summation& summation, const Read& read) {
   }
 }
 
-void add_file(const CounterFile& file, bool is_running, solve::Summation& summation) {
-  read_if_sound(summation, [&] {
-    for (const solve::ProcessPlace& place : file.processes()) {
-      // The others in a shared file may have ended.
-      const auto state = file.source().read<abi::ProcessRecord>(place.page * abi::kPageSize).state;
-      summation.add_process(place, is_running && state <= abi::ProcessRecord::running);
-    }
-    summation.gaps().add(GapKind::unexplained, "a process had no room for its counters, and its counts are lost",
-                         file.source().read<abi::FileHeader>(0).lost_processes);
-  });
-}
-
 bool has_full_windows(const CounterFile& file) try {
   return std::ranges::any_of(solve::list_processes(file.source()), [&](u32 page) {
     const auto record = file.source().read<abi::ProcessRecord>(page * abi::kPageSize);
@@ -40,11 +29,29 @@ bool has_full_windows(const CounterFile& file) try {
 
 }  // namespace
 
-Harvest::Harvest(const RecordingSettings& settings, const cache::RewrittenFiles& rewritten, CounterFiles& files)
+Harvest::Harvest(const RecordingSettings& settings, const solve::Measures& measures,
+                 const cache::RewrittenFiles& rewritten, CounterFiles& files, Sampler* sampler)
     : files_(files),
+      sampler_(sampler),
       summation_([&rewritten](const abi::CodeRecord& code) { return rewritten.graph_of(code.key); },
-                 {settings.max_depth, settings.max_nodes}) {
-  if (settings.trace) trace_.emplace(trace::Limits{settings.trace_limit(), settings.trace_min}, summation_);
+                 {settings.max_depth, settings.max_nodes}, measures) {
+  if (!settings.trace) return;
+  trace_.emplace(trace::Limits{settings.trace_limit(), settings.trace_min}, summation_, measures.settings.tick_factor);
+}
+
+void Harvest::add_file(const CounterFile& file, bool is_running, solve::Summation& summation) {
+  read_if_sound(summation, [&] {
+    const std::vector<solve::Sample> samples =
+        sampler_ != nullptr ? sampler_->samples_of(file, !is_running) : std::vector<solve::Sample>();
+    for (solve::ProcessPlace& place : file.processes()) {
+      place.samples = samples;
+      // The others in a shared file may have ended.
+      const auto state = file.source().read<abi::ProcessRecord>(place.page * abi::kPageSize).state;
+      summation.add_process(place, is_running && state <= abi::ProcessRecord::running);
+    }
+    summation.gaps().add(GapKind::unexplained, "a process had no room for its counters, and its counts are lost",
+                         file.source().read<abi::FileHeader>(0).lost_processes);
+  });
 }
 
 bool Harvest::read_timelines() {
@@ -100,7 +107,13 @@ void Harvest::set_exit(u64 process, const std::string& exit) {
   summation_.set_exit(process, exit);
 }
 
-solve::BuiltProfile Harvest::profile(const Programs& programs, const std::string& why_running, bool is_last) {
+void Harvest::forget_runs_of_regions() {
+  wait();
+  summation_.forget_runs_of_regions();
+}
+
+solve::BuiltProfile Harvest::profile(const Programs& programs, Occasion occasion) {
+  const bool is_last = occasion == Occasion::end;
   wait();
   for (std::shared_ptr<CounterFile>& file : files_.take_ended()) ended_.push_back(std::move(file));
   sum(std::exchange(ended_, {}), {});
@@ -109,11 +122,19 @@ solve::BuiltProfile Harvest::profile(const Programs& programs, const std::string
       read_if_sound(summation_, [&, &own = *file] { is_last ? trace_->finish(own) : void(trace_->read(own)); });
   }
   solve::Summation summation = is_last ? std::move(summation_) : summation_;
-  for (const auto& [serial, file] : files_.in_use()) add_file(*file, true, summation);
-  summation.gaps().add(GapKind::still_running, why_running, files_.in_use().size());
+  {
+    const Hold hold(occasion == Occasion::step ? files_.list() : Files());
+    for (const auto& [serial, file] : files_.in_use()) add_file(*file, true, summation);
+  }
+  summation.gaps().add(
+      GapKind::still_running,
+      is_last ? "it outlived the command; --wait-for-children waits for such" : "the profile was written by --interval",
+      occasion != Occasion::step ? files_.in_use().size() : 0);
+  without_allocator_ = summation.without_allocator();
   summation.gaps().add(programs.gaps());
   solve::BuiltProfile built =
-      std::move(summation).finish(programs.left_out(), trace_ ? trace_->frames() : std::vector<Frame>());
+      std::move(summation).finish(programs.left_out(), trace_ ? trace_->frames() : std::vector<Frame>(),
+                                  sampler_ != nullptr ? sampler_->count() : 0);
   programs.add_other_paths(built.profile);
   if (trace_) trace_->fill(built.profile);
   return built;

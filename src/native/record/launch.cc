@@ -41,24 +41,23 @@ void write_launch(int counters, const abi::Launch& launch) {
 
 }  // namespace
 
-void launch(const Command& command, const Reply& reply, const abi::RecorderAddress& recorder, bool is_repeatable,
-            Supervisor& supervisor) {
+std::function<void()> launch(const Command& command, const Reply& reply, const abi::RecorderAddress& recorder,
+                             bool is_repeatable, const sigset_t& mask) {
   if (is_repeatable) {
     turn_off_address_randomisation();
     tell_user("--repeatable makes random bytes and keys predictable; use it for benchmarks, never for a service");
   }
   const abi::Answer& answer = reply.answer;
   if (answer.verdict != abi::Answer::rewritten) {
-    const std::vector<char*> arguments = to_argv(command.given_arguments);
-    return supervisor.start(command.name, [&] {
-      sigprocmask(SIG_SETMASK, &supervisor.commands_mask(), nullptr);
+    return [&command, mask, arguments = to_argv(command.given_arguments)] {
+      sigprocmask(SIG_SETMASK, &mask, nullptr);
       execve(command.name.c_str(), arguments.data(), environ);
-    });
+    };
   }
   const int program = reply.files.front().get();
   const int counters = reply.files.back().get();
   abi::Launch launch{.recorder = recorder,
-                     .signal_mask = supervisor.commands_mask().__val[0],
+                     .signal_mask = mask.__val[0],
                      .wishes = answer.wishes,
                      .loader = answer.has_loader ? reply.files[1].get() : -1,
                      .kept_socket = -1,
@@ -66,14 +65,13 @@ void launch(const Command& command, const Reply& reply, const abi::RecorderAddre
   copy_text(command.name, launch.name);
   write_launch(counters, launch);
   lseek(program, counters, SEEK_SET);
-  const std::vector<char*> arguments = to_argv(command.arguments);
-  supervisor.start(command.name, [&] {
+  return [&reply, program, counters, arguments = to_argv(command.arguments)] {
     const auto pid = static_cast<u32>(getpid());
     if (pwrite(counters, &pid, sizeof pid, kRecordPage * abi::kPageSize + offsetof(abi::ProcessRecord, pid)) < 0)
       return;
     for (const Descriptor& file : reply.files) fcntl(file.get(), F_SETFD, 0);
     fexecve(program, arguments.data(), environ);
-  });
+  };
 }
 
 }  // namespace tally::record

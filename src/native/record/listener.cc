@@ -2,19 +2,16 @@
 
 #include <sys/random.h>
 #include <sys/socket.h>
-#include <sys/un.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstring>
 
 #include "base/support/error.h"
+#include "native/record/sockets.h"
 
 namespace tally::record {
 namespace {
-
-struct Control {
-  alignas(cmsghdr) char bytes[CMSG_SPACE(sizeof(ucred)) + CMSG_SPACE(abi::kMaxFiles * sizeof(int))] = {};
-};
 
 // The kernel then says who sent each packet, by the number that this process knows it by.
 void ask_for_senders(int socket) {
@@ -22,38 +19,12 @@ void ask_for_senders(int socket) {
   setsockopt(socket, SOL_SOCKET, SO_PASSCRED, &on, sizeof on);
 }
 
-ssize_t receive_question(int socket, Question& question) {
-  char path[abi::kMaxPath];
-  iovec parts[] = {{&question.request, sizeof question.request}, {path, sizeof path}};
-  Control control;
-  msghdr message{
-      .msg_iov = parts, .msg_iovlen = 2, .msg_control = control.bytes, .msg_controllen = sizeof control.bytes};
-  const ssize_t size = recvmsg(socket, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
-  if (size <= 0) return size;
-  question.path.assign(path, std::max<size_t>(size, sizeof question.request) - sizeof question.request);
-  for (cmsghdr* header = CMSG_FIRSTHDR(&message); header != nullptr; header = CMSG_NXTHDR(&message, header)) {
-    const std::span words(reinterpret_cast<const int*>(CMSG_DATA(header)),
-                          (header->cmsg_len - CMSG_LEN(0)) / sizeof(int));
-    if (header->cmsg_type == SCM_CREDENTIALS) question.sender = words[0];
-    if (header->cmsg_type != SCM_RIGHTS) continue;
-    for (const int file : words) question.files.emplace_back(file);
-  }
-  return size;
-}
-
-void send_reply(int socket, Reply& reply) {
-  const bool has_paths = reply.answer.verdict == abi::Answer::rewritten;
-  iovec part{&reply.answer, has_paths ? sizeof reply.answer : offsetof(abi::Answer, originals)};
-  Control control;
-  msghdr message{.msg_iov = &part, .msg_iovlen = 1};
-  if (!reply.files.empty()) {
-    message.msg_control = control.bytes;
-    message.msg_controllen = CMSG_SPACE(reply.files.size() * sizeof(int));
-    cmsghdr* header = CMSG_FIRSTHDR(&message);
-    *header = {CMSG_LEN(reply.files.size() * sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
-    std::ranges::transform(reply.files, reinterpret_cast<int*>(CMSG_DATA(header)), &Descriptor::get);
-  }
-  sendmsg(socket, &message, MSG_NOSIGNAL | MSG_DONTWAIT);
+void send_reply(int socket, const Reply& reply) {
+  const bool has_paths = reply.answer.verdict == abi::Answer::rewritten || reply.answer.verdict == abi::Answer::refused;
+  send_packet(
+      socket,
+      {reinterpret_cast<const u8*>(&reply.answer), has_paths ? sizeof reply.answer : offsetof(abi::Answer, originals)},
+      "", reply.files);
 }
 
 }  // namespace
@@ -62,13 +33,10 @@ Listener::Listener(Service& service)
     : service_(service), listener_(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)) {
   u64 random[2] = {};
   if (getrandom(random, sizeof random, 0) != sizeof random) fail_with_errno("cannot get random bytes");
-  copy_text(fmt::format("tally-{:016x}", random[0]), address_.name);
+  copy_text(fmt::format("{}{:016x}", kSocketPrefix, random[0]), address_.name);
   address_.secret = random[1];
-  sockaddr_un address{.sun_family = AF_UNIX};
-  std::memcpy(address.sun_path + 1, address_.name, sizeof address_.name);
   ask_for_senders(listener_.get());
-  if (bind(listener_.get(), reinterpret_cast<sockaddr*>(&address),
-           sizeof address.sun_family + 1 + sizeof address_.name) != 0 ||
+  if (bind(listener_.get(), SocketName(address_.name).get(), SocketName::size()) != 0 ||
       listen(listener_.get(), SOMAXCONN) != 0) {
     fail_with_errno("cannot open a socket for the recorded processes");
   }
@@ -112,19 +80,18 @@ bool Listener::serve(std::span<const pollfd> descriptors, bool retries) {
 }
 
 bool Listener::receive(Connection& connection) {
-  Question question;
-  const ssize_t size = receive_question(connection.socket.get(), question);
-  if (size < 0 && errno == EAGAIN) return true;
-  connection.is_trusted =
-      size >= static_cast<ssize_t>(sizeof question.request) && question.request.secret == address_.secret;
+  abi::Request request{};
+  Packet packet = receive_packet(connection.socket.get(), {reinterpret_cast<u8*>(&request), sizeof request});
+  if (packet.size < 0 && errno == EAGAIN) return true;
+  const ucred peer = peer_of(connection.socket.get());
+  const bool is_control = request.kind == abi::Request::control;
+  connection.is_trusted = packet.size >= static_cast<ssize_t>(sizeof request) &&
+                          (is_control ? peer.uid == geteuid() : request.secret == address_.secret);
   if (!connection.is_trusted) return false;
   questions_++;
   // A packet that was sent before the recorder asked for senders has none.
-  if (ucred peer{}; question.sender == 0) {
-    socklen_t length = sizeof peer;
-    getsockopt(connection.socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &length);
-    question.sender = peer.pid;
-  }
+  Question question{request, std::move(packet.text), std::move(packet.files),
+                    packet.sender != 0 ? packet.sender : peer.pid, is_control};
   if (question.request.kind != abi::Request::connection) {
     connection.waiting = std::move(question);
     return try_to_answer(connection);

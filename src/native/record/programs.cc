@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 #include <filesystem>
 
@@ -79,9 +80,19 @@ std::string Asker::absolute(const std::string& path) const {
 }
 
 Programs::Programs(const Options& options, cache::RewrittenFiles& files)
-    : options_(options), files_(files), style_(options.style) {
-  style_.has_stacks |= options.settings.trace;
-  style_.has_clock |= options.settings.trace;
+    : options_(options),
+      files_(files),
+      style_(options.style),
+      own_wishes_(options.settings.trace || (!options.region_globs.empty() && !options.is_stand_in) ? u32{abi::kClock}
+                                                                                                    : 0),
+      heeded_wishes_(options.is_stand_in ? ~u32{abi::kClock} : ~u32{0}) {
+  style_.has_stacks |= options.settings.trace || style_.tracks_heap || !options.region_globs.empty();
+  if (options.data_cache.sets != 0) {
+    style_.fetch_line_bits = std::countr_zero(options.fetch_cache.line);
+    style_.fetch_set_bits = std::countr_zero(options.fetch_cache.sets);
+    style_.data_line_bits = std::countr_zero(options.data_cache.line);
+    style_.data_set_bits = std::countr_zero(options.data_cache.sets);
+  }
   // Code that is left out may call anything, and leave its callers in any way.
   style_.has_foreign_libc = !options.excluded.empty();
 }
@@ -115,13 +126,15 @@ std::string Programs::obstacle(const Program& program, const Asker& asker) const
 }
 
 std::optional<Reply> Programs::prepare_program(Program& program, const std::string& path, u32 wishes,
-                                               const Asker& asker) {
+                                               const Asker& asker, bool is_child) {
   const auto run_as_it_is = [&](const std::string& reason, Outcome::Kind kind = Outcome::refused) {
     note_uncounted_process(program.file.path, reason, kind == Outcome::own_fault);
     return Reply();
   };
   if (const std::string reason = obstacle(program, asker); !reason.empty()) return run_as_it_is(reason);
-  wishes |= program.file.wishes;
+  const auto matches = [&](const std::string& glob) { return glob_matches(glob, path); };
+  if (is_child && std::ranges::any_of(options_.skipped, matches)) return Reply();
+  wishes |= own_wishes_ | (program.file.wishes & heeded_wishes_);
   std::optional<cache::Rewritten> rewritten = rewrite(program.file, path, wishes);
   std::optional<cache::Rewritten> loader =
       program.loader ? rewrite(*program.loader, program.loader->path, wishes) : cache::Rewritten();
@@ -163,8 +176,9 @@ std::optional<Reply> Programs::prepare_library(const cache::OriginalFile& librar
                                                const abi::Request& request, pid_t asker) {
   const auto start_again = [&](u32 wish) { return Reply{{abi::Answer::start_again, request.wishes | wish}}; };
   if (!why_not_for_rewriting(library).empty()) return Reply();
-  if ((library.wishes & ~request.wishes) != 0 && request.can_start_again) return start_again(library.wishes);
-  std::optional<cache::Rewritten> rewritten = rewrite(library, path, request.wishes | library.wishes);
+  const u32 wishes = library.wishes & heeded_wishes_;
+  if ((wishes & ~request.wishes) != 0 && request.can_start_again) return start_again(wishes);
+  std::optional<cache::Rewritten> rewritten = rewrite(library, path, request.wishes | wishes);
   if (!rewritten) return std::nullopt;
   if (base_name(path) != base_name(library.path))
     other_paths_[library.path].insert(path.starts_with('/') ? path : Asker(asker).absolute(path));

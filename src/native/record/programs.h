@@ -46,7 +46,8 @@ class Programs {
   Programs(const Options& options, cache::RewrittenFiles& files);
 
   // These two give nothing while a file is being rewritten. `wishes` are those of the process so far.
-  std::optional<Reply> prepare_program(Program& program, const std::string& path, u32 wishes, const Asker& asker);
+  std::optional<Reply> prepare_program(Program& program, const std::string& path, u32 wishes, const Asker& asker,
+                                       bool is_child);
   std::optional<Reply> prepare_library(const cache::OriginalFile& library, const std::string& path,
                                        const abi::Request& request, pid_t asker);
   void note_uncounted_process(const std::string& path, const std::string& reason, bool is_own_fault = false);
@@ -67,6 +68,8 @@ class Programs {
   const Options& options_;
   cache::RewrittenFiles& files_;
   abi::Style style_;
+  u32 own_wishes_;  // that every process has
+  u32 heeded_wishes_;
   solve::LeftOutFiles left_out_;
   solve::Gaps gaps_;
   std::map<std::string, std::set<std::string>> other_paths_;  // by real path

@@ -1,7 +1,9 @@
 #include "native/record/service.h"
 
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
 
@@ -51,18 +53,48 @@ Program Service::identify_program(Question& question, const CounterFile* askers)
   return program;
 }
 
+Descriptor Service::add_counter_file(Owner owner, const std::shared_ptr<CounterFile>& askers, bool is_fork) {
+  const std::shared_ptr<CounterFile> file = counters_.add(std::move(owner), askers);
+  if (file != askers) steering_.welcome(file, is_fork ? askers.get() : nullptr);
+  return file->hand_out();
+}
+
+Reply Service::control(const Question& question) {
+  const Request& request = question.request;
+  std::vector<std::shared_ptr<CounterFile>> files = counters_.list();
+  const auto process = static_cast<pid_t>(request.process);
+  const bool means_all = process == 0 || process == getpid() || (process == getppid() && !is_stand_in_);
+  std::erase_if(files, [&](const auto& file) { return !means_all && file->owner.id != request.process; });
+  if (!question.is_from_own_user || (!means_all && files.empty()) || (request.is_for_stand_in && !is_stand_in_))
+    return {};
+  try {
+    const std::vector<u8> bytes = steering_.take(request.step, files, question.path, true);
+    Reply reply = reply_with(Descriptor(memfd_create("answer", MFD_CLOEXEC)));
+    OutputFile out(fmt::format("/proc/self/fd/{}", reply.files.at(0).get()));
+    out.write(bytes);
+    out.commit();
+    reply.answer.verdict = abi::Answer::done;
+    return reply;
+  } catch (const Error& error) {
+    Reply reply{{abi::Answer::refused}};
+    copy_text(error.what(), reply.answer.originals[0].path);
+    return reply;
+  }
+}
+
 std::optional<Reply> Service::answer_program(Question& question) {
   const Request& request = question.request;
   const std::shared_ptr<CounterFile> askers = counters_.find(request.serial);
   if (!question.program) question.program = identify_program(question, askers.get());
-  std::optional<Reply> reply = programs_.prepare_program(
-      *question.program, question.path, request.keeps_wishes ? request.wishes : 0, Asker(question.sender));
+  std::optional<Reply> reply =
+      programs_.prepare_program(*question.program, question.path, request.keeps_wishes ? request.wishes : 0,
+                                Asker(question.sender), askers != nullptr && !request.keeps_wishes);
   if (!reply || reply->answer.verdict != abi::Answer::rewritten || request.shares_file) return reply;
   // A child of vfork has counted in its parent's file so far.
   const Owner before = askers != nullptr ? askers->owner : Owner();
   const auto id = static_cast<u64>(question.sender);
   const Owner owner{id, id == before.id ? before.parent : before.id, std::make_shared<Program>(*question.program)};
-  reply->files.push_back(counters_.add(owner, askers)->hand_out());
+  reply->files.push_back(add_counter_file(owner, askers, false));
   return reply;
 }
 
@@ -86,8 +118,7 @@ std::optional<Reply> Service::dispatch(Question& question) {
     case Request::forked:
       if (askers == nullptr) break;
       return reply_with(
-          counters_.add({static_cast<u64>(question.sender), askers->owner.id, askers->owner.program}, askers)
-              ->hand_out());
+          add_counter_file({static_cast<u64>(question.sender), askers->owner.id, askers->owner.program}, askers, true));
     case Request::own_file:
       if (askers == nullptr) break;
       askers->has_mailboxes = true;
@@ -96,6 +127,11 @@ std::optional<Reply> Service::dispatch(Question& question) {
       if (has_files && is_running_file(question.files[0], askers.get()))
         return reply_with(files_.open_original(askers->owner.program->file));
       break;
+    case Request::own_step:
+      if (askers != nullptr && request.step != abi::Step::read)
+        steering_.take(request.step, {&askers, 1}, question.path, false);
+      break;
+    case Request::control: return control(question);
     case Request::connection: break;
   }
   return Reply();

@@ -91,13 +91,17 @@ TraceReader::Lane& TraceReader::lane_for(const Process& process, Ring& ring, u32
 // case it never returns, and takes that back if it does.
 void TraceReader::advance(Ring& ring, u64 window_clock) {
   constexpr int kDroppedBits = 64 - TraceEvent::kClockBits;
-  const i64 elapsed = static_cast<i64>((window_clock - ring.window_clock) << kDroppedBits) >> kDroppedBits;
+  const auto distance = [](u64 to, u64 from) { return static_cast<i64>((to - from) << kDroppedBits) >> kDroppedBits; };
+  // A thread may sleep for longer than those bits last, but its events are read soon after they were made.
+  const i64 elapsed = tick_factor_ != 0
+                          ? static_cast<i64>(latest_tick_ - ring.window_clock) + distance(window_clock, latest_tick_)
+                          : distance(window_clock, ring.window_clock);
   ring.window_clock += elapsed;
   ring.clock = std::max<i64>(static_cast<i64>(ring.clock) + elapsed, 0);
   if (ring.lanes != nullptr && elapsed > 0) recorder_.advance(ring.lanes->back().track, ring.clock);
 }
 
-void TraceReader::apply(const Process& process, Ring& ring, TraceEvent event) {
+void TraceReader::apply(Process& process, Ring& ring, TraceEvent event) {
   const u32 offset = event.node_in_cells * sizeof(abi::Node);
   if (offset == TraceEvent::kThreadStart) ring.next_tid = static_cast<u32>(event.clock);
   if (offset == TraceEvent::kSwitch) ring.next_context = static_cast<u32>(event.clock);
@@ -105,7 +109,11 @@ void TraceReader::apply(const Process& process, Ring& ring, TraceEvent event) {
   if (node >= ring.places.size()) return;
   advance(ring, event.clock);
   if (ring.next_tid) {
-    ring = {std::move(ring.header), std::move(ring.places), ring.window_clock, 0, *ring.next_tid};
+    const u64 start = tick_factor_ != 0
+                          ? first_tick_
+                          : process.clocks_at_start.try_emplace(*ring.next_tid, ring.window_clock).first->second;
+    ring = {std::move(ring.header), std::move(ring.places), ring.window_clock,
+            std::max(ring.window_clock, start) - start, *ring.next_tid};
     switch_to(process, ring, 0);
   }
   if (ring.next_context) switch_to(process, ring, *std::exchange(ring.next_context, {}));
@@ -131,6 +139,7 @@ bool TraceReader::drain(const CounterFile& file, const solve::ProcessPlace& plac
   const u64 head = __atomic_load_n(&header.trace_head, __ATOMIC_ACQUIRE);
   const u64 tail = header.trace_tail;
   if (head == tail) return false;
+  latest_tick_ = __builtin_ia32_rdtsc();
   // All that the events name was there before they were.
   const u32 nodes = std::min(header.nodes, abi::kMaxNodes);
   refresh(place, process);
@@ -166,8 +175,8 @@ void TraceReader::finish(const CounterFile& file) {
   read(file);
   for (const solve::ProcessPlace& place : file.processes()) {
     for (auto& [window, ring] : processes_[place.order].rings) {
-      if (ring.header != nullptr && !recorder_.is_full())
-        advance(ring, ring.header->at<abi::Window>(TALLY_WINDOW_HEADER).clock);
+      if (ring.header == nullptr || recorder_.is_full() || tick_factor_ != 0) continue;
+      advance(ring, ring.header->at<abi::Window>(TALLY_WINDOW_HEADER).clock);
     }
     processes_.erase(place.order);
   }
@@ -181,6 +190,7 @@ void TraceReader::fill(Profile& profile) {
     if (track.kind == ThreadKind::thread) track.name = names[{track.process, track.id}];
   }
   recorder_.fill(profile, frames_);
+  if (tick_factor_ != 0) profile.timeline.instructions_per_second = (u64{1'000'000'000} << 32) / tick_factor_;
 }
 
 }  // namespace tally::record

@@ -11,7 +11,9 @@ namespace tally::record {
 
 class TraceReader {
  public:
-  TraceReader(trace::Limits limits, solve::Summation& summation) : recorder_(limits), summation_(summation) {}
+  // With a `tick_factor`, as in abi::Settings, events are stamped by the time-stamp counter and not by instructions.
+  TraceReader(trace::Limits limits, solve::Summation& summation, u64 tick_factor)
+      : recorder_(limits), summation_(summation), tick_factor_(tick_factor) {}
 
   // Returns whether there was anything to read.
   bool read(const CounterFile& file);
@@ -53,13 +55,14 @@ class TraceReader {
     u64 id = 0;
     std::optional<solve::ProcessView> view;
     solve::ProcessModules modules;
-    std::map<u32, Ring> rings;  // by window
+    std::map<u32, u64> clocks_at_start;  // by thread, which has a ring for each of its regions
+    std::map<u32, Ring> rings;           // by window
   };
 
   void refresh(const solve::ProcessPlace& place, Process& process);
   bool drain(const CounterFile& file, const solve::ProcessPlace& place, Process& process, u32 window, Ring& ring);
   void learn_nodes(const solve::WindowView& window, const Process& process, u32 count, Ring& ring);
-  void apply(const Process& process, Ring& ring, abi::TraceEvent event);
+  void apply(Process& process, Ring& ring, abi::TraceEvent event);
   void advance(Ring& ring, u64 window_clock);
   void switch_to(const Process& process, Ring& ring, u32 context);
   Lane& lane_for(const Process& process, Ring& ring, u32 node);
@@ -67,6 +70,9 @@ class TraceReader {
 
   trace::Recorder recorder_;
   solve::Summation& summation_;
+  u64 tick_factor_;
+  u64 first_tick_ = __builtin_ia32_rdtsc();
+  u64 latest_tick_ = 0;               // no event that is being read is later
   std::map<u64, Process> processes_;  // by order
   std::vector<Frame> frames_;
   std::map<Frame, u32> frame_numbers_;

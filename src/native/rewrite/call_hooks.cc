@@ -57,6 +57,14 @@ CallHook hook_after_call(const Job& job, const cfg::Block& block) {
   return is_personality(job, job.program.functions[block.function]) ? CallHook::none : CallHook::gives_code_address;
 }
 
+bool ends_client_request(const cfg::Program& program, const x86::Instruction& instruction) {
+  constexpr std::string_view kRotations = "\x48\xc1\xc7\x03\x48\xc1\xc7\x0d\x48\xc1\xc7\x3d\x48\xc1\xc7\x33";
+  constexpr std::string_view kExchange = "\x48\x87\xdb";
+  const auto start = static_cast<u32>(instruction.address - kRotations.size());
+  return instruction.length == kExchange.size() && to_text(program.bytes_of(instruction)) == kExchange &&
+         program.image.is_code(start) && to_text(program.image.code_at(start)).starts_with(kRotations);
+}
+
 std::optional<u64> syscall_number(const cfg::Program& program, const cfg::Block& block) {
   const std::span code = program.instructions_of(block);
   for (size_t i = code.size() - 1; i-- > 0;) {

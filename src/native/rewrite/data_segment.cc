@@ -107,8 +107,15 @@ void write_graph(Job& job, ByteWriter& out) {
   writer.add(graph.unpatched, job.unpatched);
   writer.add(graph.text, text);
   writer.add_with(graph.function_flags, [&] {
-    for (const cfg::Function& function : program.functions) {
-      out.byte((function.is_plt_stub ? abi::kIsStub : 0) | (function.switches_stack ? abi::kSwitchesStack : 0));
+    for (u32 index = 0; index < program.functions.size(); index++) {
+      const cfg::Function& function = program.functions[index];
+      out.byte((function.is_plt_stub ? abi::kIsStub : 0) | (function.switches_stack ? abi::kSwitchesStack : 0) |
+               (job.region_functions.contains(index) ? abi::kIsRegion : 0));
+    }
+  });
+  writer.add_with(graph.accesses, [&] {
+    for (const FunctionCode& code : job.code) {
+      for (const abi::Access& access : code.accesses) out.write(access);
     }
   });
   writer.add_with(graph.left_out, [&] {
@@ -177,6 +184,14 @@ DataSegment write_data_segment(Job& job) {
   writer.add(descriptor.trampolines, encode_trampolines(job));
   writer.add(descriptor.jump_tables, jump_table_ranges(job));
   writer.add(descriptor.frequencies, std::vector(job.options.frequencies.begin(), job.options.frequencies.end()));
+  std::vector<abi::RegionFunction> region_functions;
+  std::vector<char> region_names;
+  for (const auto& [function, name] : job.region_functions) {
+    region_functions.push_back({function, static_cast<u32>(region_names.size())});
+    region_names.insert(region_names.end(), name.c_str(), name.c_str() + name.size() + 1);
+  }
+  writer.add(descriptor.region_functions, region_functions);
+  writer.add(descriptor.region_names, region_names);
   writer.add_with(descriptor.graph_bytes, [&] { write_graph(job, out); });
 
   const Bytes graph = out.bytes().last(descriptor.graph_bytes.size);

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 
 #include "binary/cfg/dead_registers.h"
 #include "native/rewrite/call_hooks.h"
@@ -18,6 +19,7 @@ Emitter::Emitter(Job& job, u32 function)
       sequences_(job, function_, writer_, code_),
       frames_(job, writer_, sequences_),
       lookups_(job, writer_, code_, sequences_, frames_),
+      probes_(job, writer_, sequences_),
       labels_(function_.end_block - function_.first_block),
       opens_libraries_(job.has(abi::kLoaderIsLibc) && function_.name == "dlopen") {}
 
@@ -25,6 +27,9 @@ void Emitter::run() {
   for (u32 block = function_.first_block; block < function_.end_block; block++) {
     const Place place = place_of(block);
     labels(block) = {writer_.new_label(place), writer_.new_label(place)};
+    for (const Instruction& instruction : program_.instructions_of(program_.blocks[block])) {
+      has_client_requests_ |= ends_client_request(program_, instruction);
+    }
   }
   emit_blocks(Place::main);
   emit_blocks(Place::side);
@@ -32,6 +37,7 @@ void Emitter::run() {
     if (plan_.blocks[block].has(abi::kCountsDoor)) emit_door(block);
   }
   writer_.finish();
+  std::ranges::stable_sort(code_.accesses, {}, &abi::Access::address);
   record_addresses();
 }
 
@@ -77,20 +83,29 @@ void Emitter::emit_entry(u32 block) {
   own.body_position = out().position();
 }
 
+void Emitter::emit_entry_hooks() {
+  const auto tell_runtime = [&](u8 request, u32 argument) {
+    piece(abi::kInserted, "tells the runtime of this call", [&] { sequences_.request(request, argument); });
+  };
+  const u32 index = program_.blocks[function_.first_block].function;
+  if (job_.region_functions.contains(index)) tell_runtime(TALLY_REQUEST_REGION_FUNCTION, 0);
+  if (const auto allocator = job_.allocators.find(index); allocator != job_.allocators.end()) {
+    tell_runtime(TALLY_REQUEST_ALLOCATOR, std::bit_cast<u32>(allocator->second));
+  }
+  if (const abi::CallHook hook = hook_on_entry(job_, function_); hook != abi::CallHook::none) {
+    tell_runtime(TALLY_REQUEST_BEFORE_CALL, static_cast<u32>(hook));
+  }
+  if (opens_libraries_) {
+    piece(abi::kInserted, "files opened from here on are libraries",
+          [&] { sequences_.set_byte(TALLY_WINDOW_LOADING, 1); });
+  }
+}
+
 void Emitter::emit_body(u32 block) {
   const cfg::Block& source = program_.blocks[block];
   job_.plan.blocks[block].pieces = static_cast<u32>(code_.pieces.size());
   writer_.span(abi::Span::body, block);
-  if (block == function_.first_block) {
-    if (const abi::CallHook hook = hook_on_entry(job_, function_); hook != abi::CallHook::none) {
-      piece(abi::kInserted, "tells the runtime of this call",
-            [&] { sequences_.request(TALLY_REQUEST_BEFORE_CALL, static_cast<u32>(hook)); });
-    }
-    if (opens_libraries_) {
-      piece(abi::kInserted, "files opened from here on are libraries",
-            [&] { sequences_.set_byte(TALLY_WINDOW_LOADING, 1); });
-    }
-  }
+  if (block == function_.first_block) emit_entry_hooks();
   const u32 last = source.first + source.length - 1;
   const u32 exit = source.table != cfg::kNone       ? program_.tables[source.table].load
                    : source.flow == x86::Flow::next ? last + 1
@@ -99,6 +114,7 @@ void Emitter::emit_body(u32 block) {
     const Instruction& instruction = program_.instructions[i];
     writer_.frame_as_at(instruction.address);
     if (i - source.first == plan_.details[block].pivot) emit_pivot(block);
+    if (simulates()) emit_accesses(block, i - source.first);
     emit_preparations(instruction);
     if (i != exit) emit_instruction(instruction);
   }
@@ -108,6 +124,7 @@ void Emitter::emit_body(u32 block) {
 void Emitter::emit_pivot(u32 block) {
   const abi::Block& source = plan_.blocks[block];
   const plan::BlockPlan& details = plan_.details[block];
+  if (simulates()) emit_fetches(block);
   if (source.has(abi::kCountsBody)) {
     piece(abi::kCounter, "counts this block, whose count does not follow from the others",
           [&] { sequences_.count(plan_.counter_of(block, abi::kCountsBody), details.pivot_flags); });
@@ -121,11 +138,16 @@ void Emitter::emit_pivot(u32 block) {
 
 // For code that runs as often as the block `from`.
 x86::Register Emitter::dead_register(u32 from, u32 block, u32 instruction) const {
-  const bool is_worth_search = job_.has(abi::kHasStacks) && plan_.runs_often(from) && block != cfg::kNone;
+  const bool is_worth_search =
+      job_.has(abi::kHasStacks) && plan_.runs_often(from) && block != cfg::kNone && !has_client_requests_;
   return is_worth_search ? cfg::dead_register_at(program_, block, instruction) : x86::kNoRegister;
 }
 
 void Emitter::emit_preparations(const Instruction& instruction) {
+  if (has_client_requests_ && ends_client_request(program_, instruction)) {
+    piece(abi::kInserted, "serves a request from tally.h or from valgrind's headers",
+          [&] { sequences_.request(TALLY_REQUEST_CLIENT); });
+  }
   if (instruction.has(x86::kUsesGs)) {
     piece(abi::kInserted, "ends the counting, since the program needs GS",
           [&] { sequences_.request(TALLY_REQUEST_USES_GS); });

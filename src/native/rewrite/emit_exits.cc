@@ -50,6 +50,7 @@ void Emitter::emit_exit(u32 block) {
 
 bool Emitter::has_code(u32 block, abi::BlockFlag role) const {
   const Link link = successor(plan_.blocks[block], role).link;
+  if (simulates() && plan_.blocks[block].exit == abi::Exit::branch) return true;
   return plan_.blocks[block].has(role) || (role == abi::kCountsTaken ? steps(block).taken : steps(block).next) != 0 ||
          link == Link::far || (link == Link::entry && (function_.handles_return || job_.has(abi::kHasStacks)));
 }
@@ -98,6 +99,7 @@ void Emitter::emit_edge(u32 block, abi::BlockFlag role, bool may_fall_through) {
   if (has_code(block, role) && (source.exit == abi::Exit::branch || source.exit == abi::Exit::fall)) {
     writer_.span(role == abi::kCountsTaken ? Span::on_taken_edge : Span::on_next_edge, block);
   }
+  if (simulates() && source.exit == abi::Exit::branch) emit_branch_outcome(block, role == abi::kCountsTaken, target);
   if (source.has(role)) {
     writer_.note(source.exit != abi::Exit::branch ? "counts returns, since a call may never return, or do so twice"
                  : role == abi::kCountsTaken      ? "counts the taken branch, an edge outside the spanning tree"
@@ -182,7 +184,7 @@ TargetOperand Emitter::target_of(const Instruction& instruction) const {
 bool Emitter::goes_past_stub(u32 block) const {
   const abi::Block& call = plan_.blocks[block];
   const bool is_plain_call = call.exit == abi::Exit::call && call.taken_link == Link::entry;
-  if (job_.has_steps() || job_.has(abi::kSwapsReturns) || !is_plain_call || !plan_.runs_often(block)) {
+  if (job_.has_steps() || simulates() || job_.has(abi::kSwapsReturns) || !is_plain_call || !plan_.runs_often(block)) {
     return false;
   }
   const cfg::Block& stub = program_.blocks[call.taken];
@@ -263,7 +265,7 @@ void Emitter::emit_syscall(u32 block, const Instruction& syscall) {
   replace(syscall, nullptr, [&] { out().append({0x0f, 0x05}); });
   writer_.span(Span::returned, block);
   writer_.note("marks the thread as running");
-  sequences_.after_syscall(number);
+  sequences_.after_syscall();
   emit_edge(block, abi::kCountsNext, true);
 }
 

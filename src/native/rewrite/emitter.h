@@ -1,7 +1,9 @@
-// Generates the copy of one function. emit_blocks.cc writes the bodies, and emit_exits.cc the ways out of them.
+// Generates the copy of one function. emit_blocks.cc writes the bodies, emit_exits.cc the ways out of them, and
+// emit_model.cc what --simulate adds to both.
 #pragma once
 
 #include "native/rewrite/lookups.h"
+#include "native/rewrite/model_probes.h"
 
 namespace tally::rewrite {
 
@@ -42,6 +44,7 @@ class Emitter {
   void align_loop(u32 block, u32 previous);
   void emit_entry(u32 block);
   void emit_body(u32 block);
+  void emit_entry_hooks();
   void emit_pivot(u32 block);
   x86::Register dead_register(u32 from, u32 block, u32 instruction) const;
   void emit_preparations(const x86::Instruction& instruction);
@@ -70,6 +73,12 @@ class Emitter {
   void prepare_tail_call(u32 block, abi::BlockFlag role, i32 step);
   void go(x86::Condition condition, u32 block, abi::BlockFlag role, bool may_fall_through);
 
+  bool simulates() const { return job_.options.style.simulates(); }
+  x86::Register register_for_probe(u32 from, u32 block, u32 instruction) const;
+  void emit_fetches(u32 block);
+  void emit_accesses(u32 block, u32 index);
+  void emit_branch_outcome(u32 block, bool is_taken, u32 target);
+
   Job& job_;
   const cfg::Program& program_;
   const plan::Plan& plan_;
@@ -79,9 +88,11 @@ class Emitter {
   Sequences sequences_;
   Frames frames_;
   Lookups lookups_;
+  ModelProbes probes_;
   std::vector<Labels> labels_;
   u32 following_ = cfg::kNone;  // the block that control runs into from the end of the current one
   bool opens_libraries_;
+  bool has_client_requests_ = false;  // which read registers that no instruction does
 };
 
 }  // namespace tally::rewrite

@@ -1,6 +1,7 @@
 // What the passes of one rewrite share.
 #pragma once
 
+#include <map>
 #include <optional>
 
 #include "binary/unwind/exception_table.h"
@@ -62,6 +63,7 @@ struct FunctionCode {
   Fragment side;  // what seldom runs
   std::vector<abi::SiteOrigin> sites;
   std::vector<u8> pieces;
+  std::vector<abi::Access> accesses;
   std::vector<Door> doors;  // by block
   u32 first_site = 0;
   u32 flag_saving_counters = 0;
@@ -95,6 +97,8 @@ struct Job {
   std::vector<Trampoline> trampolines;  // by block
   std::vector<u32> unpatched;           // functions
   u32 sealed_code = 0;
+  std::map<u32, abi::Allocator> allocators;  // these two by function
+  std::map<u32, std::string> region_functions;
   plan::Plan plan;
   std::vector<u8> entry_lengths;  // for each block, the code before its body that direct callers run
   std::vector<FunctionCode> code;
@@ -103,6 +107,7 @@ struct Job {
 
 // The passes, in order.
 u32 classify(const cfg::Image& image, const Options& options);
+void find_watched_functions(Job& job);
 void choose_trampolines(Job& job);
 void emit_function(Job& job, u32 function);
 void lay_out_code(Job& job);

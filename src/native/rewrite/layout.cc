@@ -64,7 +64,10 @@ void place_area(Job& job) {
     sites += code.sites.size();
   }
   // Frames and call sites are numbered from the area's start, and must not be mistaken for sites.
-  const u64 first_site = align_up(std::max<u64>(u64{job.plan.counters} * sizeof(u64), job.plan.blocks.size()), 64);
+  // So are the lines of code that the cache model fetches.
+  const Style& style = job.options.style;
+  const u64 lines = style.simulates() ? (job.program.image.code.back().end >> style.fetch_line_bits) + 2 : 0;
+  const u64 first_site = align_up(std::max({u64{job.plan.counters} * sizeof(u64), job.plan.blocks.size(), lines}), 64);
   const u64 size = align_up(first_site + sites * TALLY_SLOT_SIZE, cfg::kPageSize);
   const u64 room = job.has(abi::kIsProgram) ? TALLY_LIBRARIES - TALLY_PROGRAM_AREA : (TALLY_HEAP - TALLY_LIBRARIES) / 2;
   if (size > room) fail("it needs {} MiB of counters; the limit is {} MiB", size >> 20, room >> 20);

@@ -39,6 +39,7 @@ void plan_copy(Job& job) {
   if (abi::is_rewritten(job.program.image.file.bytes())) fail("it was rewritten by tally already");
   cfg::analyse(job.program);
   job.flags = classify(job.program.image, job.options);
+  find_watched_functions(job);
   drop_unwanted_tables(job);
   choose_trampolines(job);
   job.plan = plan::make_plan(job.program, find_doors(job),

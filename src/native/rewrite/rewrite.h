@@ -24,7 +24,8 @@ struct Options {
   std::span<const abi::BlockFrequency> frequencies;
   // Where in a thread's window a library's area of this size should go.
   std::function<u32(u32 size)> place_area;
-  std::string path;  // of the original, for the profiles of a stand-alone copy
+  std::vector<std::string> region_globs;  // for the functions whose calls are regions; they need stacks
+  std::string path;                       // of the original, for the profiles of a stand-alone copy
 };
 
 struct Summary {

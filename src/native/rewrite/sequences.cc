@@ -131,7 +131,6 @@ void Sequences::before_syscall(std::optional<u64> number) {
     out().with_memory(narrow(kLoadAddress), rcx, at(rax, TALLY_IN_SYSCALL));
     out().with_memory(narrow(kStore), rcx, in_window(TALLY_WINDOW_SYSCALL));
   }
-  if (number && !abi::is_always_hooked_before(*number) && !abi::takes_watched_descriptor(*number)) return;
   if_hooked(TALLY_WINDOW_HOOKS_BEFORE, [&] {
     constexpr i32 kJumpSize = 5;
     out().with_memory(kLoadAddress, r11, at(kRip, kJumpSize));
@@ -139,10 +138,8 @@ void Sequences::before_syscall(std::optional<u64> number) {
   });
 }
 
-void Sequences::after_syscall(std::optional<u64> number) {
-  if (!number || abi::is_hooked_after(*number)) {
-    if_hooked(TALLY_WINDOW_HOOKS_AFTER, [&] { request(TALLY_REQUEST_AFTER_SYSCALL); });
-  }
+void Sequences::after_syscall() {
+  if_hooked(TALLY_WINDOW_HOOKS_AFTER, [&] { request(TALLY_REQUEST_AFTER_SYSCALL); });
   out().with_memory(narrow(kStoreConstant), 0, in_window(TALLY_WINDOW_SYSCALL));
   out().append32(0);
 }

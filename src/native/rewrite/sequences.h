@@ -33,7 +33,7 @@ class Sequences {
 
   // Notes the system call in the window, and lets the runtime see it if it wants to. The number may not be known.
   void before_syscall(std::optional<u64> number);
-  void after_syscall(std::optional<u64> number);
+  void after_syscall();
 
   // Checks index and table, and counts the entry. Goes to `otherwise` if either is not as foreseen.
   void commit_to_table(u32 block, Label otherwise);

@@ -30,7 +30,8 @@ u32 wishes_of(Bytes bytes) {
     const elf::Dynamic dynamic(file);
     const std::optional<u64> name = dynamic.value(DT_SONAME);
     const bool is_unwinder = name && dynamic.string(*name).starts_with("libunwind");
-    u32 wishes = 0;
+    const auto marks_regions = [](const elf::Note& note) { return note.owner == "tally"; };
+    u32 wishes = std::ranges::any_of(file.notes(), marks_regions) ? u32{abi::kClock} : 0;
     for (const std::vector<elf::Symbol>& symbols : {dynamic.symbols(), file.symbols(SHT_SYMTAB)}) {
       if (std::ranges::any_of(symbols, [&](const elf::Symbol& symbol) { return walks_stack(symbol, is_unwinder); }))
         wishes |= abi::kOriginalReturns;

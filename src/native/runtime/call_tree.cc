@@ -29,9 +29,12 @@ u32 frame_at(u64 entry) {
   return module->area + graph.functions.count_up_to(&abi::Function::address, module->offset_of(entry)) - 1;
 }
 
-bool is_stub(u32 frame) {
+// The node's flags that follow from its function.
+u32 flags_of(u32 frame) {
   const Module* module = module_of_area(frame);
-  return module != nullptr && (module->graph().function_flags[frame - module->area] & abi::kIsStub) != 0;
+  const u8 flags = module != nullptr ? module->graph().function_flags[frame - module->area] : 0;
+  return ((flags & abi::kIsStub) != 0 ? u32{Node::kIsStub} : 0) |
+         ((flags & abi::kIsRegion) != 0 ? u32{Node::kIsRegion} : 0);
 }
 
 // 0 if there is no room for it.
@@ -95,7 +98,7 @@ u32 frame_after_tail_call(Window& window, u32 jumper, const CallFacts& facts) {
   const Node& from = window.node(jumper);
   if ((facts.flags & Node::kCameByIndirectJump) == 0 || !from.has(Node::kCameByIndirectJump) || from.has(Node::kIsStub))
     return 0;
-  const u32 flags = Node::kIsTailCall | (facts.flags & (Node::kCameByIndirectJump | Node::kIsStub));
+  const u32 flags = Node::kIsTailCall | (facts.flags & ~Node::kCallerMaySwitch);
   return child_for_frame(window, from.parent(), facts_of(window, from.key).site, facts.frame, flags);
 }
 
@@ -122,7 +125,7 @@ CallFacts find_facts(const Window& window, u32 key) {
     if (callee != abi::kNone) facts.frame = module->area + graph.function_of(callee);
     describe_site(*module, key - module->area, facts);
   }
-  if (is_stub(facts.frame)) facts.flags |= Node::kIsStub;
+  facts.flags |= flags_of(facts.frame);
   return facts;
 }
 

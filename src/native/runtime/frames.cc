@@ -32,15 +32,11 @@ using abi::TraceEvent;
 constexpr u64 kGuessedFrameSize = 64;
 
 bool has_stacks(const Thread& thread) { return thread.window->root != 0; }
-bool is_function(const Node& node) { return node.frame >= TALLY_PROGRAM_AREA; }
 Node& top(const Thread& thread) { return thread.window->node(thread.header().node); }
-
-// The frame that was innermost before this one opened.
-u32 outer_of(const Node& node) { return is_function(node) ? node.parent() : node.returns_to; }
 
 void trace(Thread& thread, u32 node, u64 clock) {
   abi::Window& header = thread.header();
-  if (!header.is_tracing) return;
+  if (header.tracing == 0) return;
   const u64 place = header.trace_head % TALLY_RING_SIZE;
   thread.window->get<TraceEvent>(static_cast<u32>(TALLY_RING + place)) = {node / sizeof(Node) % (1 << 26),
                                                                           clock % (u64{1} << TraceEvent::kClockBits)};
@@ -50,7 +46,7 @@ void trace(Thread& thread, u32 node, u64 clock) {
 
 void set_top(Thread& thread, u32 node) {
   thread.header().node = node;
-  trace(thread, node, thread.header().clock);
+  trace(thread, node, thread.header().tracing == TALLY_TRACES_TICKS ? __builtin_ia32_rdtsc() : thread.header().clock);
 }
 
 void open(Thread& thread, u32 child, u64 sp) {
@@ -101,7 +97,8 @@ void list_frames(Window& window, Vector<SavedFrame>& frames, u32 innermost, u32 
     const u32 site = !is_function(node) ? 0
                      : is_own           ? facts_of(window, node.key).site
                                         : find_facts(window, node.key).site;
-    if (!frames.push({node.sp, site, node.frame, node.parent_and_flags & Node::kFlags, offset})) break;
+    const u64 sp = node.sp & ~(process().watches_frames ? kMark : 0);
+    if (!frames.push({sp, site, node.frame, node.parent_and_flags & Node::kFlags, offset})) break;
   }
   for (u32 i = 0, j = frames.size(); i + 1 < j; i++, j--) {
     const SavedFrame inner = frames[i];
@@ -149,6 +146,7 @@ Match find_context_anywhere(Thread& thread, u64 rsp, const Destination& destinat
 
 void switch_context(Thread& thread, u32 number) {
   thread.context = number;
+  thread.has_changed_stack = true;
   trace(thread, TraceEvent::kSwitch, number);
 }
 
@@ -259,7 +257,11 @@ void move_on_if_full(Thread& thread) {
   constexpr u32 kMaxWaitingWindows = 1;
   Process& self = process();
   Window& old = *thread.window;
-  if (old.header().nodes < old.node_limit) return;
+  // Accounts and regions point into the window.
+  if (old.header().nodes < old.node_limit || old.header().accounts != 0 || thread.regions != nullptr ||
+      self.settings.is_timing() || thread.model != nullptr) {
+    return;
+  }
   while (self.record->full_windows - acquire(self.record->taken_windows) > kMaxWaitingWindows &&
          is_recorder_there(thread)) {
     sleep_briefly(1'000'000);
@@ -398,7 +400,7 @@ void wait_for_ring_room(Thread& thread) {
   for (u32 waits = 1; header.trace_head - acquire(header.trace_tail) > TALLY_RING_SIZE - 2 * TALLY_RING_STRIDE;
        waits++) {
     if (process().file.header->is_abandoned != 0 || (waits % 4096 == 0 && !is_recorder_there(thread))) {
-      header.is_tracing = false;
+      header.tracing = 0;
       return;
     }
     sleep_briefly(100'000);
@@ -425,6 +427,7 @@ void begin_stacks_with_saved_frames(Thread& thread) {
     publish(header.last_thread, record);
     window.root = root;
     window.tree = ++self.trees;
+    window.user = thread.serial;
     note_thread_name(thread);
   } else {
     header.lost_frames++;
@@ -432,10 +435,25 @@ void begin_stacks_with_saved_frames(Thread& thread) {
   const bool can_move_on = self.is_recorded && !self.settings.is_tracing;
   window.node_limit =
       can_move_on ? greatest(self.settings.max_nodes, kLeastNodeLimit) + 2 * thread.frames.size() : abi::kNone;
-  header.is_tracing = self.settings.is_tracing && !self.file.is_private;
+  const bool is_tracing = self.settings.is_tracing && !self.file.is_private && !self.has_lost_ticks;
+  header.tracing = !is_tracing ? 0 : self.settings.is_timing() ? TALLY_TRACES_TICKS : TALLY_TRACES_INSTRUCTIONS;
   thread.context = 0;
   trace(thread, TraceEvent::kThreadStart, thread.tid);
   restore_frames(thread, thread.frames.begin(), thread.frames.size(), 0, 0, 0);
+}
+
+void put_frames_aside(Thread& thread) {
+  save_frames(thread, thread.frames, thread.header().node);
+  if (has_stacks(thread)) set_top(thread, thread.window->root);
+}
+
+void take_frames_up(Thread& thread) {
+  if (has_stacks(thread) && thread.window->user == thread.serial) {
+    return restore_frames(thread, thread.frames.begin(), thread.frames.size(), 0, 0, 0);
+  }
+  const u32 context = thread.context;
+  begin_stacks_with_saved_frames(thread);
+  thread.context = context;
 }
 
 void begin_on_new_stack(Thread& thread, u64 rsp, u64 address) {
@@ -452,7 +470,14 @@ void note_thread_name(Thread& thread) {
     read_text(path, name, sizeof name);
     if (name[0] != '\0') name[length_of(name) - 1] = '\0';
   }
-  if (name[0] != '\0') TextBuilder(record_of(thread).name).add(name);
+  if (name[0] == '\0') return;
+  TextBuilder(record_of(thread).name).add(name);
+  // Its regions have windows of their own.
+  for (const Window* window = process().windows; window != nullptr && thread.regions != nullptr;
+       window = window->next) {
+    if (window->user != thread.serial || window->root == 0) continue;
+    TextBuilder(window->get<abi::ThreadRecord>(window->header().last_thread).name).add(name);
+  }
 }
 
 void open_signal_frame(Thread& thread, u64 context) {

@@ -9,6 +9,14 @@ namespace tally::runtime {
 // How many of a stack's innermost return addresses must be right for it to be taken for the same.
 constexpr u32 kVerifiedFrames = 48;
 
+// Added to the `sp` of a frame whose end the runtime must see; see watched_frames.h.
+constexpr u64 kMark = 1;
+
+inline bool is_function(const abi::Node& node) { return node.frame >= TALLY_PROGRAM_AREA; }
+
+// The frame that was innermost before this one opened.
+inline u32 outer_of(const abi::Node& node) { return is_function(node) ? node.parent() : node.returns_to; }
+
 // What is at an address, as far as stacks go.
 struct Destination {
   u32 frame = 0;  // 0 for code that keeps no stacks
@@ -50,6 +58,9 @@ void abandon_frame(Thread& thread, u64 rsp, u32 frame, bool is_at_entry);
 void save_frames(Thread& thread, Vector<SavedFrame>& frames, u32 node);
 // Gives the thread a tree of its own in its window, in which the frames in Thread::frames are open.
 void begin_stacks_with_saved_frames(Thread& thread);
+// For a thread that changes between windows of its own: the first before the change, the second after it.
+void put_frames_aside(Thread& thread);
+void take_frames_up(Thread& thread);
 // For the child of a clone, which starts in the middle of a function.
 void begin_on_new_stack(Thread& thread, u64 rsp, u64 address);
 void note_thread_name(Thread& thread);

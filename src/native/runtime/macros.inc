@@ -93,15 +93,20 @@
 .endm
 
 /* After the node in ecx has become current: advances the clock if there is one, and logs the change if there is a
-   timeline. Changes rax and rcx. */
+   timeline. Changes rax, rcx and rdx. */
 .macro advance_clock step
   cmp byte ptr [rip + tally_header + TALLY_HEADER_HAS_CLOCK], 0
   je .Ladvanced\@
   mov rax, gs:[TALLY_WINDOW_CLOCK]
   add rax, \step
   mov gs:[TALLY_WINDOW_CLOCK], rax
-  cmp byte ptr gs:[TALLY_WINDOW_TRACING], 0
-  je .Ladvanced\@
+  cmp byte ptr gs:[TALLY_WINDOW_TRACING], TALLY_TRACES_INSTRUCTIONS
+  jb .Ladvanced\@
+  je .Llog\@
+  rdtsc
+  shl rdx, 32
+  or rax, rdx
+.Llog\@:
   shl rax, 26
   shr ecx, 6
   or rax, rcx

@@ -36,6 +36,7 @@ class Vector {
   Row* begin() const { return rows_; }
   Row* end() const { return rows_ + size_; }
   void clear() { size_ = 0; }
+  void pop() { size_--; }
 
   bool reserve(u32 capacity) {
     if (capacity <= capacity_) return true;

@@ -3,13 +3,18 @@
 
 #include "native/abi/position.h"
 #include "native/runtime/actions.h"
+#include "native/runtime/client_requests.h"
 #include "native/runtime/frames.h"
+#include "native/runtime/heap.h"
+#include "native/runtime/model.h"
 #include "native/runtime/modules.h"
+#include "native/runtime/regions.h"
 #include "native/runtime/retire.h"
 #include "native/runtime/signals.h"
 #include "native/runtime/sites.h"
 #include "native/runtime/syscalls.h"
 #include "native/runtime/threads.h"
+#include "native/runtime/watched_frames.h"
 
 namespace tally::runtime {
 namespace {
@@ -54,13 +59,11 @@ void after_call(const Thread& thread, Registers& registers, abi::CallHook hook) 
   }
 }
 
-}  // namespace
-
 // The assembly files say what each request finds in the registers. Returns the registers to go on with.
-extern "C" Registers* tally_serve(Registers& registers) {
-  Thread& thread = this_thread();
+Registers* serve(Thread& thread, Registers& registers) {
   u64* const stack = at<u64>(registers.rsp());
-  const u64 argument = registers.request >> 8;
+  constexpr int kSpilledRax = -4;
+  const auto argument = static_cast<u32>(registers.request >> 8);
   const auto kind = static_cast<u8>(registers.request);
   switch (kind) {
     case TALLY_REQUEST_NEW_TARGET: {
@@ -81,17 +84,48 @@ extern "C" Registers* tally_serve(Registers& registers) {
       open_frame(thread, registers.rsp() + argument, static_cast<u32>(stack[1]), stack[2] % 256,
                  kind == TALLY_REQUEST_TAIL_CALL);
       break;
-    case TALLY_REQUEST_ENTER: come_from_outside(thread, registers.rsp(), registers.resume - 1); break;
-    case TALLY_REQUEST_LAND: come_from_outside(thread, registers.rsp(), registers.resume); break;
-    case TALLY_REQUEST_LEAVE: close_frame(thread, registers.rsp()); break;
-    case TALLY_REQUEST_TRANSFER:
-      follow_link(thread, registers.rsp() + argument, static_cast<u32>(registers.rsi));
+    case TALLY_REQUEST_ENTER:
+    case TALLY_REQUEST_LAND:
+      come_from_outside(thread, registers.rsp(), registers.resume - (kind == TALLY_REQUEST_ENTER ? 1 : 0));
+      follow_watched_frames(thread, {.rsp = registers.rsp()});
+      break;
+    case TALLY_REQUEST_LEAVE:
+      close_frame(thread, registers.rsp());
+      follow_watched_frames(thread, {.rsp = registers.rsp(), .is_return = true, .result = stack[kSpilledRax]});
+      break;
+    case TALLY_REQUEST_TRANSFER: {
+      const auto link = static_cast<u32>(registers.rsi);
+      follow_link(thread, registers.rsp() + argument, link);
+      const bool is_return = thread.window->get<abi::FrameLink>(link).is_return;
+      follow_watched_frames(thread, {registers.rsp() + argument, stack[-1], is_return, stack[kSpilledRax]});
+      break;
+    }
+    case TALLY_REQUEST_CLIENT: serve_client_request(thread, registers); break;
+    case TALLY_REQUEST_REGION_FUNCTION: begin_function_region(thread, registers); break;
+    case TALLY_REQUEST_ALLOCATOR:
+      enter_allocator(thread, registers, __builtin_bit_cast(abi::Allocator, argument));
+      break;
+    case TALLY_REQUEST_FIRST_MISS: count_first_miss(thread); break;
+    case TALLY_REQUEST_MANY_ACCESSES:
+      simulate_many(thread, registers, __builtin_bit_cast(abi::ManyAccesses, argument));
       break;
     case TALLY_REQUEST_RING_ROOM: wait_for_ring_room(thread); break;
     case TALLY_REQUEST_TO_ORIGINAL: stack[0] = to_original(stack[0]); break;
     default: give_up_gs(registers); registers.resume = to_original(registers.resume - 1);
   }
   return &registers;
+}
+
+}  // namespace
+
+extern "C" Registers* tally_serve(Registers& registers) {
+  Thread& thread = this_thread();
+  const auto kind = static_cast<u8>(registers.request);
+  const bool sees_frames = registers.outer == nullptr && kind != TALLY_REQUEST_NEW_TARGET && kind != TALLY_REQUEST_CALL;
+  if (sees_frames && process().watches_frames) unmark_frames(thread);
+  Registers* const next = serve(thread, registers);
+  if (sees_frames && process().watches_frames) mark_frames(thread);
+  return next;
 }
 
 }  // namespace tally::runtime

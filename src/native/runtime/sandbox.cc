@@ -8,6 +8,7 @@
 #include <linux/sched.h>
 #include <linux/seccomp.h>
 
+#include "native/runtime/accounts.h"
 #include "native/runtime/actions.h"
 #include "native/runtime/call_tree.h"
 #include "native/runtime/connection.h"
@@ -135,6 +136,9 @@ void prepare(Thread& thread, const Filter* filters, bool is_for_all) {
     if (other != &thread && !(is_for_all && other->window != nullptr)) continue;
     reserve_heap(*other->window, kSpareHeap);
     if (process().has_stacks) reserve_nodes(*other->window, kSpareNodes);
+    if (process().has_stacks || process().settings.is_timing() || process().settings.simulates()) {
+      reserve_accounts(*other->window, kSpareNodes / 8);
+    }
   }
   if (allows_cloning(filters)) make_spare_threads(kSpareThreads);
   reserve_private(kSpareHeap);

@@ -11,6 +11,7 @@
 #include "native/runtime/sites.h"
 #include "native/runtime/stepping.h"
 #include "native/runtime/threads.h"
+#include "native/runtime/timing.h"
 
 namespace tally::runtime {
 namespace {
@@ -35,6 +36,7 @@ void log_interruption(Thread& thread, SignalContext& context, bool has_faulted, 
   Interruption& record = context.interruption;
   record = {context.rip, context.rip,         0, 0, context.rsp, 0, header.syscall, entry_mode, header.has_switched,
             false,       Interruption::kMagic};
+  interrupt_call(thread, word(&context));
   header.syscall = 0;
   header.has_switched = false;
   const Module* module = known_module_at(context.rip);
@@ -47,8 +49,9 @@ void log_interruption(Thread& thread, SignalContext& context, bool has_faulted, 
     // A sequence can fault only where it does what its instruction would have, and has then counted nothing.
     has_faulted &= position.state == abi::Span::body;
     record.logged_pc = has_faulted ? module->begin + position.copy : context.rip;
-    // A fault in a function's first instruction leaves a call to count.
-    if (has_faulted && position.done == 0 && graph.blocks[position.block].has(abi::kIsEntry)) {
+    // A signal at a function's first instruction leaves a call to count.
+    const bool has_arrived = has_faulted || (position.is_clean && position.state <= abi::Span::calling);
+    if (has_arrived && position.done == 0 && graph.blocks[position.block].has(abi::kIsEntry)) {
       record.has_faulted_on_entry = true;
       note_interruption(thread, (module->begin + position.original) | abi::kFaultOnEntry, 1);
     }
@@ -138,8 +141,8 @@ Registers* deliver(Thread& thread, Registers& registers, SignalFrame& frame, con
     frame.info.address = context.rip;
   }
   if (action.handler == kDefault) {
-    note_ending(thread, abi::ProcessRecord::killed, signal);
     thread.header().syscall = abi::kNotRunning;
+    note_ending(thread, abi::ProcessRecord::killed, signal);
     raise_fatally(frame);
     return dismiss(thread, registers, entry_mode);
   }
@@ -164,6 +167,7 @@ void resume(Thread& thread, SignalContext& context) {
   header.entry_mode = record.entry_mode == 0 ? 0 : thread.careful_mode;
   header.syscall = is_unchanged ? record.syscall : 0;
   header.has_switched = is_unchanged && record.had_switched;
+  if (header.syscall != 0) resume_call(thread, word(&context));
   if (!is_unchanged) {
     // A handler that makes the thread call something moves rsp down a little.
     const bool is_same_stack = was_open && record.rsp - context.rsp < kPage;

@@ -224,12 +224,32 @@ void note_interruption(Thread& thread, u64 address, i64 change) {
   abi::Site& site = window.header().interruptions;
   u32 slot = find_slot(window, site, address);
   if (slot == 0) {
-    Slot entry = resolve(address & ~abi::kFaultOnEntry, SiteKind::jump, nullptr).slot;
-    entry.key = address;
+    Resolution found = resolve(address & ~abi::kFaultOnEntry, SiteKind::jump, nullptr);
+    found.slot.key = address;
+    if (const Module* module = found.module;
+        module != nullptr && module->is_in_copy(address) && module->graph().potentials.size != 0) {
+      const abi::Position position = abi::find_copy(module->graph(), module->offset_of(address));
+      found.slot.step = position ? static_cast<i32>(-abi::uncharged_at(module->graph(), position)) : 0;
+    }
     if (site.table == 0) list_as_used(window, abi::kInterruptionsSite);
-    slot = insert_slot(window, site, entry);
+    slot = insert_slot(window, site, found.slot);
   }
   window.get<Slot>(slot).count += change;
+}
+
+i32 cross(Thread& thread, u64 place, i64 change) {
+  if (place == 0) return 0;
+  const Window& window = *thread.window;
+  u32 known = find_slot(window, window.header().interruptions, place);
+  if (known == 0) {
+    const Lock lock;
+    note_interruption(thread, place, 0);
+    known = find_slot(window, window.header().interruptions, place);
+  }
+  Slot& slot = window.get<Slot>(known != 0 ? known : kScratchSlot);
+  slot.count += change;
+  charge(thread, -change * slot.step);
+  return -slot.step;
 }
 
 u64 enter_by_no_edge(Thread& thread, u64 address, u64 rsp, bool has_switched) {

@@ -10,6 +10,10 @@ u32 add_target(Thread& thread, u32 site, u64 address);
 
 // Records that control left the copy at `address` by no edge (+1), or came to it by none (-1).
 void note_interruption(Thread& thread, u64 address, i64 change);
+// The same for a place in the copy, or for none if it is 0, and charges what has run of its block or takes that back.
+// Returns those instructions. The caller does not hold the Lock.
+i32 cross(Thread& thread, u64 place, i64 change);
+
 // Counts an arrival at an original address that comes by no edge, as a signal handler's does. Returns where to go.
 u64 enter_by_no_edge(Thread& thread, u64 address, u64 rsp, bool has_switched = false);
 

@@ -119,7 +119,11 @@ struct Window {
   u32 heap_mapped_end;
   u32 nodes_mapped_end;
   u32 node_limit;
-  u32 mapped_span[2];  // among the libraries' areas, a range that is mapped with no gaps
+  u32 accounts_mapped_end;
+  u32 bucket_bits;
+  u32* account_buckets;  // null until there is an account
+  u32 user;              // the Thread::serial of the thread that its tree belongs to
+  u32 mapped_span[2];    // among the libraries' areas, a range that is mapped with no gaps
   CallFacts calls[kRememberedCalls];
 
   template <typename T>
@@ -128,6 +132,25 @@ struct Window {
   }
   abi::Window& header() const { return get<abi::Window>(TALLY_WINDOW_HEADER); }
   abi::Node& node(u32 offset) const { return get<abi::Node>(offset); }
+};
+
+// A system call that is being timed.
+struct TimedCall {
+  abi::Account* account;
+  u64 signal_context;  // of the handler that has interrupted it
+};
+
+// A call of an allocator that has not yet returned.
+struct Allocation {
+  u64 sp;  // of its return address; 0 if there is no such call
+  u64 size;
+  u64 result_place;
+  abi::Account* account;
+  struct LiveBlock {
+    u64 address;
+    u64 size;
+    abi::Account* account;
+  } freed;  // by a realloc, which may yet fail
 };
 
 // A thread's state has one owner at a time:
@@ -147,6 +170,8 @@ struct Thread {
   Thread* next;
   Thread* next_free;
   u32 tid;
+  u32 number;   // from 1, as they were made
+  u32 serial;   // differs for each thread that has had this state
   u32 context;  // the number of the fiber that it runs, for timelines
   ThreadGroup* group;
   const struct Filter* filters;
@@ -173,6 +198,15 @@ struct Thread {
   } library;
   Vector<const char*> arguments;  // a script's, kept since a vfork child cannot give memory back
   ThreadGroup own_group;
+
+  struct Regions* regions;  // these two are null until they are needed
+  struct Model* model;
+  abi::Node* marked[2];  // see watched_frames.h
+  bool has_changed_stack;
+  Allocation allocation;
+  abi::Account* timed_call;
+  TimedCall interrupted_calls[4];
+  u64 clock_readings[2];  // the time of day and the thread's CPU time, when both were last read
 
   abi::Window& header() const { return window->header(); }
 };
@@ -222,7 +256,9 @@ struct Process {
   bool leaves_faults;  // those that kill the process are not wrapped
   bool is_static;
   bool has_changed_root;  // so the paths from the recorder may lead nowhere
-  bool borrows_record;    // a forked child that could map nothing, and counts in a window of its parent's
+  bool watches_frames;
+  bool has_lost_ticks;  // the program has forbidden itself to read the time-stamp counter
+  bool borrows_record;  // a forked child that could map nothing, and counts in a window of its parent's
   u64 magic;
   PrivateMemory memory;
   u32 pid;
@@ -249,6 +285,10 @@ struct Process {
   Thread* free_threads;
   Thread* next_to_check;
   u32 running_threads;
+  u32 thread_count;
+  u32 thread_serials;
+  u32 region_windows;
+  struct Heap* heap;
   Window* windows;
   Window* spare_windows;  // private sides whose windows are gone
   u32 window_count;

@@ -2,6 +2,7 @@
 
 #include "native/abi/position.h"
 #include "native/runtime/modules.h"
+#include "native/runtime/timing.h"
 
 namespace tally::runtime {
 namespace {
@@ -69,6 +70,7 @@ void retry_after_signal(Thread& thread, Registers& registers) {
   const abi::Position position = abi::find_copy(graph, offset);
   const bool is_before_syscall = position.state == abi::Span::body;
   if (is_before_syscall) thread.header().syscall = 0;
+  if (is_before_syscall) cancel_call(thread);
   registers.resume =
       module.begin +
       (is_before_syscall ? position.copy : graph.spans[graph.spans.count_up_to(&abi::Span::copy, offset) - 1].copy);

@@ -12,6 +12,7 @@
 #include "native/runtime/exec.h"
 #include "native/runtime/loading.h"
 #include "native/runtime/memory_lock.h"
+#include "native/runtime/model.h"
 #include "native/runtime/modules.h"
 #include "native/runtime/own_files.h"
 #include "native/runtime/repeatable.h"
@@ -19,6 +20,7 @@
 #include "native/runtime/sandbox.h"
 #include "native/runtime/signals.h"
 #include "native/runtime/threads.h"
+#include "native/runtime/timing.h"
 
 namespace tally::runtime {
 namespace {
@@ -55,8 +57,9 @@ void before_mapping(const Registers& r) {
   if ((r.rdx & PROT_EXEC) != 0 && (!is_loader() || (r.r10 & MAP_ANONYMOUS) != 0)) note_made_code(0);
 }
 
-void before_arch_prctl(Registers& registers) {
+void before_arch_prctl(Thread& thread, Registers& registers) {
   const auto operation = static_cast<u32>(registers.rdi);
+  if (operation == ARCH_SET_FS) note_fs_base(thread, registers.rsi);
   if (operation == ARCH_SET_GS) return give_up_gs(registers);
   if (operation != ARCH_GET_GS) return;
   finish_syscall(registers, run_as_given(registers));
@@ -91,6 +94,39 @@ void after_waiting(u32 number, const Registers& r) {
     note_killed_child(info[4], info[6]);
 }
 
+void follow_result(Thread& thread, Registers& r, u32 number) {
+  if (number == __NR_execve || number == __NR_execveat) return after_failed_exec(thread);
+  if (static_cast<i64>(r.rax) < 0) return;
+  const i64 file = static_cast<int>(r.rdi);
+  switch (number) {
+    case __NR_open: return after_opening(thread, r, r.rdi, static_cast<u32>(r.rsi));
+    case __NR_openat: return after_opening(thread, r, r.rsi, static_cast<u32>(r.rdx));
+    case __NR_openat2: return after_open(thread, r, *at<u64>(r.rdx));
+    case __NR_readlink: return after_readlink(r, AT_FDCWD, r.rdi, r.rsi, static_cast<u32>(r.rdx));
+    case __NR_readlinkat: return after_readlink(r, file, r.rsi, r.rdx, static_cast<u32>(r.r10));
+    case __NR_stat: return after_status(thread, -1, r.rsi);
+    case __NR_fstat: return after_status(thread, file, r.rsi);
+    case __NR_newfstatat: return after_status(thread, file, r.rdx);
+    case __NR_statx: return after_statx(r);
+    case __NR_mmap:
+      if (is_loader() && thread.library.file >= 0 && static_cast<int>(r.r8) == thread.library.file)
+        after_mapping_library(thread, r);
+      return;
+    case __NR_wait4:
+    case __NR_waitid: return after_waiting(number, r);
+    case __NR_getrandom:
+      if (process().settings.is_repeatable) fill_repeatably(at<u8>(r.rdi), r.rax);
+      return;
+    default: return;
+  }
+}
+
+// The recorder is reading the counters. It may have died meanwhile.
+void wait_while_held(const u8& hook) {
+  constexpr u32 kPatience = 20'000;
+  for (u32 waits = 0; waits < kPatience && (acquire(hook) & abi::Window::kHold) != 0; waits++) sleep_briefly(50'000);
+}
+
 }  // namespace
 
 void give_up_gs(Registers& registers) {
@@ -104,6 +140,10 @@ void give_up_gs(Registers& registers) {
 
 Registers* before_syscall(Thread& thread, Registers& r) {
   const auto number = static_cast<u32>(r.rax);
+  begin_call(thread, r);
+  if (!abi::is_always_hooked_before(number) && !(process().watches_files && abi::takes_watched_descriptor(number))) {
+    return &r;
+  }
   if (process().is_static) show_own_headers();
   if (number == __NR_exit) before_exit(thread, r);
   if (!reaches_kernel(thread, r)) return &r;
@@ -117,7 +157,7 @@ Registers* before_syscall(Thread& thread, Registers& r) {
     case __NR_exit_group: before_exit(thread, r); break;
     case __NR_rt_sigaction: change_action(thread, r); break;
     case __NR_rt_sigreturn: before_sigreturn(thread, r); break;
-    case __NR_arch_prctl: before_arch_prctl(r); break;
+    case __NR_arch_prctl: before_arch_prctl(thread, r); break;
     case __NR_prctl:
     case __NR_seccomp: before_confinement(thread, r); break;
     case __NR_unshare:
@@ -143,30 +183,12 @@ Registers* before_syscall(Thread& thread, Registers& r) {
 
 void after_syscall(Thread& thread, Registers& r) {
   const u32 number = thread.header().syscall - TALLY_IN_SYSCALL;
-  if (number == __NR_execve || number == __NR_execveat) return after_failed_exec(thread);
-  if (static_cast<i64>(r.rax) < 0) return;
-  const i64 file = static_cast<int>(r.rdi);
-  switch (number) {
-    case __NR_open: return after_opening(thread, r, r.rdi, static_cast<u32>(r.rsi));
-    case __NR_openat: return after_opening(thread, r, r.rsi, static_cast<u32>(r.rdx));
-    case __NR_openat2: return after_open(thread, r, *at<u64>(r.rdx));
-    case __NR_readlink: return after_readlink(r, AT_FDCWD, r.rdi, r.rsi, static_cast<u32>(r.rdx));
-    case __NR_readlinkat: return after_readlink(r, file, r.rsi, r.rdx, static_cast<u32>(r.r10));
-    case __NR_stat: return after_status(thread, -1, r.rsi);
-    case __NR_fstat: return after_status(thread, file, r.rsi);
-    case __NR_newfstatat: return after_status(thread, file, r.rdx);
-    case __NR_statx: return after_statx(r);
-    case __NR_mmap:
-      if (is_loader() && thread.library.file >= 0 && static_cast<int>(r.r8) == thread.library.file)
-        after_mapping_library(thread, r);
-      return;
-    case __NR_wait4:
-    case __NR_waitid: return after_waiting(number, r);
-    case __NR_getrandom:
-      if (process().settings.is_repeatable) fill_repeatably(at<u8>(r.rdi), r.rax);
-      return;
-    default: return;
-  }
+  end_call(thread, r);
+  const u8& hook = thread.header().hooks_after[number % 256];
+  if (!abi::is_hooked_after(number) && (acquire(hook) & abi::Window::kHold) == 0) return;
+  const OwnTime own_time(thread);
+  wait_while_held(hook);
+  follow_result(thread, r, number);
 }
 
 }  // namespace tally::runtime

@@ -10,14 +10,19 @@
 #include <linux/errno.h>
 #include <linux/sched.h>
 
+#include "native/runtime/client_requests.h"
 #include "native/runtime/connection.h"
 #include "native/runtime/counter_file.h"
 #include "native/runtime/frames.h"
+#include "native/runtime/heap.h"
+#include "native/runtime/model.h"
 #include "native/runtime/modules.h"
 #include "native/runtime/output_file.h"
+#include "native/runtime/regions.h"
 #include "native/runtime/retire.h"
 #include "native/runtime/sandbox.h"
 #include "native/runtime/stepping.h"
+#include "native/runtime/timing.h"
 #include "native/runtime/windows.h"
 
 namespace tally::runtime {
@@ -48,6 +53,7 @@ Thread* make_thread() {
   if (memory == nullptr) return nullptr;
   auto* thread = reinterpret_cast<Thread*>(memory + Thread::kStackSize);
   thread->stack_top = word(thread);
+  thread->number = ++self.thread_count;
   thread->next = self.threads;
   publish(self.threads, thread);
   return thread;
@@ -84,7 +90,8 @@ Thread* reserve_thread(const Thread* creator) {
   Thread* thread = self.free_threads != nullptr ? self.free_threads : make_thread();
   if (thread == nullptr) return nullptr;
   if (thread == self.free_threads) self.free_threads = thread->next_free;
-  if (!has_or_gets_window(*thread)) {
+  drop_open_regions(*thread);
+  if (!has_or_gets_window(*thread) || !prepare_model(*thread)) {
     release(*thread);
     return nullptr;
   }
@@ -95,6 +102,9 @@ Thread* reserve_thread(const Thread* creator) {
   thread->is_freed_by_creator = thread->is_marked_idle = thread->is_ending = false;
   thread->unwrapped_signal = thread->deferred_count = 0;
   thread->library.file = -1;
+  thread->serial = ++self.thread_serials;
+  thread->marked[0] = thread->marked[1] = nullptr;
+  thread->allocation.sp = 0;
   give_window(*thread, *thread->window);
   return thread;
 }
@@ -109,6 +119,8 @@ void begin_running(Thread& thread, u32 syscall) {
   header.is_loading = header.has_switched = false;
   header.syscall = syscall;
   thread.state = Thread::running;
+  begin_timing(thread);
+  note_fs_base(thread, header.owner);
 }
 
 // What a thread takes along to another window.
@@ -148,9 +160,12 @@ void forget_other_threads(const Thread* survivor) {
   Process& self = process();
   self.free_threads = self.next_to_check = nullptr;
   self.running_threads = survivor != nullptr ? 1 : 0;
+  self.region_windows = 0;
+  forget_live_blocks();
   for (Thread* thread = self.threads; thread != nullptr; thread = thread->next) {
     if (thread == survivor) continue;
     thread->window = nullptr;
+    thread->regions = nullptr;
     release(*thread);
   }
 }
@@ -178,6 +193,15 @@ bool open_childs_file(Thread* thread, File& counters) {
   if (self.file.is_private) self.file.header->is_abandoned = 1;
   begin_record();
   return counters || is_unread;
+}
+
+// Nothing in a forked child may still point into its parent's windows.
+void begin_child(Thread& thread) {
+  thread.marked[0] = thread.marked[1] = nullptr;
+  thread.allocation.sp = 0;
+  forget_region_windows(thread);
+  begin_timing(thread);
+  note_fs_base(thread, thread.header().owner);
 }
 
 // `thread` is the one that forked, if it is known; its frames are in Thread::frames.
@@ -209,6 +233,7 @@ void become_child(Thread* thread, const CarriedState& state) {
     thread->is_freed_by_creator = false;
     enter_window(*thread, *window, state);
     begin_stacks_with_saved_frames(*thread);
+    begin_child(*thread);
   }
   self.file.descriptor = -1;
   for (Window* window = parents_windows; window != nullptr;) {
@@ -231,6 +256,7 @@ void become_child_in(Thread& thread, Thread& spare, const CarriedState& state) {
   self.windows = &window;
   enter_window(thread, window, state);
   begin_stacks_with_saved_frames(thread);
+  begin_child(thread);
 }
 
 Registers* on_stack(const Registers& registers, u64 rsp) {
@@ -376,6 +402,8 @@ void make_spare_threads(u32 count) {
 
 void move_to_window(Thread& thread, Window& window) {
   abi::Window& old = thread.header();
+  if (process().settings.is_timing()) window.header().times = old.times;
+  carry_model(thread, window);
   enter_window(thread, window, CarriedState(old));
   old.syscall = abi::kNotRunning;
 }
@@ -392,7 +420,11 @@ Registers* clone(Thread& thread, Registers& registers) {
     retry_after_signal(thread, registers);
     return &registers;
   }
-  if ((flags & CLONE_VM) == 0) return fork(thread, registers);
+  if ((flags & CLONE_VM) == 0) {
+    Registers* const next = fork(thread, registers);
+    if (next->rax == 0) enter_open_regions(thread, 0);
+    return next;
+  }
   clone_sharing_memory(thread, registers, flags);
   return &registers;
 }
@@ -401,6 +433,8 @@ void before_exit(Thread& thread, const Registers& registers) {
   Process& self = process();
   const auto number = static_cast<u32>(registers.rax);
   const bool ends_process = number == __NR_exit_group || self.running_threads == 1;
+  end_all_regions(thread);
+  end_timing(thread);
   if (ends_process) note_ending(thread, abi::ProcessRecord::exited, registers.rdi % 256);
   if (number == __NR_exit_group && thread.group == &self.group) return;
   pass_on_deferred_signals(thread);
@@ -416,6 +450,7 @@ void before_exit(Thread& thread, const Registers& registers) {
 void note_ending(Thread& thread, abi::ProcessRecord::State state, u32 end) {
   Process& self = process();
   if (!speaks_for_process(thread)) return;
+  if (state == abi::ProcessRecord::exited || state == abi::ProcessRecord::killed) finish_stand_in(thread);
   const Lock lock;
   self.record->end = end;
   publish(self.record->state, state);

@@ -18,26 +18,20 @@ constexpr u64 kLowestWindow = u64{1} << 45;
 constexpr u32 kMappingsBeforeJoining = 4096;
 
 struct Hooks {
-  bool before[256];
-  bool after[256];
+  u8 before[256];
+  u8 after[256];
 };
 
 constexpr Hooks hooks(bool watches_files) {
   constexpr u64 kKnownSyscalls = 512;
   Hooks table{};
   for (u64 number = 0; number < kKnownSyscalls; number++) {
-    table.before[number % 256] |=
-        abi::is_always_hooked_before(number) || (watches_files && abi::takes_watched_descriptor(number));
-    table.after[number % 256] |= abi::is_hooked_after(number);
+    if (abi::is_always_hooked_before(number) || (watches_files && abi::takes_watched_descriptor(number))) {
+      table.before[number % 256] = 1;
+    }
+    if (abi::is_hooked_after(number)) table.after[number % 256] = 1;
   }
   return table;
-}
-
-void set_hooks(abi::Window& header) {
-  static constexpr Hooks kHooks[] = {hooks(false), hooks(true)};
-  const Hooks& table = kHooks[process().watches_files ? 1 : 0];
-  memcpy(header.hooks_before, table.before, sizeof table.before);
-  memcpy(header.hooks_after, table.after, sizeof table.after);
 }
 
 i64 reserve_addresses(u64 address, u64 size) {
@@ -97,6 +91,16 @@ bool map_areas(Window& window) {
 
 }  // namespace
 
+void set_hooks(abi::Window& header) {
+  static constexpr Hooks kHooks[] = {hooks(false), hooks(true)};
+  const Hooks& table = kHooks[process().watches_files ? 1 : 0];
+  memcpy(header.hooks_before, table.before, sizeof table.before);
+  memcpy(header.hooks_after, table.after, sizeof table.after);
+  if (!process().settings.is_timing()) return;
+  memset(header.hooks_before, 1, sizeof header.hooks_before);
+  memset(header.hooks_after, 1, sizeof header.hooks_after);
+}
+
 Window* make_window() {
   Process& self = process();
   Window* window = self.spare_windows;
@@ -108,14 +112,17 @@ Window* make_window() {
   }
   window->base = choose_base();
   window->number = self.window_count++;
-  window->tree = window->root = window->overflow = 0;
+  window->tree = window->root = window->overflow = window->user = 0;
   window->heap_end = TALLY_FIRST_HEAP;
   window->heap_mapped_end = TALLY_PROGRAM_AREA;
   window->nodes_mapped_end = TALLY_NODES;
+  window->accounts_mapped_end = TALLY_ACCOUNTS;
+  window->account_buckets = nullptr;
   window->next = self.windows;
   publish(self.windows, window);
   if (window->base == 0 || !map_areas(*window) ||
-      (self.settings.is_tracing && !add_extent(*window, TALLY_RING, TALLY_RING_SIZE))) {
+      (self.settings.is_tracing && !add_extent(*window, TALLY_RING, TALLY_RING_SIZE)) ||
+      (self.settings.simulates() && !map_anonymous(window->base + TALLY_MODEL, TALLY_RING - TALLY_MODEL))) {
     drop_window(*window);
     return nullptr;
   }
@@ -132,6 +139,7 @@ void give_window(Thread& thread, Window& window) {
   header.thread = word(&thread);
   header.stack = thread.stack_top;
   header.tid = thread.tid;
+  header.thread_number = thread.number;
 }
 
 void point_gs_at(const Window& window) {
@@ -187,7 +195,7 @@ bool reserve_heap(Window& window, u32 size) {
   if (size <= window.heap_mapped_end - window.heap_end) return true;
   const u32 start = greatest<u32>(window.heap_mapped_end, TALLY_HEAP);
   const u64 growth = align_up(u64{size} + (start - TALLY_HEAP) / 2 + 32 * kPage, kPage);
-  if (start + growth > TALLY_RING || !map_into_window(window, start, growth)) return false;
+  if (start + growth > TALLY_MODEL || !map_into_window(window, start, growth)) return false;
   if (start == TALLY_HEAP) window.heap_end = start;
   window.heap_mapped_end = start + growth;
   return true;

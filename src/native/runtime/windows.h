@@ -25,6 +25,8 @@ u32 allocate(Window& window, u32 size);
 // Makes sure that this much more can be allocated with no system call.
 bool reserve_heap(Window& window, u32 size);
 
+// Chooses the system calls that the runtime sees.
+void set_hooks(abi::Window& header);
 // From now on the runtime sees the system calls that take a descriptor.
 void hook_descriptor_calls();
 

@@ -106,7 +106,7 @@ bool is_sound_graph(Bytes bytes) {
   };
   return all_within(graph.blocks, graph.pieces, graph.spans, graph.functions, graph.units, graph.members, graph.tables,
                     graph.table_targets, graph.sites, graph.potentials, graph.unpatched, graph.text,
-                    graph.function_flags, graph.left_out) &&
+                    graph.function_flags, graph.left_out, graph.accesses) &&
          graph.functions.size > 0 && graph.spans.size > 0 && graph.text.size > 0 && graph.text.end()[-1] == '\0' &&
          std::max({graph.path, graph.build_id, graph.content_hash, graph.code_hash}) < graph.text.size &&
          all(graph.spans, names_block) && all(graph.sites, names_block) && all(graph.table_targets, is_block) &&

@@ -130,6 +130,11 @@ BuiltProfile build_profile(const Catalog& catalog, Readings readings, std::vecto
   check_solutions(solutions, readings.gaps);
   for (ModuleId id = 0; id < catalog.size(); id++)
     built.frequencies.push_back({catalog[id].key, std::move(solutions[id].frequencies)});
+  for (ModuleId id = 0; id < catalog.size(); id++) {
+    ModuleReadings& module = readings.modules[id];
+    profile.modules[id].series = std::move(module.series);
+    std::ranges::move(module.sampled_functions, std::back_inserter(profile.modules[id].functions));
+  }
   add_module_gaps(catalog, readings, left_out, profile);
 
   list_functions_of(frames_that_may_not_have_run(profile.threads), catalog, profile);
@@ -145,7 +150,7 @@ void list_functions_of(std::vector<Frame> frames, const Catalog& catalog, Profil
   std::ranges::sort(frames);
   frames.erase(std::unique(frames.begin(), frames.end()), frames.end());
   for (const Frame frame : frames) {
-    if (frame.module == kNoModule) continue;
+    if (frame.module == kNoModule || catalog[frame.module].graph == nullptr) continue;
     const abi::Graph& graph = *catalog[frame.module].graph;
     const u32 function =
         graph.functions.count_up_to(&abi::Function::address, static_cast<u32>(frame.address - graph.link_base)) - 1;

@@ -1,6 +1,7 @@
 #include "native/solve/readings.h"
 
 #include "base/support/saturate.h"
+#include "profile/model/metrics.h"
 
 namespace tally::solve {
 
@@ -31,12 +32,22 @@ ModuleReadings& Readings::of(ModuleId module) {
   return modules[module];
 }
 
+u64 Readings::activity() const {
+  u64 sum = 0;
+  for (const ModuleReadings& module : modules) {
+    for (const auto& row : module.counters.rows()) sum += row.count;
+    for (const auto& row : module.transfers.rows()) sum += row.count;
+  }
+  return sum;
+}
+
 void Readings::combine() {
   for (ModuleReadings& module : modules) {
     module.counters.combine();
     module.transfers.combine();
     module.arrivals.combine();
     module.faults_on_entry.combine();
+    normalize_series(module.series);
   }
 }
 
@@ -48,9 +59,14 @@ void Readings::add(const Readings& other) {
     to.transfers.add(from.transfers);
     to.arrivals.add(from.arrivals);
     to.faults_on_entry.add(from.faults_on_entry);
+    to.series.insert(to.series.end(), from.series.begin(), from.series.end());
+    if (!from.series.empty()) normalize_series(to.series);
+    to.sampled_functions.insert(to.sampled_functions.end(), from.sampled_functions.begin(),
+                                from.sampled_functions.end());
     to.ran_beside_uncounted_code |= from.ran_beside_uncounted_code;
   }
   gaps.add(other.gaps);
+  met_uncounted_code |= other.met_uncounted_code;
 }
 
 }  // namespace tally::solve

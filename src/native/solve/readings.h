@@ -70,6 +70,8 @@ struct ModuleReadings {
   // Control that came by no edge, less control that left by none; by original address, or by address in the copy.
   Sums<u32> arrivals;
   Sums<u32> faults_on_entry;  // by function address: calls in which no instruction ran
+  std::vector<Series> series;
+  std::vector<Function> sampled_functions;  // of code that is not counted
   bool ran_beside_uncounted_code = false;
 
   bool is_empty() const { return counters.rows().empty() && transfers.rows().empty() && arrivals.rows().empty(); }
@@ -89,6 +91,8 @@ class Gaps {
 
 struct Readings {
   ModuleReadings& of(ModuleId module);
+  // The sum of all counters, which grows as long as a thread runs.
+  u64 activity() const;
   // Needed after adding rows.
   void combine();
   void add(const Readings& other);

@@ -4,12 +4,16 @@
 #include <sys/wait.h>
 
 #include "base/support/file.h"
+#include "base/support/text.h"
 #include "native/solve/count_reader.h"
 #include "native/solve/graph_check.h"
+#include "native/solve/model_metrics.h"
 #include "native/solve/solver.h"
 #include "native/solve/tree_reader.h"
+#include "profile/model/metrics.h"
 #include "profile/model/query.h"
 #include "profile/model/recordings.h"
+#include "profile/model/thread_order.h"
 
 namespace tally::solve {
 namespace {
@@ -38,6 +42,20 @@ const char* cause_text(Note::Cause cause) {
   }
 }
 
+struct PartView {
+  abi::PartRecord record{};
+  std::vector<std::string> names;
+};
+
+PartView read_part(const WindowView& window, u32 offset) {
+  constexpr u32 kMaxNamesSize = 4 << 20;
+  if (offset == 0) return {};
+  const auto record = window.read<abi::PartRecord>(offset);
+  std::vector<u8> names(std::min(record.names_size, kMaxNamesSize));
+  window.read_into(offset + sizeof record, names);
+  return {record, split_at_zeros(names)};
+}
+
 u64 node_total(const std::vector<Thread>& threads) {
   u64 total = 0;
   for (const Thread& thread : threads) total += thread.stacks.size() + 1;
@@ -57,34 +75,94 @@ ProcessModules Summation::identify(const CounterSource& source, const ProcessVie
   });
 }
 
-void Summation::add_threads(std::vector<Thread> threads, const Process& row) {
+void Summation::add_threads(std::vector<Thread> threads) {
   nodes_ += node_total(threads);
-  for (Thread& thread : threads) {
-    thread.process = row.id;
-    thread.program = row.name;
-    threads_.push_back(std::move(thread));
-  }
+  std::ranges::move(threads, std::back_inserter(threads_));
   if (nodes_ / 2 <= limits_.max_nodes) return;
   for (const Gap& gap : fold_stacks(threads_, limits_)) total_.gaps.add(gap.kind, gap.detail, gap.count);
   nodes_ = node_total(threads_);
 }
 
-void Summation::read_window(const ProcessPlace& place, const ProcessView& process, const WindowView& window,
-                            bool is_running, Readings& readings) {
+// Counters only grow, so the true state between two readings is no further from the first than the second is.
+void Summation::check_stillness(const WindowView& window, const abi::Window& header, const ProcessModules& modules,
+                                const Readings& first, bool is_running, Gaps& gaps) {
+  u64 drift = 0;
+  if (is_running) {
+    const WindowCopy again(window);
+    Readings second;
+    read_counts(again, {again.read<abi::Window>(TALLY_WINDOW_HEADER).last_site, abi::kInterruptionsSite}, modules,
+                catalog_, second);
+    drift = second.activity() - first.activity();
+  }
+  drift_ += drift;
+  if (drift == 0 && header.syscall == 0)
+    gaps.add(GapKind::cut_off, is_running ? "its counters were read meanwhile" : "");
+}
+
+void Summation::read_window(const ProcessPlace& place, const ProcessView& process, u32 number, bool is_running,
+                            Readings& of_process) {
+  const WindowView window(place.source, process.windows.at(number));
   const WindowCopy copy(window);
   const auto header = copy.read<abi::Window>(TALLY_WINDOW_HEADER);
   if (header.magic != abi::Window::kMagic) return;
+  PartView part = read_part(window, header.part);
+  if (part.record.is_toggled != choice_.is_toggled ||
+      (choice_.thread_number != 0 && header.thread_number != choice_.thread_number)) {
+    return;
+  }
   // The copy may name code that was loaded since the process was looked at.
   const ProcessModules modules = identify(place.source, is_running ? ProcessView(place.source, place.page) : process);
+  Readings readings;
   read_counts(copy, {header.last_site, abi::kInterruptionsSite}, modules, catalog_, readings);
-  if (header.last_thread != 0) add_threads(read_trees(window, copy, modules), process_row(place, process));
-  readings.gaps.add(
+  Trees trees = header.last_thread != 0 ? read_trees(window, copy, modules) : Trees();
+  check_stillness(window, header, modules, readings, is_running, of_process.gaps);
+  of_process.gaps.add(
       GapKind::stacks_lost,
       "a thread had no room for more frames, or returned into frames that were not on record (--max-contexts)",
       header.lost_frames);
-  if (header.syscall != 0) return;
-  readings.gaps.add(is_running ? GapKind::unexplained : GapKind::cut_off,
-                    is_running ? "a thread was running while its counters were read, so they may not agree" : "");
+
+  MetricReader metrics(measures_, modules, catalog_, trees, readings);
+  metrics.read_accounts(window, header, process.record, process.record.heap_peak == heap_peak_);
+  const auto key = [](const Sample& sample) { return std::pair(sample.process_page, sample.window); };
+  for (const Sample& sample : std::ranges::equal_range(place.samples, std::pair(place.page, number), {}, key)) {
+    metrics.read_sample(sample);
+  }
+  readings.combine();
+  const Process row = trees.threads.empty() ? Process() : process_row(place, process);
+  for (Thread& thread : trees.threads) {
+    thread.process = row.id;
+    thread.program = row.name;
+  }
+
+  if (!part.names.empty()) {
+    if (const abi::PartRecord& runs = part.record; runs.zeroings == place.source.read<abi::FileHeader>(0).zeroings) {
+      add_activations(regions_[part.names[0]],
+                      {runs.count, runs.is_uneven ? 0 : runs.least, runs.is_uneven ? 0 : runs.greatest});
+    }
+    std::ranges::sort(part.names);
+    Part& sum = parts_[part.names];
+    sum.readings.add(readings);
+    sum.threads.insert(sum.threads.end(), trees.threads.begin(), trees.threads.end());
+  }
+  add_threads(std::move(trees.threads));
+  if (of_process.modules.empty()) std::swap(of_process.modules, readings.modules);
+  of_process.add(readings);
+}
+
+// As in a sum of profiles, the peak is that of the process whose heap grew largest.
+void Summation::choose_peak(const ProcessView& process) {
+  if (process.record.heap_peak < heap_peak_ || process.record.heap_peak == 0) return;
+  heap_peak_ = process.record.heap_peak;
+  const auto drop_from = [](auto& owners) {
+    for (auto& owner : owners)
+      std::erase_if(owner.series, [](const Series& series) { return series.metric == "peak_bytes"; });
+  };
+  drop_from(total_.modules);
+  drop_from(threads_);
+  for (auto& [names, part] : parts_) {
+    drop_from(part.readings.modules);
+    drop_from(part.threads);
+  }
 }
 
 std::vector<std::vector<abi::Extent>> Summation::add_full_windows(const ProcessPlace& place) {
@@ -98,7 +176,7 @@ std::vector<std::vector<abi::Extent>> Summation::add_full_windows(const ProcessP
       continue;
     const ProcessView now(place.source, place.page);
     read.windows.insert(number);
-    read_window(place, now, {place.source, now.windows.at(number)}, false, read.readings);
+    read_window(place, now, number, false, read.readings);
     taken.push_back(now.windows.at(number));
   }
   return taken;
@@ -127,6 +205,10 @@ void Summation::add_notes(const ProcessView& process, const ProcessModules& modu
         gaps.add(GapKind::uncounted_process, "a program that was started where the recorder could not be reached");
         break;
       case Note::child_was_killed: killing_signals_[{id, static_cast<u32>(note.value)}] = note.code; break;
+      case Note::lost_region:
+        gaps.add(GapKind::unexplained,
+                 "a process had no room for more regions, so some count as the region around them");
+        break;
       case Note::stale_code:
         gaps.add(GapKind::unexplained,
                  fmt::format("{}, and the system did not let tally follow", cause_text(note.cause)), 1, module,
@@ -157,21 +239,44 @@ void Summation::add_process(const ProcessPlace& place, bool is_running) {
   if (process.record.state == ProcessRecord::discarded || process.windows.empty()) return;
   PartlyRead read = std::move(partly_read_[place.order]);
   partly_read_.erase(place.order);
+  choose_peak(process);
   for (const auto& [number, extents] : process.windows) {
-    if (!read.windows.contains(number)) read_window(place, process, {place.source, extents}, is_running, read.readings);
+    if (!read.windows.contains(number)) read_window(place, process, number, is_running, read.readings);
   }
   processes_.push_back(process_row(place, process));
   own_ids_.push_back(process.record.state == ProcessRecord::replaced ? 0 : process.record.pid);
   add_notes(process, identify(place.source, process), processes_.back().id, read.readings);
+  const auto has_allocator = [](const Code& code) { return (code.record.flags & abi::kHasAllocator) != 0; };
+  if (measures_.settings.tracks_heap && !is_running && std::ranges::none_of(process.code, has_allocator)) {
+    without_allocator_.insert(processes_.back().name);
+  }
   count_instructions(read.readings);
   total_.add(read.readings);
 }
 
-BuiltProfile Summation::finish(const LeftOutFiles& left_out, std::vector<Frame> frames) && {
+Profile Summation::build_part(Part part, const LeftOutFiles& left_out) const {
+  Profile counts = build_profile(catalog_, std::move(part.readings), std::move(part.threads), left_out).profile;
+  if (measures_.settings.simulates()) add_derived_model_metrics(counts, catalog_, measures_.settings);
+  counts.gaps.clear();
+  return counts;
+}
+
+BuiltProfile Summation::finish(const LeftOutFiles& left_out, std::vector<Frame> frames, u64 samples) && {
+  total_.gaps.add(GapKind::unexplained,
+                  fmt::format("threads ran while their counters were read, so a count may be off by about {}",
+                              with_separators(drift_)),
+                  drift_ != 0 ? 1 : 0);
   for (const auto& [path, file] : left_out) catalog_.uncounted(abi::CodeRecord::file, path);
   BuiltProfile built = build_profile(catalog_, std::move(total_), std::move(threads_), left_out);
   Profile& profile = built.profile;
   list_functions_of(std::move(frames), catalog_, profile);
+  profile.metrics = metrics_for(measures_, samples);
+  for (const KnownMetric& known : without_allocator_.empty() ? std::span<const KnownMetric>() : known_metrics()) {
+    if (known.flag == "--heap") std::ranges::find(profile.metrics, known.name, &Metric::name)->runs_without = 1;
+  }
+  if (measures_.settings.simulates()) add_derived_model_metrics(profile, catalog_, measures_.settings);
+  for (auto& [names, part] : parts_) profile.region_parts.push_back({names, build_part(std::move(part), left_out)});
+  for (const auto& [name, runs] : regions_) profile.regions.push_back({name, runs});
   fold_stacks(profile, limits_);
   for (const auto& [module, share] : shares_) {
     processes_[share.first_user].instructions +=

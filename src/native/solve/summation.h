@@ -4,6 +4,7 @@
 
 #include <set>
 
+#include "native/solve/metric_reader.h"
 #include "native/solve/profile_builder.h"
 #include "native/solve/window_view.h"
 #include "profile/model/fold.h"
@@ -17,12 +18,20 @@ struct ProcessPlace {
   u64 order = 0;  // distinct, and counting up
   u64 id = 0;     // these two as the recorder sees them; 0 leaves the first to the record
   u64 parent = 0;
-  std::string name;  // empty leaves it to the record
+  std::string name;                 // empty leaves it to the record
+  std::span<const Sample> samples;  // of any process in the file
+};
+
+// The windows that count, for the stand-in for valgrind.
+struct WindowChoice {
+  bool is_toggled = false;
+  u32 thread_number = 0;  // 0 for all
 };
 
 class Summation {
  public:
-  Summation(GraphSource graphs, StackLimits limits) : graphs_(std::move(graphs)), limits_(limits) {}
+  Summation(GraphSource graphs, StackLimits limits, const Measures& measures = {}, WindowChoice choice = {})
+      : graphs_(std::move(graphs)), limits_(limits), measures_(measures), choice_(choice) {}
 
   // Takes the windows that a running process has filled and left. Returns their extents, which are then free.
   std::vector<std::vector<abi::Extent>> add_full_windows(const ProcessPlace& place);
@@ -31,12 +40,17 @@ class Summation {
   // For a process whose parent is not counted.
   void set_exit(u64 process, const std::string& exit) { exits_[process] = exit; }
 
+  // For a zeroing: the runs of regions so far no longer count.
+  void forget_runs_of_regions() { regions_.clear(); }
+  // The programs so far in which --heap found no allocator.
+  const std::set<std::string>& without_allocator() const { return without_allocator_; }
+
   ProcessModules identify(const CounterSource& source, const ProcessView& process);
   const Catalog& catalog() const { return catalog_; }
   Gaps& gaps() { return total_.gaps; }
 
   // `frames` are others that the profile will name.
-  BuiltProfile finish(const LeftOutFiles& left_out, std::vector<Frame> frames = {}) &&;
+  BuiltProfile finish(const LeftOutFiles& left_out, std::vector<Frame> frames = {}, u64 samples = 0) &&;
 
  private:
   struct PartlyRead {
@@ -44,19 +58,36 @@ class Summation {
     std::set<u32> windows;
   };
 
-  void read_window(const ProcessPlace& place, const ProcessView& process, const WindowView& window, bool is_running,
+  // What ran in one set of regions.
+  struct Part {
+    Readings readings;
+    std::vector<Thread> threads;
+  };
+
+  void read_window(const ProcessPlace& place, const ProcessView& process, u32 number, bool is_running,
                    Readings& readings);
-  void add_threads(std::vector<Thread> threads, const Process& row);
+  void check_stillness(const WindowView& window, const abi::Window& header, const ProcessModules& modules,
+                       const Readings& first, bool is_running, Gaps& gaps);
+  void choose_peak(const ProcessView& process);
+  Profile build_part(Part part, const LeftOutFiles& left_out) const;
+  void add_threads(std::vector<Thread> threads);
   void add_notes(const ProcessView& process, const ProcessModules& modules, u64 id, Readings& readings);
   void count_instructions(const Readings& readings);
 
   GraphSource graphs_;
   StackLimits limits_;
+  Measures measures_;
+  WindowChoice choice_;
   Catalog catalog_;
   Readings total_;
   std::map<u64, PartlyRead> partly_read_;  // by order
   std::vector<Thread> threads_;
   u64 nodes_ = 0;
+  std::map<std::vector<std::string>, Part> parts_;
+  std::map<std::string, Activations> regions_;
+  u64 drift_ = 0;      // how far the counters of running threads moved while they were read
+  u64 heap_peak_ = 0;  // the highest of any process
+  std::set<std::string> without_allocator_;
 
   std::vector<Process> processes_;
   std::vector<u32> own_ids_;                            // of each of those, as it sees itself

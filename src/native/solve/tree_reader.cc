@@ -36,15 +36,15 @@ class TreeReader {
   TreeReader(const WindowView& window, const WindowCopy& copy, const ProcessModules& modules)
       : window_(window), copy_(copy), modules_(modules), header_(copy.read<abi::Window>(TALLY_WINDOW_HEADER)) {}
 
-  std::vector<Thread> run() {
+  Trees run() {
     constexpr u32 kNodesAtOnce = 4096;
     u32 count = std::min(header_.nodes, abi::kMaxNodes);
     // A running thread may have mapped more since the window was looked at.
     while (count > 0 && !window_.is_mapped(abi::node_offset(count - 1))) count--;
-    places_.resize(count);
+    trees_.places.resize(count);
     is_stub_.resize(count);
     const std::vector<u32> open_nodes = read_threads();
-    if (threads_.size() == 1) threads_[0].stacks.reserve(count);
+    if (trees_.threads.size() == 1) trees_.threads[0].stacks.reserve(count);
     std::vector<Node> nodes;
     for (u32 first = 0; first < count; first += nodes.size()) {
       nodes.resize(std::min(count - first, first == 0 ? abi::kFirstNodes : kNodesAtOnce));
@@ -52,21 +52,13 @@ class TreeReader {
       for (u32 i = 0; i < nodes.size(); i++) add(first + i, nodes[i]);
     }
     for (u32 i = 0; i < open_nodes.size(); i++) {
-      if (const Place open = place_of(open_nodes[i]); open.thread == i) threads_[i].open_node = open.node;
+      if (const Place open = trees_.place_of(open_nodes[i]); open.thread == i) trees_.threads[i].open_node = open.node;
     }
-    return std::move(threads_);
+    return std::move(trees_);
   }
 
  private:
-  // Where a node of the window went.
-  struct Place {
-    u32 thread = kNoNode;
-    u32 node = kNoNode;  // kNoNode for one whose children are the profile's roots
-  };
-
-  Place place_of(u32 offset) const {
-    return abi::node_index(offset) < places_.size() ? places_[abi::node_index(offset)] : Place();
-  }
+  using Place = Trees::Place;
 
   // Returns each thread's innermost open node.
   std::vector<u32> read_threads() {
@@ -74,9 +66,9 @@ class TreeReader {
     for (u64 offset = header_.last_thread, bound = TALLY_WINDOW; offset != 0 && offset < bound;) {
       const auto record = copy_.read<abi::ThreadRecord>(offset);
       bound = std::exchange(offset, record.previous);
-      if (abi::node_index(record.root) >= places_.size()) continue;
-      places_[abi::node_index(record.root)].thread = static_cast<u32>(threads_.size());
-      threads_.push_back({.id = record.tid, .name = {record.name, strnlen(record.name, sizeof record.name)}});
+      if (abi::node_index(record.root) >= trees_.places.size()) continue;
+      trees_.places[abi::node_index(record.root)].thread = static_cast<u32>(trees_.threads.size());
+      trees_.threads.push_back({.id = record.tid, .name = {record.name, strnlen(record.name, sizeof record.name)}});
       open_nodes.push_back(record.open_node != 0 ? record.open_node : header_.node);
     }
     return open_nodes;
@@ -104,15 +96,15 @@ class TreeReader {
   }
 
   void add(u32 index, const Node& node) {
-    Place& place = places_[index];
+    Place& place = trees_.places[index];
     if (node.key == Node::kExtensionKey) return;
-    if (place.thread != kNoNode) return add_lost_instructions(threads_[place.thread], node.self);
-    const Place parent = abi::node_index(node.parent()) < index ? place_of(node.parent()) : Place();
+    if (place.thread != kNoNode) return add_lost_instructions(trees_.threads[place.thread], node.self);
+    const Place parent = abi::node_index(node.parent()) < index ? trees_.place_of(node.parent()) : Place();
     if (parent.thread == kNoNode) return;
-    Thread& thread = threads_[parent.thread];
+    Thread& thread = trees_.threads[parent.thread];
     if ((node.key & Node::kIsAlias) != 0) {
       // A jump to the start of its own function is a loop.
-      const Place real = node.returns_to != node.parent() ? place_of(node.returns_to) : Place();
+      const Place real = node.returns_to != node.parent() ? trees_.place_of(node.returns_to) : Place();
       if (real.thread == parent.thread && real.node != kNoNode) thread.stacks[real.node].calls += node.calls;
       return;
     }
@@ -136,8 +128,7 @@ class TreeReader {
   const WindowCopy& copy_;
   const ProcessModules& modules_;
   abi::Window header_;
-  std::vector<Thread> threads_;
-  std::vector<Place> places_;
+  Trees trees_;
   std::vector<bool> is_stub_;  // a PLT stub gives way to its target, which becomes its sibling
   Memo<Frame> frames_;
   Memo<Frame> sites_;
@@ -145,7 +136,7 @@ class TreeReader {
 
 }  // namespace
 
-std::vector<Thread> read_trees(const WindowView& window, const WindowCopy& copy, const ProcessModules& modules) {
+Trees read_trees(const WindowView& window, const WindowCopy& copy, const ProcessModules& modules) {
   return TreeReader(window, copy, modules).run();
 }
 

@@ -7,6 +7,8 @@ namespace tally {
 
 cli::Command record_command();
 cli::Command stat_command();
+cli::Command control_command();
+cli::Command valgrind_command();
 cli::Command instrument_command();
 cli::Command report_command();
 cli::Command annotate_command();

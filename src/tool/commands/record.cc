@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <memory>
 
 #include "base/support/error.h"
@@ -6,6 +7,7 @@
 #include "base/support/text.h"
 #include "profile/format/profile_output.h"
 #include "profile/model/query.h"
+#include "profile/names/names.h"
 #include "qemu/record/record.h"
 #include "tool/commands/commands.h"
 #include "tool/commands/rewrite_options.h"
@@ -15,8 +17,7 @@ namespace tally {
 namespace {
 
 struct State {
-  record::Options native;
-  StyleOptions style;
+  NativeOptions native;
   guest::Settings guest;
 };
 
@@ -29,37 +30,57 @@ void tell_result(Profile& profile, const std::string& path) {
   tell_user(fmt::format("{} instructions, written to {}", with_separators(instruction_total(profile)), path));
 }
 
-// Returns the command's wait status.
-int record_and_write(const State& state) {
-  const RecordingSettings& settings = state.native.settings;
-  ProfileOutput out(settings.output, {.command = settings.command, .is_rewritten = settings.interval_seconds > 0});
-  const auto keep = [&](const Profile& profile) { out.write(profile); };
-  const auto finish = [&](auto recording) {
-    if (!recording.profile.modules.empty()) tell_result(recording.profile, settings.output);
-    return recording.wait_status;
-  };
-  return state.guest.files.empty() ? finish(record::record(state.native, keep))
-                                   : finish(guest::record(settings, state.guest, keep));
+void warn_of_unused_globs(const Profile& profile, const std::vector<std::string>& globs) {
+  for (const std::string& glob : globs) {
+    const auto matches = [&](const Region& region) {
+      return glob_matches(glob, region.name) || glob_matches(glob + "(*", region.name) ||
+             comparable_name(glob) == region.name;
+    };
+    if (std::ranges::none_of(profile.regions, matches))
+      warn("--region '{}' matches no function that ran", printable(glob));
+  }
 }
 
-int run(State& state) {
-  check_settings(state.native.settings);
+// These two return the command's wait status.
+int record_natively(const record::Options& options, ProfileOutput& out) {
+  u64 dumps = 0;
+  const auto dump = [&](const Profile& profile) {
+    const std::string path = fmt::format("{}.{}", out.path(), ++dumps);
+    ProfileOutput(path).write(profile);
+    tell_user(fmt::format("the program asked for a dump, which is in {}; counting goes on from zero", path));
+  };
+  record::Recording recording = record::record(options, [&](const Profile& profile) { out.write(profile); }, dump);
+  if (recording.profile.modules.empty()) return recording.wait_status;
+  warn_of_unused_globs(recording.profile, options.region_globs);
+  tell_result(recording.profile, out.path());
+  if (!recording.failure.empty()) fail("{}", recording.failure);
+  return recording.wait_status;
+}
+
+int record_guest(const RecordingSettings& settings, const guest::Settings& guest, ProfileOutput& out) {
+  auto recording = guest::record(settings, guest, [&](const Profile& profile) { out.write(profile); });
+  if (!recording.profile.modules.empty()) tell_result(recording.profile, out.path());
+  return recording.wait_status;
+}
+
+int run(const State& state) {
+  const record::Options options = state.native.options();
+  const RecordingSettings& settings = options.settings;
+  const bool is_native = state.guest.files.empty();
   guest::check_settings(state.guest);
-  state.native.style = state.style.style();
-  if (!state.guest.files.empty()) refuse_native_options(state.native);
-  return pass_on_wait_status(record_and_write(state));
+  if (!is_native) state.native.refuse();
+  ProfileOutput out(settings.output, {.command = settings.command, .is_rewritten = settings.interval_seconds > 0});
+  return pass_on_wait_status(is_native ? record_natively(options, out) : record_guest(settings, state.guest, out));
 }
 
 }  // namespace
 
 cli::Command record_command() {
   const auto state = std::make_shared<State>();
-  std::vector<cli::Option> options = recording_options(state->native.settings);
-  std::vector<cli::Option> stacks;
-  state->style.add_stacks_to(stacks);
-  options.insert(options.begin() + 1, stacks[0]);
-  add_native_options(state->native, options);
-  state->style.add_to(options);
+  std::vector<cli::Option> options = recording_options(state->native.settings());
+  std::vector<cli::Option> native;
+  state->native.add_to(native, true);
+  options.insert(options.begin() + 1, native.begin(), native.end());
   for (cli::Option& option : guest::options(state->guest)) options.push_back(std::move(option));
   return {
       .name = "record",
@@ -71,10 +92,11 @@ cli::Command record_command() {
       .examples =
           {{"tally record -- sqlite3 app.db 'select count(*) from orders'", "Count every instruction, branch and call"},
            {"tally record --stacks -o build.tally -- make -j8", "One profile of a whole build, with call stacks"},
+           {"tally record --time --heap -- ./app", "Where the time goes, and who allocates"},
            {"tally record --interval 10 -- ./server", "Keep a readable profile of a program that goes on running"},
            {"tally record --guest fw.elf -- qemu-system-arm -M mps2-an385 -nographic -kernel fw.elf",
             "Profile firmware under QEMU, with a stack for each task and interrupt"}},
-      .program = &state->native.settings.command,
+      .program = &state->native.settings().command,
       .failure_status = 125,
       .run = [state] { return run(*state); },
   };

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/cli/command.h"
-#include "native/record/record.h"
+#include "native/record/cache_geometry.h"
 
 namespace tally {
 
@@ -18,9 +18,23 @@ class StyleOptions {
 };
 
 // For `record` and `stat`.
-void add_native_options(record::Options& recording, std::vector<cli::Option>& options);
+class NativeOptions {
+ public:
+  // `with_stacks` adds the options that only a profile can show.
+  void add_to(std::vector<cli::Option>& options, bool with_stacks);
+  // Fails on options that do not go together.
+  record::Options options() const;
+  // For a recording under QEMU, where they have no meaning.
+  void refuse() const;
 
-// For a recording under QEMU, where none of them has a meaning.
-void refuse_native_options(const record::Options& recording);
+  RecordingSettings& settings() { return options_.settings; }
+
+ private:
+  record::Options options_;
+  StyleOptions style_;
+  record::CacheShapes shapes_;
+  bool tracks_heap_ = false;
+  bool simulates_ = false;
+};
 
 }  // namespace tally

@@ -5,10 +5,13 @@
 #include "base/support/file.h"
 #include "base/support/process.h"
 #include "base/support/text.h"
+#include "profile/analysis/values.h"
+#include "profile/model/metrics.h"
 #include "profile/model/query.h"
 #include "tool/commands/commands.h"
 #include "tool/commands/rewrite_options.h"
 #include "views/report/notes.h"
+#include "views/report/table.h"
 
 namespace tally {
 namespace {
@@ -38,7 +41,49 @@ void print_transfers(const Profile& profile) {
   print_line(functions, "functions ran");
 }
 
-void print_totals(const Profile& profile) {
+// Times and memory are those of the command under tally.
+std::vector<std::pair<std::string, u64>> figures_of(const record::Recording& recording) {
+  const auto nanoseconds = [](const timeval& time) {
+    return time.tv_sec * u64{1'000'000'000} + time.tv_usec * u64{1000};
+  };
+  return {{"wall_ns", recording.wall_time.count()},
+          {"user_ns", nanoseconds(recording.usage.ru_utime)},
+          {"system_ns", nanoseconds(recording.usage.ru_stime)},
+          {"max_resident_bytes", recording.usage.ru_maxrss * u64{1024}}};
+}
+
+void print_json(const record::Recording& recording) {
+  std::vector<table::Member> object;
+  for (const Metric& metric : metrics_of(recording.profile)) {
+    object.push_back({metric.name, table::Cell(total_of(recording.profile, metric.name))});
+  }
+  for (const auto& [name, value] : figures_of(recording)) object.push_back({name, table::Cell(value)});
+  object.push_back({"exact", table::Cell(is_exact(recording.profile))});
+  OutputFile out("/dev/stderr");
+  table::write_json(object, out);
+  out.commit();
+}
+
+void print_metrics(const record::Recording& recording) {
+  const auto print_seconds = [](u64 nanoseconds, const std::string& what) {
+    write_to_stderr(fmt::format("{:>20.3f}  {}\n", static_cast<double>(nanoseconds) / 1e9, what));
+  };
+  for (const Metric& metric : metrics_of(recording.profile)) {
+    if (metric.name == kInstructions || metric.name == kCalls) continue;
+    const std::string kind =
+        metric.kind != MetricKind::exact ? fmt::format(" ({})", report::describe_kind(metric)) : "";
+    print_line(total_of(recording.profile, metric.name), metric.name + kind);
+  }
+  const auto figures = figures_of(recording);
+  write_to_stderr("\n");
+  print_seconds(figures[0].second, "seconds passed, under tally");
+  print_seconds(figures[1].second, "seconds of CPU time in the program");
+  print_seconds(figures[2].second, "seconds of CPU time in the kernel");
+  write_to_stderr(fmt::format("{:>20}  of memory at most, in the largest process\n", human_size(figures[3].second)));
+}
+
+void print_totals(const record::Recording& recording) {
+  const Profile& profile = recording.profile;
   const u64 total = instruction_total(profile);
   std::vector<std::pair<u64, const Module*>> modules;
   for (const Module& module : profile.modules) {
@@ -53,21 +98,30 @@ void print_totals(const Profile& profile) {
                            base_name(module->path)));
   }
   print_transfers(profile);
+  print_metrics(recording);
   write_to_stderr("\n");
   for (const std::string& note : report::gap_notes(profile)) tell_user(note);
+}
+
+struct State {
+  NativeOptions native;
+  std::string format = "text";
+};
+
+int run(const State& state) {
+  const record::Recording recording = record::record(state.native.options());
+  if (!recording.failure.empty()) fail("{}", recording.failure);
+  if (!recording.profile.modules.empty()) state.format == "json" ? print_json(recording) : print_totals(recording);
+  return pass_on_wait_status(recording.wait_status);
 }
 
 }  // namespace
 
 cli::Command stat_command() {
-  struct State {
-    record::Options recording;
-    StyleOptions style;
-  };
   const auto state = std::make_shared<State>();
-  std::vector<cli::Option> options;
-  add_native_options(state->recording, options);
-  state->style.add_to(options);
+  std::vector<cli::Option> options{
+      {"--format", &state->format, "`text` (the default), or `json` for one object", "F", {"text", "json"}}};
+  state->native.add_to(options, false);
   return {
       .name = "stat",
       .summary = "Run a command and print its exact totals",
@@ -75,13 +129,9 @@ cli::Command stat_command() {
       .options = std::move(options),
       .examples = {{"tally stat -- gzip -9 -k big.log", "Instructions, branches and calls"},
                    {"tally stat --repeatable -- ./benchmark", "The same numbers on every run"}},
-      .program = &state->recording.settings.command,
+      .program = &state->native.settings().command,
       .failure_status = 125,
-      .run =
-          [state] {
-            state->recording.style = state->style.style();
-            return pass_on_wait_status(record::record(state->recording, print_totals).wait_status);
-          },
+      .run = [state] { return run(*state); },
   };
 }
 
