@@ -20,6 +20,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import ClassVar
 
 import pgo
 from workloads.others import OTHERS
@@ -58,8 +59,11 @@ def row(*cells: object) -> None:
 
 @dataclass
 class Bench:
+    PARTS: ClassVar = ["stock", "others", "relinked", "compilers", "traces", "fixed", "scaling"]
+
     folder: Path
     runs: int
+    names: list[str]  # of the workloads
 
     def start(self, argv: Words, name: str) -> subprocess.Popen[bytes]:
         env = {**ENV, "PYTHONHASHSEED": "0", "TALLY_CACHE": str(self.folder / "cache")}
@@ -91,13 +95,15 @@ class Bench:
         rounds = [[self.once(argv) for argv in commands] for _ in range(self.runs + 1)]
         return [min(costs) for costs in zip(*rounds[1:])]
 
-    def slowdowns(self, plain: Words, *others: Words) -> list[float]:
-        """Two runs warm up, since a large module is tuned only after its second."""
-        for argv in 2 * others:
-            if TALLY in argv:
-                self.once(argv)
+    def medians(self, plain: Words, *others: Words) -> list[float]:
         rounds = [self.together([plain, *others]) for _ in range(self.runs)]
         return [statistics.median(ratios) for ratios in zip(*rounds)]
+
+    def slowdowns(self, plain: Words, *others: Words) -> list[float]:
+        for argv in others:
+            if TALLY in argv:
+                self.once(argv if "--no-tuning" in argv else [*argv[:2], "--tune", *argv[2:]])
+        return self.medians(plain, *others)
 
     def slowdown_once(self, plain: Words, tool: Words) -> float:
         return self.together([plain, [*tool, *plain]])[0]
@@ -124,7 +130,7 @@ class Bench:
     def stock(self) -> None:
         table("workload", "tally", "with `--no-tuning`", "with `--stacks`", "callgrind")
         rows = []
-        for name in WORKLOADS:
+        for name in self.names:
             argv = self.workload(name)
             untuned = ["env", f"TALLY_CACHE={self.folder}/untuned", TALLY, "record", "--no-tuning", "--"]
             rows.append([*self.slowdowns(argv, *([*tool, *argv] for tool in (RECORD, untuned, STACKS))),
@@ -194,21 +200,21 @@ class Bench:
         row("time, peak memory", *self.least(*([*RECORD, *self.workload("lua", scale)] for scale in (0.3, 3))))
 
 
-PARTS = ["stock", "others", "relinked", "compilers", "traces", "fixed", "scaling"]
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+def main(kind: type[Bench], description: str | None) -> None:
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*")
     parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--only", action="append", choices=list(WORKLOADS), help="one of the workloads")
+    parser.add_argument("--folder", type=Path, help="keeps the inputs and the cache, for a later run")
     args = parser.parse_args()
-    if unknown := set(args.parts) - set(PARTS):
+    if unknown := set(args.parts) - set(kind.PARTS):
         parser.error(f"no such part: {' '.join(unknown)}")
-    with tempfile.TemporaryDirectory() as folder:
-        bench = Bench(Path(folder), args.runs)
-        for name in args.parts or PARTS:
+    with tempfile.TemporaryDirectory() as scratch:
+        bench = kind((args.folder or Path(scratch)).resolve(), args.runs, args.only or list(WORKLOADS))
+        bench.folder.mkdir(exist_ok=True)
+        for name in args.parts or kind.PARTS:
             getattr(bench, name)()
 
 
 if __name__ == "__main__":
-    main()
+    main(Bench, __doc__)

@@ -80,7 +80,11 @@ def test_a_replayed_trace_gives_the_stacks_weights(name: str) -> None:
     source = (PROGRAMS / f"cases/{name}.c").read_text().replace("i < 3000000", "i < 30000")
     record("--trace", "--", build_text(source, "-pthread"), status=None)
     tally("export", "--format", "perfetto", "-o", "trace")
-    assert replayed_weights("trace") == stacks()
+    # Only collapsed stacks start with the name of the program, if there are several.
+    expected: Counter[str] = Counter()
+    for stack, weight in stacks().items():
+        expected[stack.partition(";")[2] if name == "vfork_spawn" else stack] += weight
+    assert replayed_weights("trace") == expected
 
 
 def test_a_trace_has_a_track_for_each_fiber_and_obeys_its_limits() -> None:

@@ -17,8 +17,8 @@ from harness import PROGRAMS, report
 from native import build, gap_kinds, record
 
 FUNCTIONS = ("step", "handler_step", "plugin_step")
-MODES = [(), ("--stacks",), ("--trace",)]
-SEEDS = 6
+MODES = [(), ("--stacks",), ("--trace",), ("--time", "--heap", "--region", "act"), ("--simulate",)]
+SEEDS = 3
 BUDGET = 120
 
 
