@@ -16,24 +16,25 @@ from pathlib import Path
 from files import CXX_SOURCE, TALLY, measure, run
 
 
-def compare(old: object, new: object, *options: str) -> None:
+def compare(old: Path, new: Path, *options: str) -> None:
     base = measure(TALLY, "report", new, "--by", "line", *options, repeats=3)
     print(f"  {'report --by line':20}{base}")
-    for name, *words in (("report --inlines", "report", new, "--inlines"),
-                         ("diff --by line", "diff", old, new, "--by", "line")):
+    commands: dict[str, list[object]] = {"report --inlines": ["report", new, "--inlines"],
+                                         "diff --by line": ["diff", old, new, "--by", "line"]}
+    for name, words in commands.items():
         cost = measure(TALLY, *words, *options, repeats=3)
         print(f"  {name:20}{cost}; {cost.wall / base.wall:.2f} times as long", flush=True)
 
 
 def compare_compiler_runs() -> None:
     compiler = run("g++", "-print-prog-name=cc1plus").strip()
-    for title, flags in (("without stacks", []), ("with stacks", ["--stacks"])):
+    for flags in (list[str](), ["--stacks"]):
         for side, source in (("old", CXX_SOURCE), ("new", CXX_SOURCE.replace("int", "long"))):
             unit = run("g++", "-E", "-x", "c++", "-", stdin=source)
             run(TALLY, "record", *flags, "-o", side, "--", compiler, "-quiet", "-fpreprocessed", "-O2", "-o", "unit.s",
                 stdin=unit)
-        print(title)
-        compare("old", "new")
+        print("with stacks" if flags else "without stacks")
+        compare(Path("old"), Path("new"))
 
 
 if __name__ == "__main__":

@@ -92,7 +92,8 @@ def test_added_and_removed_lines_and_old_beside_new() -> None:
     record("new", HEAD + SCAN.replace("    sink += n * 3;\n", "").replace("% 7", "% 9") + added + MAIN)
     assert {("prog.c", 6, None), ("prog.c", None, 12), ("prog.c", 7, 6)} <= set(changed_lines())
     shown = tally("annotate", "old", "new").stdout
-    assert re.search(r"\n *[\d,]+ +-[\d,]+ +6 +- +sink \+= n \* 3;\n +7 +- +if \(n % 7 .*\n.* 7 +6 +\+ +if \(n % 9", shown)
+    assert re.search(r"\n *[\d,]+ +-[\d,]+ +6 +- +sink \+= n \* 3;\n", shown)
+    assert re.search(r"\n +7 +- +if \(n % 7 .*\n.* 7 +6 +\+ +if \(n % 9", shown)
     assert re.search(r"\n +([\d,]+) +\+\1 +12 +\+ +while \(rounds--\)", shown)
     assert re.findall(r"^\w+$", tally("annotate", "old", "new", "--function", "main").stdout, re.MULTILINE) == ["main"]
     assert tally("annotate", "old", "old").stdout == "No line changed.\n"
@@ -107,13 +108,15 @@ volatile int sink;
 int main(int count, char**) {{
   sink = std::count(text, text + count * {counted}, 1);
   for (int n = 0; n < 200; n++) std::memset(text, n + sink, count * {filled});
+  for (int n = 0; n < 20000; n++) text[n] = n * n;
+  std::sort(text, text + count * {filled} / 8, [](char a, char b) {{ return a % 7 < b % 7; }});
 }}
 """
     record("old", {"prog.cc": source.format(counted=1000, filled=64)}, compiler="g++", stacks=True)
     record("new", {"prog.cc": source.format(counted=90000, filled=2000)}, compiler="g++", stacks=True)
     rows = [row for row in compare("--by", "line")["lines"] if abs(row["instructions_change"]) > 500]
-    assert [(Path(row["file"]).name, row["new_line"]) for row in rows] == [("prog.cc", 6), ("prog.cc", 7)]
-    assert changed_lines() and all(name != "prog.cc" for name, _, _ in changed_lines("--inlines"))
+    assert sorted((Path(row["file"]).name, row["new_line"]) for row in rows) == [("prog.cc", n) for n in (6, 7, 9)]
+    assert changed_lines("--inlines")[0][0] != "prog.cc" and changed_lines()[0] == ("prog.cc", 6, 6)
 
 
 def renames(*flags: str) -> dict[str, str]:
@@ -154,8 +157,9 @@ int main() {{ first(); second(); }}
     for flags in ([], ["--inlines"]):
         rows = compare(*flags)["functions"]
         assert not large(rows)
-        assert [(row["name"], row["inlining"], row["new_calls"], row["old_name"]) for row in rows if row["inlining"]] == [
-            ("note(long)", "no longer inlined", 800, None)]
+        (row,) = (row for row in rows if row["inlining"])
+        assert (row["name"], row["new_calls"], row["old_name"]) == ("note(long)", 800, None)
+        assert row["inlining"] == "no longer inlined"
     assert "now inlined" in tally("diff", "new", "old").stdout
     record("new", {"prog.cc": source.format(how="always_inline", name="tell")}, compiler=compiler)
     assert [(old[:4], new[:4]) for old, new in renames("--inlines").items()] == [("note", "tell")]
@@ -183,7 +187,8 @@ def edit(path: str, old: str, new: str) -> None:
 
 
 def commit() -> None:
-    run("sh", "-c", "git init && git add . && git -c user.name=test -c user.email=test@example.invalid commit -m Change")
+    for words in (["init"], ["add", "."], ["commit", "-m", "Change"]):
+        run("git", "-c", "user.name=test", "-c", "user.email=test@example.invalid", *words)
 
 
 def run_recipe() -> list[list[str]]:

@@ -155,14 +155,14 @@ def test_other_metrics_follow_their_instructions() -> None:
     rows = report("instruction", "--module", "prog", "--function", "once", "--inlines")
     place = next(row["address"] for row in rows if short(row["inlined_function"] or "") == "text::mix")
     start = functions()["once"]["address"]
-    text = tally("dump").stdout.replace(
-        "\n\nmodule ", "\nmetric d1_misses count modelled\nmetric cpu_ns nanoseconds sampled per_function\n\nmodule ", 1)
-    text = re.sub(r"(\nmodule prog .*?\n)\n", rf"\1  at {place} d1_misses 7\n  at {start} cpu_ns 900\n\n", text, 1, re.S)
+    metrics = "metric d1_misses count modelled\nmetric cpu_ns nanoseconds sampled per_function"
+    text = tally("dump").stdout.replace("\n\nmodule ", f"\n{metrics}\n\nmodule ", 1)
+    text = re.sub(r"(?s)(\nmodule prog .*?\n)\n", rf"\1  at {place} d1_misses 7\n  at {start} cpu_ns 900\n\n", text)
     text = re.sub(r"  frame .* # _Z4oncev\n", r"\g<0>    value d1_misses 7\n    value cpu_ns 900\n", text)
     Path("profile.tally").write_text(text)
     named = functions("--inlines")
-    assert [(named[name]["d1_misses"], named[name]["inclusive_d1_misses"]) for name in ("text::mix", "wrap", "once")] == [
-        (7, 7), (0, 7), (0, 7)]
+    for name, own in (("text::mix", 7), ("wrap", 0), ("once", 0)):
+        assert (named[name]["d1_misses"], named[name]["inclusive_d1_misses"]) == (own, 7)
     assert lines()[line_of("calls once", SOURCE)]["inclusive_d1_misses"] == 7
     # Time is known for whole functions only, so it cannot be split.
     assert named["once"]["cpu_ns"] == 900 and not named["once"]["exact"] and named["spin"]["exact"]

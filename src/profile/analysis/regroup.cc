@@ -17,8 +17,10 @@ using OwnerOf = std::function<Frame(Frame)>;
 void regroup_instructions(const Module& module, ModuleId id, const OwnerOf& owner_of, Profile& result) {
   FrameIndex owners;
   std::vector<u64> counts;
+  u32 owner = 0;
   for (const InstructionCount& instruction : instruction_counts(module)) {
-    const u32 owner = owners.intern(owner_of({id, instruction.address}));
+    const Frame function = owner_of({id, instruction.address});
+    if (counts.empty() || owners[owner] != function) owner = owners.intern(function);
     counts.resize(owners.size());
     add_to(counts[owner], instruction.count);
   }

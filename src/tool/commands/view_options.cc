@@ -14,6 +14,7 @@
 #include "profile/model/subtract.h"
 #include "profile/model/sum.h"
 #include "tool/load/detect.h"
+#include "views/diff/side_source.h"
 
 namespace tally {
 namespace {
@@ -133,11 +134,13 @@ LoadedView load_view(const std::vector<std::string>& files, const ViewOptions& v
 }
 
 std::vector<LoadedView> load_views(const std::vector<std::string>& files, const ViewOptions& view, SumOptions options) {
-  std::vector<LoadedView> views;
-  for (const std::string& file : files) {
-    views.push_back(load_whole(files_in({file}), view, options));
-    views.back().file = name_of({{file}});
-  }
+  std::vector<LoadedView> views(files.size());
+  const auto load = [&](size_t i) {
+    if (i >= files.size()) return;
+    views[i] = load_whole(files_in({files[i]}), view, options);
+    views[i].file = name_of({{files[i]}});
+  };
+  diff::for_both_sides(load);
   apply(views, view, options);
   return views;
 }

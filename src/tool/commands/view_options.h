@@ -40,7 +40,7 @@ struct LoadedView {
 // the chosen part; see analysis/select.h for what --thread leaves of it.
 LoadedView load_view(const std::vector<std::string>& files, const ViewOptions& view, SumOptions options = {});
 
-// The same for profiles that are to be compared, one for each of `files`. Each --since goes to those of its own run.
+// The same for one profile, or for two that are to be compared. Each --since goes to those of its own run.
 std::vector<LoadedView> load_views(const std::vector<std::string>& files, const ViewOptions& view,
                                    SumOptions options = {});
 

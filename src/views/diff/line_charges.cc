@@ -1,6 +1,7 @@
 #include "views/diff/line_charges.h"
 
 #include <algorithm>
+#include <set>
 #include <unordered_map>
 #include <utility>
 
@@ -18,14 +19,16 @@ class Charger {
   Charger(SideSource& side, LibraryCode library_code)
       : side_(side), modules_(side.profile.modules), library_code_(library_code) {}
 
-  // Instructions come first, since they decide which functions are library code throughout.
+  // Instructions come first, since they decide which library functions are mixed.
   void add(std::string_view metric, u64 LineCost::* field) {
     for (Host& host : hosts_) host.left = 0;
     for (ModuleId id = 0; id < modules_.size(); id++) add_module(id, metric, field);
     if (library_code_ != LibraryCode::where_inlined_or_called) return;
     for (const Thread& thread : side_.profile.threads) move_to_callers(thread, metric, field);
     for (const Host& host : hosts_) {
-      if (host.left > 0) add_to(charge(host.first).cost.*field, host.left);
+      if (host.left == 0) continue;
+      const u32 line = host.calling_lines.size() == 1 ? *host.calling_lines.begin() : kNone;
+      add_to((line != kNone ? charges_[line] : charge(host.first)).cost.*field, host.left);
     }
   }
 
@@ -38,10 +41,14 @@ class Charger {
     bool is_in_project = false;
     bool lacks_line = false;
   };
-  // A function that is library code throughout. What no line of the project called stays on its first line.
+  // A function of a library. What cannot go to a line of the project stays on its first line.
   struct Host {
     Place first;
-    u64 left = 0;
+    u64 left = 0;  // of its library code
+    // If it inlines code of the project, as std::sort does a lambda, the stacks do not say how much library code each
+    // call ran. That is moved only if one line made all the calls.
+    bool is_mixed = false;
+    std::set<u32> calling_lines;
   };
 
   bool is_in_project(const symbols::SourceLine& at) {
@@ -91,9 +98,32 @@ class Charger {
     return charge;
   }
 
+  // Without debug info, all of a function's instructions have the same place.
+  std::vector<Series::Row> values_to_charge(ModuleId id, std::string_view metric) {
+    const Module& module = modules_[id];
+    if (module.functions.empty()) return {};
+    if (!side_.binaries.debug_info(id).empty()) return address_values(module, metric);
+    const std::vector<u64> values = function_values(module, metric);
+    std::vector<Series::Row> rows;
+    for (size_t i = 0; i < values.size(); i++) {
+      if (values[i] > 0) rows.push_back({module.functions[i].address, values[i]});
+    }
+    return rows;
+  }
+
+  // Null for a function of the project.
+  Host* host_for(ModuleId module, const Function& function) {
+    const Frame frame = side_.positions.frame_of(module, function);
+    if (const u32 known = host_index_.find(frame); known != kNone) return &hosts_[known];
+    const Place first = place_of(frame);
+    if (first.is_in_project) return nullptr;
+    host_index_.intern(frame);
+    return &hosts_.emplace_back(Host{first});
+  }
+
   void add_module(ModuleId id, std::string_view metric, u64 LineCost::* field) {
     const Module& module = modules_[id];
-    const std::vector<Series::Row> rows = address_values(module, metric);
+    const std::vector<Series::Row> rows = values_to_charge(id, metric);
     std::vector<std::pair<Place, u64>> places;
     for (auto row = rows.begin(); row != rows.end();) {
       const Function* function = function_at(module, row->place);
@@ -102,20 +132,11 @@ class Charger {
       for (; row != rows.end() && row->place <= last; ++row)
         places.emplace_back(place_of({id, row->place}), row->value);
       lend_lines(places);
-      if (library_code_ == LibraryCode::where_inlined_or_called) {
-        const Frame frame = side_.positions.frame_of(id, *function);
-        const bool is_library =
-            std::ranges::none_of(places, [](const auto& entry) { return entry.first.is_in_project; });
-        if (is_library && field == &LineCost::instructions && frame.address == function->address) {
-          host_index_.intern(frame);
-          hosts_.push_back({place_of(frame)});
-        }
-        if (const u32 host = is_library ? host_index_.find(frame) : kNone; host != kNone) {
-          for (const auto& [place, value] : places) add_to(hosts_[host].left, value);
-          continue;
-        }
+      Host* host = library_code_ == LibraryCode::where_inlined_or_called ? host_for(id, *function) : nullptr;
+      for (const auto& [place, value] : places) {
+        if (host != nullptr) host->is_mixed |= place.is_in_project;
+        add_to(host != nullptr && !place.is_in_project ? host->left : charge(place).cost.*field, value);
       }
-      for (const auto& [place, value] : places) add_to(charge(place).cost.*field, value);
     }
   }
 
@@ -133,11 +154,13 @@ class Charger {
     std::vector<u32> lines(values.size(), kNone);
     for (size_t i = 0; i < values.size(); i++) {
       const StackNode& node = thread.stacks[i];
-      if (node.parent == kNoNode) continue;
-      const u32 line = node.site == 0 ? kNone : line_of_site({thread.stacks[node.parent].frame.module, node.site});
-      lines[i] = line != kNone ? line : lines[node.parent];
-      const u32 host = lines[i] != kNone ? host_index_.find(node.frame) : kNone;
-      if (host == kNone) continue;
+      if (node.parent != kNoNode) {
+        const u32 line = node.site == 0 ? kNone : line_of_site({thread.stacks[node.parent].frame.module, node.site});
+        lines[i] = line != kNone ? line : lines[node.parent];
+      }
+      const u32 host = host_index_.find(node.frame);
+      if (host != kNone && hosts_[host].is_mixed) hosts_[host].calling_lines.insert(lines[i]);
+      if (host == kNone || hosts_[host].is_mixed || lines[i] == kNone) continue;
       const u64 value = std::min(values[i], hosts_[host].left);
       hosts_[host].left -= value;
       add_to(charges_[lines[i]].cost.*field, value);

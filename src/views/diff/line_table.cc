@@ -92,7 +92,7 @@ table::Table ChangedLines::table(size_t rows) const {
   const auto shown =
       std::make_shared<std::vector<const LinePair*>>(pairs_.begin(), pairs_.begin() + static_cast<long>(rows));
   table::Table table{.rows = rows};
-  const auto add = [&](std::string key, std::string heading, auto cell, table::Fit fit = table::Fit::whole) {
+  const auto add = [&](std::string key, std::string heading, const auto& cell, table::Fit fit = table::Fit::whole) {
     table.columns.push_back(
         {std::move(key), std::move(heading), [shown, cell](size_t row) -> Cell { return cell(*(*shown)[row]); }, fit});
   };

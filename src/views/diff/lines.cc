@@ -65,7 +65,8 @@ std::string obstacle_to_lines(BothSides<SideSource>& sides, const Metric& metric
     for (const ModuleId id : sides[side].own_modules()) {
       const Module& module = profile.modules[id];
       if (!symbols::has_file(module) || is_system_module(module)) continue;
-      if ((binaries[side][role_of(module)] = sides[side].binaries.find(id)) != nullptr) continue;
+      const symbols::Binary* binary = binaries[side][role_of(module)] = sides[side].binaries.find(id);
+      if (binary != nullptr) continue;
       return fmt::format("the {} build of {} is not at hand; compare archives, or use --search-dir",
                          side == kOld ? "old" : "new", module.path);
     }

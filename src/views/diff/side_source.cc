@@ -11,12 +11,6 @@
 namespace tally::diff {
 namespace {
 
-// The index of files is filled on first use, so two threads cannot share one.
-symbols::SearchOptions with_own_index(symbols::SearchOptions search) {
-  search.index = symbols::new_file_index();
-  return search;
-}
-
 bool starts_with_any(std::string_view path, std::initializer_list<std::string_view> starts) {
   return std::ranges::any_of(starts, [&](std::string_view start) { return path.starts_with(start); });
 }
@@ -36,6 +30,11 @@ void for_both_sides(const std::function<void(size_t side)>& body) {
   for (const std::exception_ptr& error : errors) {
     if (error) std::rethrow_exception(error);
   }
+}
+
+symbols::SearchOptions with_own_index(symbols::SearchOptions search) {
+  search.index = symbols::new_file_index();
+  return search;
 }
 
 SideSource::SideSource(const Profile& own, const Profile& other, const symbols::SearchOptions& search)

@@ -21,6 +21,9 @@ using BothSides = std::array<T, 2>;
 // Runs body(kOld) and body(kNew) at the same time. Each may touch only its own side.
 void for_both_sides(const std::function<void(size_t side)>& body);
 
+// The index of files is filled on first use, so two threads cannot share one.
+symbols::SearchOptions with_own_index(symbols::SearchOptions search);
+
 class SideSource {
  public:
   // `own` must outlive this.

@@ -149,7 +149,7 @@ void InlinePaths::add_path(u32 position, const std::function<bool(u32)>& is_want
 }
 
 u32 InlinePaths::at(Frame instruction) {
-  if (instruction.module == kNoModule || !has_inlined_code_[instruction.module]) return kNoNode;
+  if (!has_inlined_code(instruction.module)) return kNoNode;
   const u32 position = positions_.at(instruction);
   return position < path_of_position_.size() ? path_of_position_[position] : kNoNode;
 }

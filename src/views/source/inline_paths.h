@@ -30,7 +30,7 @@ class InlinePaths {
 
   bool empty() const { return tree_.nodes().empty(); }
 
-  bool has_inlined_code(ModuleId module) const { return has_inlined_code_[module]; }
+  bool has_inlined_code(ModuleId module) const { return module != kNoModule && has_inlined_code_[module]; }
 
   u32 at(Frame instruction);
   const StackNode& operator[](u32 path) const { return tree_.nodes()[path]; }

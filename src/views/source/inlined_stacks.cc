@@ -7,6 +7,7 @@
 
 #include <algorithm>
 
+#include "base/support/huge_pages.h"
 #include "base/support/saturate.h"
 #include "profile/analysis/values.h"
 #include "profile/model/query.h"
@@ -21,6 +22,43 @@ using Wide = unsigned __int128;
 constexpr u64 kMaxSpreadNodes = 1 << 14;
 
 }  // namespace
+
+// StackBuilder would wait for memory at each of millions of nodes. Here the children that are looked for were made a
+// moment ago, so a list finds them sooner. A search is bounded, and normalize() merges any twins that this leaves.
+class InlinedStacks::Tree {
+ public:
+  explicit Tree(size_t expected) {
+    reserve_in_huge_pages(nodes_, expected);
+    reserve_in_huge_pages(links_, expected);
+  }
+
+  u32 child(u32 parent, Frame frame) {
+    constexpr size_t kMaxSteps = 64;
+    u32& newest = parent == kNoNode ? newest_root_ : links_[parent].newest_child;
+    size_t steps = 0;
+    for (u32 node = newest; node != kNoNode && steps++ < kMaxSteps; node = links_[node].older_sibling) {
+      if (nodes_[node].frame == frame) return node;
+    }
+    const auto node = static_cast<u32>(nodes_.size());
+    const u32 older = std::exchange(newest, node);
+    nodes_.push_back({frame, parent});
+    links_.push_back({kNoNode, older});
+    return node;
+  }
+
+  StackNode& operator[](u32 node) { return nodes_[node]; }
+  std::vector<StackNode> release() { return std::move(nodes_); }
+
+ private:
+  struct Links {
+    u32 newest_child;
+    u32 older_sibling;
+  };
+
+  std::vector<StackNode> nodes_;
+  std::vector<Links> links_;
+  u32 newest_root_ = kNoNode;
+};
 
 InlinedStacks::InlinedStacks(Positions& positions, InlinePaths& paths) : positions_(positions), paths_(paths) {
   const Profile& profile = positions.profile();
@@ -117,7 +155,7 @@ const InlinedStacks::Shares& InlinedStacks::take(Pools& pools, u32 host, u64 val
   return shares_;
 }
 
-u32 InlinedStacks::descend(StackBuilder& tree, u32 node, u32 path) {
+u32 InlinedStacks::descend(Tree& tree, u32 node, u32 path) {
   for (; path != kNoNode; path = paths_[path].parent) pending_.push_back(path);
   for (; !pending_.empty(); pending_.pop_back()) node = tree.child(node, paths_[pending_.back()].frame);
   return node;
@@ -128,12 +166,13 @@ void InlinedStacks::note_value(u32 host, u32 node) {
   const u64 place = thread_number_ << 32 | node;
   u64& first = first_node_of_host_[host];
   if (first == 0) first = place;
+  hosts_[host].is_on_stacks = true;
   hosts_[host].is_on_many_paths |= first != place;
 }
 
 Thread InlinedStacks::expand(const Thread& thread) {
   thread_number_++;
-  StackBuilder tree;
+  Tree tree(2 * thread.stacks.size());
   std::vector<u32> new_index(thread.stacks.size());
   for (size_t i = 0; i < new_index.size(); i++) {
     const StackNode& node = thread.stacks[i];
@@ -144,6 +183,10 @@ Thread InlinedStacks::expand(const Thread& thread) {
     add_to(tree[new_index[i]].calls, node.calls);
     if (node.self == 0) continue;
     const u32 host = host_of(node.frame);
+    if (host == kNone) {
+      add_to(tree[new_index[i]].self, node.self);
+      continue;
+    }
     note_value(host, new_index[i]);
     for (const auto& [path, value] : take(instructions_, host, node.self))
       add_to(tree[descend(tree, new_index[i], path)].self, value);

@@ -15,6 +15,7 @@ namespace tally::source {
 struct Host {
   Frame frame;
   std::vector<u32> paths;         // the inline paths of its instructions; kNoNode is its own code
+  bool is_on_stacks = false;      // not if the recorder took it for a part of another function
   bool is_on_many_paths = false;  // call paths, on which it has a value
 };
 
@@ -27,7 +28,9 @@ class InlinedStacks {
 
   std::span<const Host> hosts() const { return hosts_; }
   // An index into hosts(), or kNone.
-  u32 host_of(Frame function) const { return host_index_.find(function); }
+  u32 host_of(Frame function) const {
+    return paths_.has_inlined_code(function.module) ? host_index_.find(function) : kNone;
+  }
 
  private:
   // What a host's instructions did in one series, and has not yet been given to a stack node.
@@ -39,12 +42,13 @@ class InlinedStacks {
     std::vector<Pool> of_host;
     u64 least_to_spread = 0;
   };
+  class Tree;
   using Shares = std::vector<std::pair<u32, u64>>;  // inline paths and their values
 
   void find_hosts();
   void fill(Pools& pools, ModuleId module, std::span<const Series::Row> rows);
   const Shares& take(Pools& pools, u32 host, u64 value);
-  u32 descend(StackBuilder& tree, u32 node, u32 path);
+  u32 descend(Tree& tree, u32 node, u32 path);
   void note_value(u32 host, u32 node);
   void expand_folded_totals(std::vector<FoldedTotal>& totals);
 

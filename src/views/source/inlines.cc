@@ -1,6 +1,7 @@
 #include "views/source/inlines.h"
 
 #include <algorithm>
+#include <span>
 
 #include "profile/analysis/inlined.h"
 #include "profile/analysis/regroup.h"
@@ -54,8 +55,11 @@ class EstimateMarker {
         if (!list[id].is_exact) mark(id, metric, Estimate::inclusive);
         if (list[id].is_reentered) mark(id, metric, Estimate::arcs);
       }
-      for (const Host& host : stacks_.hosts()) {
-        if (sums.has_unknown_sites(host.frame)) mark(functions_.find(host.frame), metric, Estimate::callees);
+      for (u32 host = 0; host < inlined_in_.size(); host++) {
+        const Host& facts = stacks_.hosts()[host];
+        if (sums.has_unknown_sites(facts.frame)) mark(functions_.find(facts.frame), metric, Estimate::callees);
+        for (const u32 id : facts.is_on_stacks ? std::span<const u32>() : inlined_in_[host])
+          marks_[metric][id] |= bit(Estimate::inclusive) | bit(Estimate::path_self) | bit(Estimate::path_inclusive);
       }
     }
   }

@@ -10,12 +10,18 @@
 namespace tally::source {
 
 u32 Positions::at(Frame instruction) {
-  const symbols::DebugInfo& debug_info = binaries_.debug_info(instruction.module);
-  if (debug_info.empty()) return kNone;
-  const u32 id = instructions_.intern(instruction);
-  if (id == position_of_instruction_.size())
-    position_of_instruction_.push_back(intern(instruction.module, debug_info.frames_at(instruction.address)));
-  return position_of_instruction_[id];
+  if (instruction.module == kNoModule) return kNone;
+  constexpr u64 kPageSize = 64;
+  constexpr u32 kNotYetKnown = kNone - 1;
+  if (const Frame page{instruction.module, instruction.address / kPageSize}; page != last_page_) {
+    if (binaries_.debug_info(instruction.module).empty()) return kNone;
+    last_page_id_ = pages_.intern(last_page_ = page);
+    position_of_byte_.resize(pages_.size() * kPageSize, kNotYetKnown);
+  }
+  u32& position = position_of_byte_[last_page_id_ * kPageSize + instruction.address % kPageSize];
+  if (position == kNotYetKnown)
+    position = intern(instruction.module, binaries_.debug_info(instruction.module).frames_at(instruction.address));
+  return position;
 }
 
 u32 Positions::outermost(u32 position) const {
@@ -41,6 +47,7 @@ u32 Positions::intern(ModuleId module, const std::vector<symbols::SourceFrame>& 
 }
 
 u32 Positions::line_id(const symbols::SourceLine& at) {
+  if (last_line_ != kNone && at.source == last_source_ && at.line == lines_[last_line_].number) return last_line_;
   // Each path has one string here, so that its address can stand for it.
   const auto [entry, is_new] = path_of_source_.try_emplace(at.source);
   if (is_new) entry->second = *paths_.insert(at.file).first;
@@ -50,7 +57,8 @@ u32 Positions::line_id(const symbols::SourceLine& at) {
       hash_pair(std::bit_cast<uintptr_t>(path.data()), number), lines_.size(),
       [&](u32 known) { return lines_[known].number == number && lines_[known].file.data() == path.data(); });
   if (id == lines_.size()) lines_.push_back({path, number, at.source});
-  return id;
+  last_source_ = at.source;
+  return last_line_ = id;
 }
 
 // The variants of a C++ constructor, and Rust's instances of a generic function, have different symbols and one name.

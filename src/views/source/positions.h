@@ -80,11 +80,16 @@ class Positions {
   std::deque<Line> lines_;
   std::deque<SourceFunction> functions_;
 
-  FrameIndex instructions_;
-  std::vector<u32> position_of_instruction_;
+  // The positions found so far, with a slot for each byte of a page of code. Callers mostly go up by address.
+  FrameIndex pages_;
+  std::vector<u32> position_of_byte_;
+  Frame last_page_;
+  u32 last_page_id_ = 0;
   IdTable position_index_;
   std::vector<const symbols::SourceFunction*> copy_of_position_;  // which inlined copy of its function it is in
   IdTable line_index_;
+  u32 last_line_ = kNone;
+  const symbols::SourceFile* last_source_ = nullptr;
   std::unordered_map<const symbols::SourceFile*, std::string_view> path_of_source_;
   std::unordered_set<std::string_view> paths_;
   // By module, name in the debug info, and the place of the declaration.
