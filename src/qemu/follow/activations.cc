@@ -178,6 +178,14 @@ Activation* Activations::interrupted_at(u64 sp) const {
   });
 }
 
+Activation* Activations::interrupted_above(u64 sp, u64 least, u64 most) const {
+  return first_near(sp, [&](const Activation& activation) {
+    if (activation.interruptions.empty() || activation.is_handler()) return false;
+    const u64 distance = activation.interruptions.back().sp - sp;
+    return distance >= least && distance <= most;
+  });
+}
+
 Activation* Activations::switched_out_at(u64 sp) const {
   return first_near(sp, [&](const Activation& activation) {
     const std::vector<Interruption>& interruptions = activation.interruptions;

@@ -85,6 +85,8 @@ class Activations {
   // The activation that a handler has sent to new code. That either has its very stack pointer, or has its registers
   // and runs on a stack that the handler chose, or up to `reach` bytes further down its own.
   Activation* diverted_to(const Location& to, u64 sp, u64 registers, u64 reach) const;
+  // The task that a trap cut into between `least` and `most` bytes above `sp`.
+  Activation* interrupted_above(u64 sp, u64 least, u64 most) const;
 
  private:
   template <typename Predicate>

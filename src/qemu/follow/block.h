@@ -32,6 +32,7 @@ struct Location {
   u32 vector_number = kNone;  // its place in a table of vectors, if it has just one
   u32 entry_edge = kNone;     // counts the traps and tasks that start here
   bool has_started_task = false;
+  bool has_diverted_task = false;
   bool may_fork = false;  // it starts a function of firmware whose name says so
   bool starts_counting = false;
   bool ends_run = false;

@@ -141,7 +141,7 @@ std::optional<Trap> TrapFollower::leave(Block& from, Block& next, bool is_chaine
     calls_.resume(found, next);
   } else if (calls_.enter_scheduler(next)) {
     core_.guest.code.count_edge(core_.guest.code.entry_edge(to));
-  } else if (!divert(next)) {
+  } else if (!divert(from, next)) {
     if (!is_handler) {
       go_on_without_handler(from, next);
     } else {
@@ -169,11 +169,24 @@ void TrapFollower::note_diversion(Activation& handler) {
   activations_.index(*task);
 }
 
+Activation* TrapFollower::find_diverted_task(const Block& from, const Location& to) {
+  TrapModel& model = *core_.model;
+  const u64 reach = model.convention().largest_context;
+  if (Activation* task = activations_.diverted_to(to, core_.sp, model.hash_callee_saved(), reach)) return task;
+  // A kernel may give a signal handler fresh registers, as it does a new task. But the handler starts with interrupts
+  // masked, and just below the task's saved registers, which take as many bytes as the trap return has just popped.
+  if (to.has_started_task || !model.are_interrupts_masked().value_or(false)) return nullptr;
+  if (to.has_diverted_task) return activations_.interrupted_above(core_.sp, 1, reach);
+  return from.stack.change > 0 ? activations_.interrupted_above(core_.sp, from.stack.change, from.stack.change)
+                               : nullptr;
+}
+
 // The new code lies on top of the frames that were interrupted, though it cannot return to them.
-bool TrapFollower::divert(Block& next) {
+bool TrapFollower::divert(const Block& from, Block& next) {
   const u64 reach = core_.model->convention().largest_context;
-  Activation* task = activations_.diverted_to(*next.location, core_.sp, core_.model->hash_callee_saved(), reach);
+  Activation* task = find_diverted_task(from, *next.location);
   if (task == nullptr) return false;
+  next.location->has_diverted_task = true;
   Interruption& interruption = task->interruptions.back();
   interruption.diverted_to.reset();
   const bool is_on_same_stack = interruption.sp + interruption.from->stack.change_if_taken - core_.sp <= reach;

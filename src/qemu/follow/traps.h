@@ -33,7 +33,8 @@ class TrapFollower {
   void start_handler(Activation* interrupted, Block& vector, const Trap& trap);
   Context& context_for(Location& vector, const Trap& trap);
   void note_diversion(Activation& handler);
-  bool divert(Block& next);
+  Activation* find_diverted_task(const Block& from, const Location& to);
+  bool divert(const Block& from, Block& next);
   void go_on_without_handler(Block& from, Block& next);
 
   Core& core_;
