@@ -66,11 +66,13 @@ class Metrics(Bench):
     def perf_shares(self, argv: Words) -> Counter[tuple[str, int]]:
         """Samples by file and offset in it. Time in the kernel belongs to the instruction that entered it."""
         self.once(["perf", "record", "-q", "-e", "cpu-clock", "-F", 10000, "-g", "--user-callchains", "-N", *argv])
-        script = subprocess.check_output(["perf", "script", "-F", "ip,dso", "--max-stack", "1"], cwd=self.folder, text=True)
+        script = subprocess.check_output(["perf", "script", "-F", "ip,dso", "--max-stack", "1"], cwd=self.folder,
+                                         text=True)
         return Counter((file, int(offset, 16)) for offset, file in re.findall(r"(\w+) \((.*)\)", script))
 
     def truth(self) -> None:
-        table("workload", "misplaced by `--time --no-stacks`", "by `--time`", "by instruction counts", "by a second perf")
+        table("workload", "misplaced by `--time --no-stacks`", "by `--time`", "by instruction counts",
+              "by a second perf")
         for name in self.names:
             samples = [self.perf_shares(self.workload(name)) for _ in range(2)]
             self.once(self.tuned(name, "--time"))
@@ -87,7 +89,8 @@ class Metrics(Bench):
         for name in (name for name in self.names if name in ("lua", "sqlite", "zstd", "xz")):
             argv = self.workload(name, SMALL)
             self.once(["valgrind", "--log-file=memcheck", "--undef-value-errors=no", *argv])
-            usage = re.findall(r"usage: ([\d,]+) allocs, .* frees, ([\d,]+) bytes", (self.folder / "memcheck").read_text())
+            usage = re.findall(r"usage: ([\d,]+) allocs, .* frees, ([\d,]+) bytes",
+                               (self.folder / "memcheck").read_text())
             self.once([TALLY, "record", "--heap", "--", *argv])
             row(name, f"{self.total('allocations'):,}", usage[0][0], f"{self.total('allocated_bytes'):,}", usage[0][1])
 
@@ -96,7 +99,8 @@ class Metrics(Bench):
         rows = []
         for name in self.names:
             argv = self.workload(name)
-            cachegrind = ["valgrind", "-q", "--tool=cachegrind", "--branch-sim=yes", *GEOMETRY, "--cachegrind-out-file=cg"]
+            cachegrind = ["valgrind", "-q", "--tool=cachegrind", "--branch-sim=yes", *GEOMETRY,
+                          "--cachegrind-out-file=cg"]
             rows.append(self.together([argv, self.tuned(name, "--simulate"), [*cachegrind, *argv]]))
             header = dict(re.findall(r"(?m)^(events|summary): (.*)", (self.folder / "cg").read_text()))
             theirs = dict(zip(header["events"].split(), map(int, header["summary"].split())))
@@ -111,7 +115,8 @@ class Metrics(Bench):
             argv = self.workload(name)
             gains = []
             for tool in (["--tool=callgrind"], ["--tool=cachegrind", "--cache-sim=no"]):
-                self.once([TALLY, "record", "--tune", *(["--stacks"] * (len(tool) == 1)), "--", *self.workload(name, SMALL)])
+                self.once([TALLY, "record", "--tune", *(["--stacks"] * (len(tool) == 1)), "--",
+                           *self.workload(name, SMALL)])
                 # The stand-in's recorder is nobody's child, so these are wall times.
                 ours = min(self.once([TALLY, "valgrind", *tool, *argv]) for _ in range(self.runs))
                 gains.append(self.once(["valgrind", *tool, *argv]).seconds / ours.seconds)
@@ -154,7 +159,8 @@ def by_function(samples: Counter[tuple[str, int]], functions: list[dict[str, Any
 
 def code_shift(file: str) -> int:
     """From an offset in the file's code to its address."""
-    offset, address = re.findall(r"LOAD +(\w+) (\w+) .* E ", subprocess.check_output(["readelf", "-lW", file], text=True))[0]
+    offset, address = re.findall(r"LOAD +(\w+) (\w+) .* E ",
+                                 subprocess.check_output(["readelf", "-lW", file], text=True))[0]
     return int(address, 16) - int(offset, 16)
 
 

@@ -17,7 +17,8 @@ PROGRAM = r"""
 #define STEP extern "C" __attribute__((noipa)) void
 struct alignas(256) Wide { char bytes[512]; };
 static void *kept[4000];
-STEP makes(int first) { for (int i = first; i < first + 1000; i++) kept[i] = i % 2 ? malloc(24) : realloc(calloc(2, 4), 24); }
+STEP makes(int first) { for (int i = first; i < first + 1000; i++) kept[i] = i % 2 ? malloc(24) : realloc(calloc(2,
+    4), 24); }
 STEP objects() { delete new Wide; delete[] new (std::nothrow) char[1000000]; }
 STEP fails() { try { kept[0] = new char[size_t{1} << 50]; } catch (const std::bad_alloc&) {} }
 int main() {
@@ -32,7 +33,8 @@ int main() {
 """
 LIBRARIES = "/usr/lib/x86_64-linux-gnu/"
 ALLOCATORS = {"glibc": [], "static_glibc": ["-static"], "jemalloc": ["-ljemalloc"],
-              "static_jemalloc": [LIBRARIES + "libjemalloc_pic.a"], "tcmalloc": [LIBRARIES + "libtcmalloc_minimal.so.4"],
+              "static_jemalloc": [LIBRARIES + "libjemalloc_pic.a"],
+              "tcmalloc": [LIBRARIES + "libtcmalloc_minimal.so.4"],
               "mimalloc": [LIBRARIES + "libmimalloc.so.2"]}
 
 

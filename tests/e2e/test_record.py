@@ -191,7 +191,8 @@ def test_what_cannot_be_counted_runs_and_is_named() -> None:
     for reason in ("setuid", "32-bit", "text relocations"):
         assert reason in notes()
     exactness = {Path(row["module"]).name: row["exact"] for row in report("module")}
-    assert [exactness[name] for name in (Path("setuid").resolve().name, "old", "libtext.so", "dash")] == [False, False, False, True]
+    names = (Path("setuid").resolve().name, "old", "libtext.so", "dash")
+    assert [exactness[name] for name in names] == [False, False, False, True]
 
 
 @pytest.mark.parametrize("excluded, counted, left_out",

@@ -45,7 +45,8 @@ def test_every_way_out_of_a_function_ends_its_region(flags: list[str]) -> None:
     inclusive = {row["name"]: row["inclusive"] for row in report("function")}
     for row in report("region"):
         assert (row["count"], row["instructions"]) == (1000, inclusive[row["name"]])
-    assert [spins("--region", f"by_{way}") for way in ("tail_call", "exception", "longjmp")] == [202_000, 402_000, 602_000]
+    assert [spins("--region", f"by_{way}") for way in ("tail_call", "exception", "longjmp")] == [202_000, 402_000,
+                                                                                                 602_000]
     assert gap_kinds() == set()
 
 

@@ -93,7 +93,8 @@ def test_openssh(folder: Path, port: int) -> None:
     for key in ("host", "user"):
         run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / key)
     (folder / "conf").write_text(f"""ListenAddress 127.0.0.1:{port}\nHostKey {folder}/host\nPidFile {folder}/pid
-        AuthorizedKeysFile {folder}/user.pub\nStrictModes no\nPasswordAuthentication no\nKbdInteractiveAuthentication no\n""")
+        AuthorizedKeysFile {folder}/user.pub\nStrictModes no
+        PasswordAuthentication no\nKbdInteractiveAuthentication no\n""")
     if IS_ROOT:
         Path("/run/sshd").mkdir(0o755, exist_ok=True)
     with recorded(port, "/usr/sbin/sshd", "-D", "-f", folder / "conf"):
@@ -114,7 +115,8 @@ def test_the_cost_of_one_request_to_redis(port: int) -> None:
         run("redis-benchmark", "-h", "127.0.0.1", "-p", port, "-t", "get", "-n", requests, "-c", 1, "-q")
 
     def cost(earlier: str, later: str) -> float:
-        return float(sum(row["instructions"] for row in report("module", later, "--since", earlier, "--per", "getCommand")))
+        return float(sum(row["instructions"]
+                         for row in report("module", later, "--since", earlier, "--per", "getCommand")))
 
     with recorded(port, "redis-server", "--bind", "127.0.0.1", "--port", port, "--save", "", "--hz", 1,
                   "--dynamic-hz", "no", "--pidfile", "pid", "--loglevel", "warning", flags=()):

@@ -15,15 +15,25 @@ static _Alignas(4096) char area[8][8192];
 __thread _Alignas(64) char own[8192];
 static volatile long sink;
 WAY fills(char *to, long count) { __asm__ volatile("rep stosb" : "+D"(to), "+c"(count) : "a"(0) : "memory"); }
-WAY copies(char *to, char *from, long count) { __asm__ volatile("rep movsq" : "+D"(to), "+S"(from), "+c"(count) : : "memory"); }
-WAY scans(char *text, long count) { __asm__ volatile("repe scasb" : "+D"(text), "+c"(count) : "a"(0) : "memory", "cc"); }
-WAY crosses(char *from) { for (int i = 0; i < 32; i++) __asm__ volatile("movdqu %0, %%xmm0" : : "m"(from[128 * i + 56]) : "xmm0"); }
-WAY revisits(char *from) { for (int i = 0; i < 64; i++) __asm__ volatile("movb %0, %%cl" : : "m"(from[64 * i]) : "rcx"); }
-WAY gathers(int *from) {
-  const __m256i lines = _mm256_setr_epi32(0, 16, 32, 48, 64, 80, 96, 112), half = _mm256_setr_epi32(-1, 0, -1, 0, -1, 0, -1, 0);
-  for (int i = 0; i < 16; i++) sink = _mm256_cvtsi256_si32(_mm256_mask_i32gather_epi32(half, from + 128 * i, lines, half, 4));
+WAY copies(char *to, char *from, long count) { __asm__ volatile("rep movsq" : "+D"(to), "+S"(from),
+    "+c"(count) : : "memory"); }
+WAY scans(char *text, long count) { __asm__ volatile("repe scasb" : "+D"(text), "+c"(count) : "a"(0) : "memory",
+    "cc"); }
+WAY crosses(char *from) {
+  for (int i = 0; i < 32; i++) __asm__ volatile("movdqu %0, %%xmm0" : : "m"(from[128 * i + 56]) : "xmm0");
 }
-WAY thread_local_data(void) { for (long i = 0; i < 64; i++) __asm__ volatile("movb %%fs:own@tpoff(%0), %%cl" : : "r"(64 * i) : "rcx"); }
+WAY revisits(char *from) {
+  for (int i = 0; i < 64; i++) __asm__ volatile("movb %0, %%cl" : : "m"(from[64 * i]) : "rcx");
+}
+WAY gathers(int *from) {
+  const __m256i lines = _mm256_setr_epi32(0, 16, 32, 48, 64, 80, 96, 112), half = _mm256_setr_epi32(-1, 0, -1, 0, -1,
+      0, -1, 0);
+  for (int i = 0; i < 16; i++) sink = _mm256_cvtsi256_si32(_mm256_mask_i32gather_epi32(half, from + 128 * i, lines,
+      half, 4));
+}
+WAY thread_local_data(void) {
+  for (long i = 0; i < 64; i++) __asm__ volatile("movb %%fs:own@tpoff(%0), %%cl" : : "r"(64 * i) : "rcx");
+}
 int main(void) {
   fills(area[0], 4096);
   copies(area[1], area[2], 256);

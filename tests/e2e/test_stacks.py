@@ -107,7 +107,8 @@ def test_past_a_limit_stacks_fold_and_totals_hold(limit: list[str]) -> None:
     result = record("--stacks", *limit, "--", program)
     assert result.stderr.count("folded") == 1 and "folded" in notes()
     assert all(row["exact"] for row in report("module"))
-    assert [(row["name"], row["inclusive"]) for row in report("function", "--module", "prog") if row["name"] != "_start"] == [
+    rows = report("function", "--module", "prog")
+    assert [(row["name"], row["inclusive"]) for row in rows if row["name"] != "_start"] == [
         (row["name"], row["inclusive"]) for row in whole if row["name"] != "_start"]
     folded = [stack for stack in stacks() if "[folded]" in stack]
     assert folded and all(stack.startswith("_start;") for stack in folded) and len(stacks()) < 8000

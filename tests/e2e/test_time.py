@@ -1,4 +1,4 @@
-"""record --time, and the figures of stat. tests/programs/cases/time compares the times with the program's own clocks."""
+"""record --time, and the figures of stat. tests/programs/cases/time has the program's own clocks as an oracle."""
 
 from __future__ import annotations
 
@@ -15,13 +15,15 @@ TWO_THREADS = r"""
 #include <pthread.h>
 #include <time.h>
 #include <unistd.h>
-static long cpu(void) { struct timespec t; clock_gettime(CLOCK_THREAD_CPUTIME_ID, &t); return t.tv_sec * 1000000000 + t.tv_nsec; }
+static long cpu(void) { struct timespec t; clock_gettime(CLOCK_THREAD_CPUTIME_ID, &t);
+    return t.tv_sec * 1000000000 + t.tv_nsec; }
 __attribute__((noipa)) void divides(void) {
   for (volatile unsigned long x = 3; cpu() < 300000000;) for (int i = 0; i < 2000000; i++) x = -1ul / (x | 3);
 }
 __attribute__((noipa)) void naps(void) { usleep(200000); }
 __attribute__((noipa)) void after_nap(void) { __asm__ volatile(""); }
-static void *sleeper(void *unused) { pthread_setname_np(pthread_self(), "sleeper"); naps(); after_nap(); return unused; }
+static void *sleeper(void *unused) { pthread_setname_np(pthread_self(), "sleeper"); naps(); after_nap();
+    return unused; }
 int main(void) { pthread_t thread; pthread_create(&thread, 0, sleeper, 0); divides(); return pthread_join(thread, 0); }
 """
 
@@ -34,7 +36,8 @@ WITHOUT_EVENTS = r"""
 #include <sys/syscall.h>
 #include <unistd.h>
 int main(int count, char **words) {
-  struct sock_filter code[] = {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0), BPF_JUMP(BPF_JMP | BPF_JEQ, SYS_perf_event_open, 0, 1),
+  struct sock_filter code[] = {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0), BPF_JUMP(BPF_JMP | BPF_JEQ, SYS_perf_event_open,
+      0, 1),
                                BPF_STMT(BPF_RET, SECCOMP_RET_ERRNO | EPERM), BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW)};
   if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) || prctl(PR_SET_SECCOMP, 2, &(struct sock_fprog){4, code})) return 1;
   return execv(words[1], words + 1);
@@ -95,5 +98,6 @@ def test_stat_as_json() -> None:
 
 @pytest.mark.parametrize("flags", ["--no-stacks", "--time --no-stacks --heap", "--paused --trace", "--D1 32768,8,64"])
 def test_options_that_do_not_go_together(flags: str) -> None:
-    assert flags.split()[0 if "--heap" not in flags else 1] in failure("record", *flags.split(), "--", "true", status=125)
+    assert flags.split()[0 if "--heap" not in flags else 1] in failure("record", *flags.split(), "--", "true",
+                                                                       status=125)
     assert not Path("profile.tally").exists()

@@ -49,7 +49,8 @@ def test_threads_and_stubs_are_as_in_callgrind() -> None:
     lines = []
     for command in (CALLGRIND, (TALLY, *CALLGRIND)):
         pid = re.findall(r"==(\d+)==", run(*command, "--separate-threads=yes", program, status=2).stderr)[0]
-        lines.append(re.findall(r"(?m)^ *([\d,]+) .*:in_thread ", run("callgrind_annotate", f"callgrind.out.{pid}-02").stdout))
+        annotated = run("callgrind_annotate", f"callgrind.out.{pid}-02").stdout
+        lines.append(re.findall(r"(?m)^ *([\d,]+) .*:in_thread ", annotated))
     assert lines[0] == lines[1] != []
 
 
@@ -69,9 +70,11 @@ def test_what_cannot_be_honoured_is_named(word: str) -> None:
 @pytest.mark.conda
 def test_codspeeds_pytest_plugin() -> None:
     python = run(ROOT / "scripts/conda-env", "codspeed", "pytest-codspeed").stdout.strip() + "/bin/python"
-    Path("test_sums.py").write_text("def test_squares(benchmark):\n    benchmark(lambda: sum(i * i for i in range(50000)))\n"
-                                    "def test_text(benchmark):\n    benchmark(lambda: [str(i) for i in range(30000)])\n")
-    flags = """-q --tool=callgrind --trace-children=yes --cache-sim=yes --I1=32768,8,64 --D1=32768,8,64 --LL=8388608,16,64
+    Path("test_sums.py").write_text(
+        "def test_squares(benchmark):\n    benchmark(lambda: sum(i * i for i in range(50000)))\n"
+        "def test_text(benchmark):\n    benchmark(lambda: [str(i) for i in range(30000)])\n")
+    flags = """-q --tool=callgrind --trace-children=yes
+        --cache-sim=yes --I1=32768,8,64 --D1=32768,8,64 --LL=8388608,16,64
         --instr-atstart=no --collect-systime=nsec --read-inline-info=yes --compress-strings=no --combine-dumps=yes
         --dump-line=no --trace-children-skip=*esbuild --callgrind-out-file=%q{SIDE}.%p.out""".split()
     figures = []

@@ -122,6 +122,7 @@ std::shared_ptr<CounterFile> CounterFiles::add(Owner owner, const std::shared_pt
 
 std::vector<std::shared_ptr<CounterFile>> CounterFiles::list() const {
   std::vector<std::shared_ptr<CounterFile>> files;
+  files.reserve(files_.size());
   for (const auto& [serial, file] : files_) files.push_back(file);
   return files;
 }

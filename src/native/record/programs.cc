@@ -149,7 +149,8 @@ std::optional<Reply> Programs::prepare_program(Program& program, const std::stri
   if (!rewritten->file) {
     const Outcome outcome = rewritten->outcome;
     if (!program.loader) return run_as_it_is(outcome.reason, outcome.kind);
-    if (!(rewritten = files_.get(program.file, rewrite::with_wishes(style_, wishes), false))) return std::nullopt;
+    rewritten = files_.get(program.file, rewrite::with_wishes(style_, wishes), false);
+    if (!rewritten) return std::nullopt;
     if (!rewritten->file) return run_as_it_is(outcome.reason, outcome.kind);
     leave_out(program.file, outcome);
   }

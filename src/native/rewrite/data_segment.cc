@@ -186,6 +186,7 @@ DataSegment write_data_segment(Job& job) {
   writer.add(descriptor.frequencies, std::vector(job.options.frequencies.begin(), job.options.frequencies.end()));
   std::vector<abi::RegionFunction> region_functions;
   std::vector<char> region_names;
+  region_functions.reserve(job.region_functions.size());
   for (const auto& [function, name] : job.region_functions) {
     region_functions.push_back({function, static_cast<u32>(region_names.size())});
     region_names.insert(region_names.end(), name.c_str(), name.c_str() + name.size() + 1);

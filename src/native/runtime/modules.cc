@@ -123,11 +123,9 @@ bool is_still_there(const Module& module) {
 }
 
 Module* innermost_module_at(u64 address) {
-  const Vector<Module>& modules = process().modules;
   Module* found = nullptr;
   // A library can lie in a gap between the segments of a program.
-  for (u32 i = 0, count = modules.size(); i < count; i++) {
-    Module& module = modules[i];
+  for (Module& module : process().modules.rows()) {
     if (address >= acquire(module.end) || address < module.begin) continue;
     if (found == nullptr || module.begin > found->begin) found = &module;
     if (module.rewritten != nullptr && module.rewritten != process().program && !module.may_vanish) break;
@@ -261,9 +259,7 @@ Module* known_module_at(u64 address) {
 }
 
 Module* module_of_area(u32 offset) {
-  const Vector<Module>& modules = process().modules;
-  for (u32 i = 0, count = modules.size(); i < count; i++) {
-    Module& module = modules[i];
+  for (Module& module : process().modules.rows()) {
     if (acquire(module.end) == 0 || module.descriptor == nullptr || offset < module.area) continue;
     if (offset < module.area_end && is_still_there(module)) return &module;
   }

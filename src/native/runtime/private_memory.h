@@ -33,6 +33,15 @@ class Vector {
  public:
   u32 size() const { return acquire(size_); }
   Row& operator[](u32 index) const { return acquire(rows_)[index]; }
+  // For a loop without the Lock. The size is read first, so the rows are at least as new.
+  struct Rows {
+    Row* begin() const { return first; }
+    Row* end() const { return first + size; }
+
+    u32 size;
+    Row* first;
+  };
+  Rows rows() const { return {size(), acquire(rows_)}; }
   Row* begin() const { return rows_; }
   Row* end() const { return rows_ + size_; }
   void clear() { size_ = 0; }
@@ -43,7 +52,7 @@ class Vector {
     capacity = greatest(capacity, 2 * capacity_ + 16);
     auto* rows = static_cast<Row*>(allocate_private(u64{capacity} * sizeof(Row)));
     if (rows == nullptr) return false;
-    memcpy(rows, rows_, u64{size_} * sizeof(Row));
+    memcpy(static_cast<void*>(rows), static_cast<const void*>(rows_), u64{size_} * sizeof(Row));
     publish(rows_, rows);
     capacity_ = capacity;
     return true;

@@ -236,9 +236,7 @@ void retire(Module& module, u32 begin, u32 end, abi::Note::Cause cause) {
 // Calls `visit(module, begin, end)` with the part of each counted module's original that lies in the range.
 template <typename Visit>
 void for_each_module_in(u64 begin, u64 end, const Visit& visit) {
-  const Vector<Module>& modules = process().modules;
-  for (u32 i = 0, count = modules.size(); i < count; i++) {
-    Module& module = modules[i];
+  for (Module& module : process().modules.rows()) {
     if (begin >= acquire(module.end) || end <= module.begin || module.descriptor == nullptr) continue;
     if (known_module_at(greatest(begin, module.begin)) == nullptr) continue;
     visit(module, static_cast<u32>(least<u64>(greatest(begin, module.begin) - module.begin, 1U << 31)),

@@ -133,7 +133,7 @@ void prepare(Thread& thread, const Filter* filters, bool is_for_all) {
   unwrap_faults_if_forbidden(thread, filters);
   if (can_map || allows_mapping(filters)) return;
   for (Thread* other = process().threads; other != nullptr; other = other->next) {
-    if (other != &thread && !(is_for_all && other->window != nullptr)) continue;
+    if (other != &thread && (!is_for_all || other->window == nullptr)) continue;
     reserve_heap(*other->window, kSpareHeap);
     if (process().has_stacks) reserve_nodes(*other->window, kSpareNodes);
     if (process().has_stacks || process().settings.is_timing() || process().settings.simulates()) {

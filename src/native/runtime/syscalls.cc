@@ -43,7 +43,7 @@ void before_protecting(const Registers& r) {
 // The range is about to hold something else, or nothing.
 void before_replacing(u64 begin, u64 size) {
   const u64 end = begin + align_up(size, kPage);
-  for (const Module& module : process().modules) {
+  for (const Module& module : process().modules.rows()) {
     if (module.end == 0 || module.rewritten == nullptr || word(module.rewritten) - begin >= end - begin) continue;
     const Lock lock;
     forget_modules(begin, end);

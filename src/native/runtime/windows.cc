@@ -107,9 +107,10 @@ Window* make_window() {
   if (window != nullptr) {
     self.spare_windows = window->next;
     memset(window->calls, 0, sizeof window->calls);
-  } else if ((window = static_cast<Window*>(allocate_private(sizeof(Window)))) == nullptr) {
-    return nullptr;
+  } else {
+    window = static_cast<Window*>(allocate_private(sizeof(Window)));
   }
+  if (window == nullptr) return nullptr;
   window->base = choose_base();
   window->number = self.window_count++;
   window->tree = window->root = window->overflow = window->user = 0;

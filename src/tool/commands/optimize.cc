@@ -3,6 +3,7 @@
 #include "base/support/error.h"
 #include "base/support/process.h"
 #include "native/record/record.h"
+#include "profile/recording/supervisor.h"
 #include "tool/commands/commands.h"
 #include "tool/optimize/build_loop.h"
 #include "views/pgo/bolt.h"
@@ -42,6 +43,8 @@ void optimize_with_bolt_alone(const optimize::Options& options) {
 }
 
 void run_optimize(optimize::Options options) {
+  // Before any thread or temporary file exists.
+  split_off_front();
   if (options.output == "-") fail("stdout belongs to the command; give -o a file");
   optimize::check_output_is_no_input(options);
   options.bolt.program = find_bolt(options);

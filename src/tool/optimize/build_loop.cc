@@ -142,6 +142,9 @@ class BuildLoop {
   }
 
   void build_original() {
+    if (std::getenv("CFLAGS") == nullptr && std::getenv("CXXFLAGS") == nullptr) {
+      tell_user("CFLAGS is not set, so the original has the project's own flags and later builds start from -O2");
+    }
     if (!run_build("the original", {})) fail_with_build_log("the end of its output is above");
     if (!find_program(options_.command[0])) fail("the build did not make {}; give its path", options_.command[0]);
     // The output is opened last, since each build may remove its folder and make it again.

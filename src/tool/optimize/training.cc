@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <poll.h>
-#include <spawn.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -14,6 +13,7 @@
 #include "base/support/error.h"
 #include "base/support/process.h"
 #include "base/support/temporary.h"
+#include "profile/recording/supervisor.h"
 #include "native/record/record.h"
 
 namespace tally::optimize {
@@ -78,13 +78,12 @@ Outcome Training::run() const {
     // The shell runs a script that has no #! line, as `record` does.
     std::vector<std::string> words{"/bin/sh", "-c", "exec \"$@\"", "sh"};
     words.insert(words.end(), command_.begin(), command_.end());
-    pid_t child = 0;
-    errno = posix_spawn(&child, words[0].c_str(), nullptr, nullptr, to_argv(words).data(), environ);
-    if (errno != 0) fail_with_errno("cannot run " + command_[0]);
-    rusage usage{};
-    while (wait4(child, &outcome.wait_status, 0, &usage) < 0 && errno == EINTR) {
+    Supervisor supervisor;
+    supervisor.start(words);
+    while (!supervisor.wait(std::chrono::seconds(1))) {
     }
-    outcome.cpu_seconds = seconds(usage.ru_utime) + seconds(usage.ru_stime);
+    outcome.wait_status = *supervisor.poll();
+    outcome.cpu_seconds = seconds(supervisor.usage().ru_utime) + seconds(supervisor.usage().ru_stime);
   });
 }
 
