@@ -1,7 +1,7 @@
 #!/usr/bin/python3
-"""How long the HTML page of a cc1plus profile takes to write, to open and to respond.
+"""How long the HTML page of a whole compiler run takes to write, to open and to respond, in Chromium and in Firefox.
 
-Needs packages/bench.txt.
+Usage: bench/page.py [PROFILE]. With no profile, it records g++ on a file of templates.
 """
 
 from __future__ import annotations
@@ -11,46 +11,69 @@ import sys
 import tempfile
 from pathlib import Path
 
-from files import CXX_SOURCE, TALLY, measure, run
+from files import TALLY, measure, run
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests/e2e"))
-from browsers import start_chromium  # noqa: E402
+from browsers import start_chromium, start_firefox  # noqa: E402
+
+SOURCE = """
+#include <algorithm>
+#include <map>
+#include <string>
+#include <vector>
+std::map<std::string, std::vector<int>> seen;
+void note(std::vector<std::string>& words) {
+  std::sort(words.begin(), words.end());
+  for (auto& word : words) seen[word].push_back(1);
+}
+"""
 
 # Each gives milliseconds, up to the end of the next frame.
 AFTER_PAINT = "requestAnimationFrame(() => setTimeout(() => arguments[0](performance.now() - start)));"
 OPEN = "const start = 0;" + AFTER_PAINT
-GO_TO = "const start = performance.now(); onhashchange = () => { %s }; location.hash = '%%s';" % AFTER_PAINT
-VIEWS = {
-    "function table": "view=functions",
-    "search": "view=functions&q=tree",
-    "flame graph": "view=flame",
-    "zoom": "view=flame&zoom=8",
-    "hottest function": "view=function&fn=0",
-    "its control flow": "view=function&fn=0&tab=graph",
+GO_TO = "const start = performance.now(); onhashchange = () => { %s }; location.hash = %%s;" % AFTER_PAINT
+HEAVIEST_PART = "encodeURIComponent(document.querySelector('#part optgroup option')?.value ?? '')"
+STEPS = {
+    "function table": "'view=functions'",
+    "search": "'view=functions&q=/tree.*ssa/'",
+    "flame graph": "'view=flame'",
+    "search in it": "'view=flame&q=*alloc*'",
+    "zoom": "document.querySelectorAll('.frame')[20].getAttribute('href')",
+    "bottom up": "'view=flame&form=bottom-up'",
+    "another metric": "'view=flame&metric=calls'",
+    "one process": f"'view=flame&part=' + {HEAVIEST_PART}",
+    "hottest function": "'view=function&fn=0'",
+    "its control flow": "'view=function&fn=0&tab=graph'",
+    "its callers": "'view=function&fn=0&tab=calls&all=1'",
 }
+# The function that has the most data on the page.
+LARGEST = """[...document.querySelectorAll('[id^=code-0-0-]')].reduce((a, b) => a.text.length > b.text.length ? a : b)
+             .id.split('-')[3]"""
+STEPS["largest function"] = f"'view=function&fn=' + {LARGEST}"
+STEPS["its graph"] = "location.hash.match(/view=function&fn=\\d+/)[0] + '&tab=graph'"
 
 
-def main() -> None:
-    Path("unit.cc").write_text(CXX_SOURCE)
-    run("g++", "-E", "unit.cc", "-o", "unit.ii")
-    compiler = run("g++", "-print-prog-name=cc1plus").strip()
-    run(TALLY, "record", "--stacks", "--", compiler, "-quiet", "-fpreprocessed", "-O2", "unit.ii", "-o", "unit.s")
+def main(profile: Path | None) -> None:
+    if profile is None:
+        Path("unit.cc").write_text(SOURCE)
+        run(TALLY, "record", "--stacks", "--", "g++", "-O1", "-c", "unit.cc")
     page = Path("page.html").resolve()
-    cost = measure(TALLY, "html", "-o", page, repeats=3)
+    cost = measure(TALLY, "html", profile or "profile.tally", "-o", page, repeats=1)
     print(f"{'tally html':18}{cost}, {page.stat().st_size / 2**20:.1f} MiB page")
-    with start_chromium() as browser:
-        browser.execute_cdp_cmd("Performance.enable", {"timeDomain": "threadTicks"})
-        browser.get(page.as_uri())
-        before = 0.0
-        for name, script in [("open", OPEN), *((name, GO_TO % link) for name, link in VIEWS.items())]:
-            wall = browser.execute_async_script(script)
-            metrics = browser.execute_cdp_cmd("Performance.getMetrics", {})["metrics"]
-            busy = next(metric["value"] for metric in metrics if metric["name"] == "TaskDuration")
-            print(f"{name:18}{wall / 1000:7.3f} s, {busy - before:7.3f} s CPU of the page's main thread")
-            before = busy
+    scripts = {"open": OPEN, **{name: GO_TO % link for name, link in STEPS.items()}}
+    seconds: dict[str, list[float]] = {name: [] for name in scripts}
+    for start in (start_chromium, start_firefox):
+        with start() as browser:
+            browser.get(page.as_uri())
+            for name, script in scripts.items():
+                seconds[name].append(browser.execute_async_script(script) / 1000)
+    print(f"{'':18}{'Chromium':>9}{'Firefox':>11}")
+    for name, (chromium, firefox) in seconds.items():
+        print(f"{name:18}{chromium:7.2f} s  {firefox:7.2f} s")
 
 
 if __name__ == "__main__":
+    given = Path(sys.argv[1]).resolve() if len(sys.argv) > 1 else None
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
-        main()
+        main(given)

@@ -335,7 +335,7 @@ def test_code_and_its_links(shapes: Page) -> None:
     assert page.texts("h1") == ["dispatch"]
     expected = own_functions()["dispatch"]["instructions"]
     assert sum(number(text) for text in page.texts(".row .count") if text) == expected
-    assert sum(number(text) for text in page.texts(".code .count")) == expected
+    assert sum(number(text) for text in page.texts(".code .count:first-child")) == expected
 
     page.click(".code", "// inner")
     assert page.texts(".row.selected .count") == ["500"]
@@ -449,6 +449,60 @@ def test_missing_source_has_its_reason_and_the_way_out(page: Page) -> None:
     page.open(*OWN_CODE)
     open_function(page, "dispatch")
     assert re.search("Cannot read .*shapes.c.* --source-map OLD=NEW", page.texts(".source .notice")[0])
+
+
+def test_a_line_has_what_its_calls_ran(shapes: Page) -> None:
+    page = shapes
+    open_function(page, "main")
+    lines = zip(page.texts(".file:first-child .code .address"), page.texts(".file:first-child .code .with-calls"))
+    rows = [row for row in report("line", "--module", "prog") if (row["file"] or "").endswith("shapes.c")]
+    expected = {row["line"]: row["inclusive"] for row in rows if row["line"] > line_of("inner") + 5}
+    assert {int(line): number(cost) for line, cost in lines if cost} == expected
+    assert f"{own_functions()['dispatch']['inclusive'] + 1:,} inclusive" in page.find(".row", "dispatch").text
+
+
+INLINED_IN_TWO_THREADS = """
+#define _GNU_SOURCE
+#include <pthread.h>
+volatile int sink;
+static inline __attribute__((always_inline)) void step(int n) { while (n--) sink += n; }
+__attribute__((noinline)) void heavy(int n) { step(n); for (int i = 0; i < 50; i++) sink++; }
+__attribute__((noinline)) void light(void) { step(700); }
+void *work(void *name) { pthread_setname_np(pthread_self(), name); heavy(9000); return 0; }
+int main(void) {
+  pthread_t thread;
+  pthread_create(&thread, 0, work, "worker");
+  heavy(10);
+  light();
+  return pthread_join(thread, 0);
+}
+"""
+
+
+def test_inlined_functions(page: Page) -> None:
+    record_text(INLINED_IN_TWO_THREADS, "--stacks")
+    page.open("--inlines", "--top", "1", "--function", "step", link="view=functions&q=prog")
+    for part, flags in [("worker", ["--thread", "worker"]), ("Whole run", [])]:
+        page.choose("part", part)
+        rows = own_functions("--inlines", *flags)
+        shown = {row["Function"].removesuffix(" (inlined)"): row for row in page.table()}
+        for name in ("step", "heavy"):
+            mark = "~" if flags else ""
+            assert shown[name]["Instructions"] == f"{mark}{rows[name]['instructions']}"
+            assert shown[name]["Inclusive"].lstrip("~") == str(rows[name]["inclusive"])
+    page.click("td a", "step (inlined)")
+    assert page.texts(".hosts .name") == ["heavy", "light"] and "9,010" in page.texts(".row.selected .count")
+    page.click(".hosts a", "light")
+    assert page.texts("h1") == ["step"] and page.texts(".row.selected .count") == ["700"]
+    page.click(".tabs a", "Callers")
+    assert page.texts(".callers .name") == ["heavy", "light"]
+    page.click("#views a", "Flame graph")
+    page.find(".frame", "step")
+
+    # Without the option, the name of an inlined function asks for the code of its hosts.
+    page.open("--top", "1", "--function", "step")
+    open_function(page, "light")
+    assert "700" in page.texts(".row .count")
 
 
 # Flame graphs and the timeline

@@ -17,6 +17,7 @@
 #include "tool/commands/view_options.h"
 #include "tool/load/load.h"
 #include "views/html/page.h"
+#include "views/source/inlines.h"
 
 namespace tally {
 namespace {
@@ -72,11 +73,19 @@ int run(Arguments& arguments) {
   OutputFile output(checked_output(arguments.output));
   std::vector<diff::NamedProfile> runs;
   search_in_inputs(arguments.options.search, arguments.files);
+  arguments.view.prepare = [&](Profile& profile) {
+    const html::Options& options = arguments.options;
+    symbols::name_functions(profile, options.search, options.functions);
+    // The page adds inlined frames by itself, but cannot once a thread has been chosen.
+    if (!options.inlines || arguments.view.threads.empty()) return;
+    for (const std::string& line :
+         source::add_inlined_frames(profile, options.search, {.is_all = true}, {.threads = arguments.view.threads})) {
+      tell_user(line);
+    }
+  };
   for (LoadedView& loaded : load_views(arguments.files, arguments.view)) {
     runs.push_back({loaded.file, std::move(loaded.profile)});
   }
-  for (auto& [file, profile] : runs)
-    symbols::name_functions(profile, arguments.options.search, arguments.options.functions);
   arguments.options.metric = arguments.view.metric;
   arguments.options.part = arguments.view.describe_part();
   arguments.options.part_arguments = part_arguments(arguments.view);
@@ -117,6 +126,7 @@ cli::Command html_command() {
                   {.names = "--no-source",
                    .target = &arguments->options.no_source,
                    .help = "Leave the text of source lines out of the page"},
+                  inlines_option(arguments->options.inlines),
                   syntax_option(arguments->syntax)},
       .examples = {{"tally html --open", "Show the last recording; with --stacks it has a full flame graph."},
                    {"tally html old.tally new.tally -o change.html", "What changed between two runs or builds."}},

@@ -11,48 +11,52 @@
 #include "base/support/text.h"
 #include "profile/analysis/counts.h"
 #include "profile/model/query.h"
-#include "views/annotate/images.h"
 #include "views/annotate/ir_listing.h"
 #include "views/html/code_data.h"
 #include "views/html/limits.h"
 
 namespace tally::html {
 
-CodeCollector::CodeCollector(const FunctionList& functions, const Options& options)
+CodeCollector::CodeCollector(const FunctionList& functions, std::vector<Frame> order, symbols::Binaries& binaries,
+                             const Options& options)
     : functions_(functions),
       options_(options),
-      asked_for_(functions.profile().modules, options.functions),
-      binaries_(functions.profile(), options.search),
+      order_(std::move(order)),
+      binaries_(binaries),
       sources_(options.no_source ? symbols::SourceFiles::Need::nothing : symbols::SourceFiles::Need::text),
-      problems_(functions.profile().modules.size()) {
-  annotate::adopt_images(functions.profile(), binaries_);
-}
+      problems_(functions.profile().modules.size()) {}
 
 CodeCollector::Code CodeCollector::collect(const Profile& counts, size_t room) {
   if (has_gap(counts, GapKind::functions_only)) {
     return {.left_out = "The page has no code, because a thread's counts are kept only for whole functions."};
   }
-  const PartIndex index(functions_, counts);
-  annotate::Lister lister(counts, binaries_, options_.syntax, options_.metric);
   std::vector<std::vector<u64>> instructions;
   std::ranges::transform(counts.modules, std::back_inserter(instructions), function_instructions);
-  const u64 total = instruction_total(counts);
-
-  Code code;
-  size_t bytes = 0;
-  size_t ran = 0;
-  u64 covered = 0;
-  for (const Frame frame : functions_.frames()) {
+  const auto instructions_of = [&](Frame frame) {
     const Module& module = counts.modules[frame.module];
     const Function* function = function_starting_at(module, frame.address);
-    const u64 own = function == nullptr ? 0 : instructions[frame.module][function - module.functions.data()];
-    if (own == 0) continue;
+    return function == nullptr ? 0 : instructions[frame.module][function - module.functions.data()];
+  };
+  std::vector<Frame> candidates;
+  size_t ran = 0;
+  for (const Frame frame : order_) {
+    if (instructions_of(frame) == 0 || functions_.index_of(frame) == FunctionList::kAbsent) continue;
     ran++;
-    const bool has_room = options_.top ? *options_.top == 0 || ran <= *options_.top : bytes < room;
-    if (!has_room && !asked_for_.matches(functions_.profile(), frame)) continue;
+    const u64 top = options_.top.value_or(0);
+    if (top == 0 || ran <= top || asked_for_.contains(frame)) candidates.push_back(frame);
+  }
+
+  const PartIndex index(functions_, counts);
+  annotate::Lister lister(counts, binaries_, options_.syntax, options_.metric, {candidates.begin(), candidates.end()});
+  const u64 total = instruction_total(counts);
+  Code code;
+  size_t bytes = 0;
+  u64 covered = 0;
+  for (const Frame frame : candidates) {
+    if (!options_.top && bytes >= room && !asked_for_.contains(frame)) continue;
     std::optional<Json> data = code_of(counts, index, lister, frame, total);
     if (!data) continue;
-    if (!data->contains("problem")) add_to(covered, own);
+    if (!data->contains("problem")) add_to(covered, instructions_of(frame));
     bytes += code.texts.emplace_back(functions_.index_of(frame), script_text(std::move(*data))).second.size();
   }
   if (covered < total) {

@@ -2,13 +2,13 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "binary/symbols/binary.h"
 #include "binary/symbols/source_files.h"
-#include "profile/names/function_filter.h"
 #include "views/annotate/listing.h"
 #include "views/html/function_list.h"
 #include "views/html/page.h"
@@ -22,14 +22,16 @@ class CodeCollector {
     std::string left_out;                            // a sentence; empty if all the code is there
   };
 
-  // The arguments must outlive this.
-  CodeCollector(const FunctionList& functions, const Options& options);
+  // `order` has the functions that have code of their own, the hottest first. The other arguments must outlive this.
+  CodeCollector(const FunctionList& functions, std::vector<Frame> order, symbols::Binaries& binaries,
+                const Options& options);
+
+  void ask_for(Frame function) { asked_for_.insert(function); }
 
   // The functions that were asked for, and the hottest until `room` bytes are full. `counts` is the whole profile, or
   // one of its regions, which has the same modules.
   Code collect(const Profile& counts, size_t room);
 
-  symbols::Binaries& binaries() { return binaries_; }
   // Why collect() found no code in a module; else empty.
   const std::string& problem_of(ModuleId module) const { return problems_[module]; }
   // For the user: what to do about missing binaries, debug info and sources.
@@ -43,8 +45,9 @@ class CodeCollector {
 
   const FunctionList& functions_;
   const Options& options_;
-  FunctionFilter asked_for_;
-  symbols::Binaries binaries_;
+  std::vector<Frame> order_;
+  std::set<Frame> asked_for_;
+  symbols::Binaries& binaries_;
   symbols::SourceFiles sources_;
   std::vector<std::string> problems_;
 };

@@ -73,8 +73,9 @@ Json text_problem(const symbols::SourceFile* file, symbols::SourceFiles& sources
 
 Json file_data(const FileView& file, const annotate::Listing& listing, symbols::SourceFiles& sources) {
   Json lines = array_of(file.lines, [](const annotate::LineView& line) {
-    return line.has_code ? Json::array({line.number, line.text, line.inclusive, line.own, line.values})
-                         : Json::array({line.number, line.text});
+    if (!line.has_code) return Json::array({line.number, line.text});
+    return Json::array({line.number, line.text, line.inclusive, line.own, line.values, line.with_calls.value,
+                        line.with_calls.is_exact ? 1 : 0});
   });
   return Json::object({{"path", file.path},
                        {"problem", text_problem(source_of(listing, file.path), sources)},
@@ -94,6 +95,16 @@ Json metric_data(const annotate::Listing& listing) {
     metrics.push_back(Json::array({total.metric.name, total.total, std::move(values)}));
   }
   return metrics;
+}
+
+// Rows of [row, the call with all that it ran, is exact].
+Json call_data(const annotate::Listing& listing) {
+  Json calls = Json::array();
+  for (size_t i = 0; i < listing.rows.size(); i++) {
+    const source::InclusiveSum& cost = listing.rows[i].with_calls;
+    if (cost.value > 0) calls.push_back(Json::array({i, cost.value, cost.is_exact ? 1 : 0}));
+  }
+  return calls;
 }
 
 Json block_data(const annotate::BasicBlock& block) {
@@ -133,6 +144,8 @@ Json code_data(const annotate::Listing& listing, const Profile& profile, u64 tot
         array_of(facts, [](const annotate::Fact& fact) { return Json::array({fact.name, shortened(fact.value)}); })},
        {"files", array_of(files, [&](const FileView& file) { return file_data(file, listing, sources); })},
        {"metrics", metric_data(listing)},
+       {"callMetric", listing.call_metric},
+       {"calls", call_data(listing)},
        {"instructions", listing.instructions},
        {"places", places.take()},
        {"rows", std::move(rows)},

@@ -156,7 +156,8 @@ Json FlameTree::top_down(std::string_view metric, size_t limit) const {
   const std::vector<u64> there = compares ? other_->weights_by_names(metric) : std::vector<u64>();
   const auto name = [&](u32 i) { return is_kept[i] ? name_of(nodes[i].frame) : Json(); };
   return rows_of(nodes, weights, name, [&](u32 i, Json& row) {
-    row.insert(row.end(), {is_exact_[i] ? 1 : 0, own[i], nodes[i].calls});
+    const bool is_own_exact = is_exact_[i] && !exactness_.estimates().has(nodes[i].frame, Estimate::path_self, metric);
+    row.insert(row.end(), {is_exact_[i] ? 1 : 0, own[i], is_own_exact ? 1 : 0, nodes[i].calls});
     if (compares) row.insert(row.end(), {here[name_paths_[i]], there[name_paths_[i]]});
   });
 }

@@ -23,7 +23,8 @@ class FlameTree {
   static void pair(FlameTree& a, FlameTree& b);
 
   // The `limit` heaviest stacks, and as many again to show where each function ran most. A row goes on with [own
-  // weight, calls], and after pair() with the weights of the stacks that have its names, here and in the other tree.
+  // weight, is that exact, calls], and after pair() with the weights of the stacks that have its names, here and in the
+  // other tree.
   Json top_down(std::string_view metric, size_t limit) const;
 
   // The roots are the functions, with their own weight, and below each row are its callers.

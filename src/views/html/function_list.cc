@@ -8,6 +8,7 @@
 
 #include "base/support/greatest_first.h"
 #include "profile/analysis/functions.h"
+#include "profile/analysis/inlined.h"
 #include "profile/analysis/values.h"
 #include "profile/model/module_order.h"
 #include "profile/model/query.h"
@@ -52,12 +53,18 @@ bool is_placeholder(const Profile& profile, ModuleId module) { return profile.mo
 
 }  // namespace
 
-FunctionList::FunctionList(const Profile& profile, std::string_view metric) : profile_(profile) {
+std::vector<Frame> hottest_first(const Profile& profile, std::string_view metric) {
+  std::vector<Frame> frames;
   const std::map<Frame, double> shares = greatest_shares(profile, metric);
   for (const auto& [frame, share] : shares) {
-    if (!is_placeholder(profile, frame.module)) frames_.push_back(frame);
+    if (!is_placeholder(profile, frame.module)) frames.push_back(frame);
   }
-  sort_greatest_first(frames_, [&](Frame frame) { return shares.at(frame); });
+  sort_greatest_first(frames, [&](Frame frame) { return shares.at(frame); });
+  return frames;
+}
+
+FunctionList::FunctionList(const Profile& profile, std::string_view metric)
+    : profile_(profile), frames_(hottest_first(profile, metric)) {
   frames_.resize(std::min(frames_.size(), kMaxFunctions));
   for (const Frame frame : frames_) index_.intern(frame);
   index_.intern(kFoldedCalls);
@@ -67,7 +74,8 @@ FunctionList::FunctionList(const Profile& profile, std::string_view metric) : pr
 Json FunctionList::data() const {
   Json rows = array_of(frames_, [&](Frame frame) {
     const std::string name = frame_name(profile_, frame);
-    Json row = Json::array({shortened(name), frame.module, fmt::format("{:#x}", frame.address)});
+    const std::string address = is_only_inlined(profile_, frame) ? "" : fmt::format("{:#x}", frame.address);
+    Json row = Json::array({shortened(name), frame.module, address});
     if (name.size() > kBriefNameLength) row.push_back(brief_name(name));
     return row;
   });

@@ -10,13 +10,15 @@
 
 namespace tally::html {
 
-// The functions of a whole profile, the hottest in any metric first. Two placeholders follow them, for folded frames
+// The functions that have a value, the hottest in any metric first. `metric` is the one that the page opens with.
+std::vector<Frame> hottest_first(const Profile& profile, std::string_view metric);
+
+// The functions of a whole profile in that order. Two placeholders follow them, for folded frames
 // and for lost ones.
 class FunctionList {
  public:
   static constexpr u32 kAbsent = FrameIndex::kAbsent;
 
-  // `metric` is the one that the page opens with.
   FunctionList(const Profile& profile, std::string_view metric);
 
   const Profile& profile() const { return profile_; }
@@ -24,7 +26,8 @@ class FunctionList {
   const std::vector<Frame>& frames() const { return frames_; }
   u32 index_of(Frame frame) const { return index_.find(frame == kFoldedMiddle ? kFoldedCalls : frame); }
 
-  // Rows of [name, module, address], and then a shorter name if it is long. A placeholder's module is null.
+  // Rows of [name, module, address], and then a shorter name if it is long. A placeholder's module is null, and a
+  // function that ran only inlined has an empty address.
   Json data() const;
 
  private:

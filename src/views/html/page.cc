@@ -1,7 +1,8 @@
 // The page's data is a set of <script> elements with JSON in them, and the page parses each when a view needs it. In
 // their ids, S is the side (0, and 1 for a second profile), P the part (0 for the whole run) and M the metric:
 //
-//   run-S, timeline-S                      names, and what the page lets one choose
+//   run-S                                  names, and what the page lets one choose
+//   timeline-S, hosts-S                    with --trace; with --inlines, where each function was inlined
 //   part-S-P, code-S-P-FUNCTION            gaps and tables; the code of the whole run and of regions
 //   totals-S-P-M, arcs-S-P-M               figures of modules and functions, and of pairs of caller and callee
 //   top-down-S-P-M, bottom-up-S-P-M        flame graphs
@@ -14,6 +15,7 @@
 #include <array>
 #include <deque>
 #include <map>
+#include <optional>
 #include <utility>
 
 #include "base/support/parallel.h"
@@ -26,6 +28,7 @@
 #include "views/html/part_data.h"
 #include "views/html/parts.h"
 #include "views/html/run_data.h"
+#include "views/html/side.h"
 #include "views/html/timeline_data.h"
 
 // The linker names these after the file that it embeds.
@@ -37,20 +40,11 @@ namespace {
 
 constexpr std::string_view kDataMark = "<!-- data -->";
 
-// One of the page's profiles.
-struct Side {
-  Side(diff::NamedProfile& input, const Options& options, bool compares)
-      : run(input),
-        functions(run.profile, options.metric),
-        code(functions, options),
-        parts(list_parts(run.profile, options.metric, compares, left_out)) {}
-
-  diff::NamedProfile& run;
-  FunctionList functions;
-  CodeCollector code;
-  std::vector<std::string> left_out;
+// The parts of one side that can be chosen.
+struct Choices {
   std::vector<Part> parts;
-  Json part_list = Json::array();
+  Json data = Json::array();
+  std::vector<std::string> left_out;
 };
 
 // A part as each side has it, or null.
@@ -60,15 +54,24 @@ class PageWriter {
  public:
   PageWriter(std::vector<diff::NamedProfile>& runs, const Options& options, OutputFile& output)
       : options_(options), output_(output) {
-    for (diff::NamedProfile& run : runs) sides_.emplace_back(run, options, runs.size() == 2);
+    for (diff::NamedProfile& run : runs) {
+      Choices& choices = choices_[sides_.size()];
+      choices.parts = list_parts(run.profile, options.metric, runs.size() == 2, choices.left_out);
+      sides_.emplace_back(run, options);
+    }
+    for (const std::string& glob : options.functions) {
+      bool has_match = false;
+      for (Side& side : sides_) has_match |= side.ask_for(glob);
+      if (!has_match) FunctionFilter(sides_.back().shown().modules, {glob}).require_matches();
+    }
   }
 
   // It uses up the profiles.
   std::vector<std::string> write() {
     number_parts();
     if (sides_.size() == 2) {
-      twins_.emplace(Twins::Side{sides_[0].functions, sides_[0].code.binaries()},
-                     Twins::Side{sides_[1].functions, sides_[1].code.binaries()});
+      twins_.emplace(Twins::Side{sides_[0].functions(), sides_[0].binaries()},
+                     Twins::Side{sides_[1].functions(), sides_[1].binaries()});
       write_data("twins", twins_->pairs());
     }
     for (size_t side = 0; side < sides_.size(); side++) write_run(side);
@@ -76,7 +79,7 @@ class PageWriter {
     std::vector<std::string> advice = gather_advice();
     std::vector<Profile*> wholes;
     wholes.reserve(sides_.size());
-    for (Side& side : sides_) wholes.push_back(&side.run.profile);
+    for (Side& side : sides_) wholes.push_back(&side.shown());
     write_figures(0, wholes);
     return advice;
   }
@@ -86,7 +89,7 @@ class PageWriter {
   void number_parts() {
     std::map<std::string, size_t> numbers;
     for (size_t side = 0; side < sides_.size(); side++) {
-      for (const Part& part : sides_[side].parts) {
+      for (const Part& part : choices_[side].parts) {
         const std::string key = part.kind + ":" + part.label;
         const bool is_one_thread = sides_.size() == 1 && part.threads.size() == 1;
         const auto [entry, is_new] =
@@ -94,30 +97,31 @@ class PageWriter {
         if (is_new) parts_.emplace_back();
         if (is_new && part.is_region()) region_count_++;
         parts_[entry->second - 1][side] = &part;
-        sides_[side].part_list.push_back(Json::object({{"key", key},
-                                                       {"kind", part.kind},
-                                                       {"label", part.label},
-                                                       {"fields", part.fields},
-                                                       {"number", entry->second}}));
+        choices_[side].data.push_back(Json::object({{"key", key},
+                                                    {"kind", part.kind},
+                                                    {"label", part.label},
+                                                    {"fields", part.fields},
+                                                    {"number", entry->second}}));
       }
     }
   }
 
   void write_run(size_t index) {
     Side& side = sides_[index];
-    const std::string code_note = write_code(index, 0, side.run.profile, kDefaultCodeBytes);
-    if (!code_note.empty()) side.left_out.push_back(code_note);
-    Json data = run_data(side.run.file, side.functions, side.code, options_);
-    data["parts"] = side.part_list;
-    data["leftOut"] = side.left_out;
+    const std::string code_note = write_code(index, 0, side.recorded(), kDefaultCodeBytes);
+    if (!code_note.empty()) choices_[index].left_out.push_back(code_note);
+    Json data = run_data(side, options_);
+    data["parts"] = choices_[index].data;
+    data["leftOut"] = choices_[index].left_out;
     write_data(fmt::format("run-{}", index), std::move(data));
-    if (!side.run.profile.timeline.tracks.empty()) {
-      write_data(fmt::format("timeline-{}", index), timeline_data(side.functions));
+    if (options_.inlines) write_data(fmt::format("hosts-{}", index), side.host_data());
+    if (!side.recorded().timeline.tracks.empty()) {
+      write_data(fmt::format("timeline-{}", index), timeline_data(side.functions()));
     }
   }
 
   std::string write_code(size_t side, size_t part, const Profile& counts, size_t room) {
-    const CodeCollector::Code code = sides_[side].code.collect(counts, room);
+    const CodeCollector::Code code = sides_[side].code().collect(counts, room);
     for (const auto& [function, text] : code.texts)
       write_text(fmt::format("code-{}-{}-{}", side, part, function), text);
     return code.left_out;
@@ -129,9 +133,14 @@ class PageWriter {
     for (size_t side = 0; side < sides_.size(); side++) {
       const Part* part = parts_[number - 1][side];
       if (part == nullptr) continue;
-      counts[side] = cut_out(sides_[side].run.profile, *part);
+      if (part->is_region()) {
+        Profile region = cut_out(sides_[side].recorded(), *part);
+        write_code(side, number, region, kDefaultCodeBytes / region_count_);
+        counts[side] = sides_[side].shown_region(std::move(region));
+      } else {
+        counts[side] = sides_[side].shown_threads(*part);
+      }
       present[side] = &counts[side];
-      if (part->is_region()) write_code(side, number, counts[side], kDefaultCodeBytes / region_count_);
     }
     write_figures(number, present);
   }
@@ -141,7 +150,7 @@ class PageWriter {
     const bool compares = profiles.size() == 2 && std::ranges::count(profiles, nullptr) == 0;
     std::array<std::optional<PartFigures>, 2> figures;
     for (size_t side = 0; side < profiles.size(); side++) {
-      if (profiles[side] != nullptr) figures[side].emplace(sides_[side].functions, *profiles[side]);
+      if (profiles[side] != nullptr) figures[side].emplace(sides_[side].functions(), *profiles[side]);
     }
     if (compares && has_stacks(*profiles[0]) && has_stacks(*profiles[1])) {
       FlameTree::pair(figures[0]->flame(), figures[1]->flame());
@@ -155,7 +164,7 @@ class PageWriter {
     }
     if (!compares) return;
     diff::Comparison comparison =
-        diff::compare({sides_[0].run.file, std::move(*profiles[0])}, {sides_[1].run.file, std::move(*profiles[1])},
+        diff::compare({sides_[0].file(), std::move(*profiles[0])}, {sides_[1].file(), std::move(*profiles[1])},
                       {.metric = options_.metric, .part = options_.part});
     const size_t limit = RowLimits::shared_by(part == 0 ? 1 : parts_.size()).functions;
     write_data(fmt::format("changes-{}", part), twins_->changes(std::move(comparison), limit));
@@ -182,14 +191,14 @@ class PageWriter {
     }
   }
 
-  std::vector<std::string> gather_advice() const {
+  std::vector<std::string> gather_advice() {
     std::vector<std::string> advice;
     size_t source_files = 0;
-    for (const Side& side : sides_) {
-      for (const std::string& line : side.code.advice()) {
+    for (Side& side : sides_) {
+      for (const std::string& line : side.code().advice()) {
         if (std::ranges::count(advice, line) == 0) advice.push_back(line);
       }
-      source_files += side.code.source_files();
+      source_files += side.code().source_files();
     }
     if (source_files > 0) {
       advice.push_back(fmt::format("the page holds source text from {} file{}; --no-source leaves it out", source_files,
@@ -209,6 +218,7 @@ class PageWriter {
   const Options& options_;
   OutputFile& output_;
   std::deque<Side> sides_;
+  std::array<Choices, 2> choices_;
   std::vector<PartOfSides> parts_;  // by number, from 1
   size_t region_count_ = 0;
   std::optional<Twins> twins_;
@@ -217,13 +227,10 @@ class PageWriter {
 }  // namespace
 
 std::vector<std::string> write_page(std::vector<diff::NamedProfile> runs, const Options& options, OutputFile& output) {
-  for (const std::string& glob : options.functions) {
-    const FunctionFilter in_first(runs.front().profile.modules, {glob});
-    if (in_first.unmatched() != nullptr) FunctionFilter(runs.back().profile.modules, {glob}).require_matches();
-  }
+  PageWriter writer(runs, options, output);
   const std::string_view page(page_start, page_end);
   output.write(page.substr(0, page.find(kDataMark)));
-  std::vector<std::string> advice = PageWriter(runs, options, output).write();
+  std::vector<std::string> advice = writer.write();
   output.write(page.substr(page.find(kDataMark) + kDataMark.size()));
   return advice;
 }

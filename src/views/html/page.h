@@ -18,6 +18,7 @@ struct Options {
   std::string metric;                       // which the page opens with
   std::string part;                         // which part of the profile this is, in words
   std::vector<std::string> part_arguments;  // the options that chose it
+  bool inlines = false;
   bool no_source = false;
   std::optional<u64> top;              // how many functions get their code, or 0 for all; by default as many as fit
   std::vector<std::string> functions;  // globs of others that do

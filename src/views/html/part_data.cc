@@ -76,14 +76,15 @@ Json PartFigures::totals(const Metric& metric, size_t limit) const {
     if (total == 0 && is_exact[id] && module.blocks.empty()) continue;
     modules.push_back(Json::array({whole == kNoModule ? Json() : Json(whole), total, static_cast<bool>(is_exact[id])}));
   }
+  const bool are_placed = are_functions_placed(profile_, metric.name);
   Json rows = array_of(functions, [&](const FunctionTotal& row) {
-    return Json::array(
-        {functions_.index_of(row.frame), row.calls, row.self, row.inclusive, row.is_inclusive_exact ? 1 : 0});
+    const bool is_self_exact = are_placed && !exactness_.estimates().has(row.frame, Estimate::self, metric.name);
+    return Json::array({functions_.index_of(row.frame), row.calls, row.self, row.inclusive,
+                        row.is_inclusive_exact ? 1 : 0, is_self_exact ? 1 : 0});
   });
   return Json::object({{"total", total_of(profile_, metric.name)},
                        {"calls", total_of(profile_, kCalls)},
                        {"metricKind", report::describe_kind(metric)},
-                       {"isPlaced", are_functions_placed(profile_, metric.name)},
                        {"modules", std::move(modules)},
                        {"functionCount", count},
                        {"functions", std::move(rows)}});

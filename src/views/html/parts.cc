@@ -67,14 +67,20 @@ std::vector<Part> parts_of_regions(const Profile& profile, std::string_view metr
   return parts;
 }
 
-// Names that came from debug files were given only to the functions of the whole profile.
-void copy_names(const Profile& whole, Profile& region) {
+// Only the whole profile's functions got names from debug files. A region also needs to know those that ran only
+// inlined in it, but out of line elsewhere, so that they are the same functions in both.
+void copy_functions(const Profile& whole, Profile& region) {
   if (region.modules.size() != whole.modules.size()) fail_damaged("the list of a region's modules");
   for (size_t id = 0; id < whole.modules.size(); id++) {
-    for (Function& function : region.modules[id].functions) {
-      const Function* named = function_starting_at(whole.modules[id], function.address);
-      if (named != nullptr) function.symbol = named->symbol;
+    std::vector<Function> functions = whole.modules[id].functions;
+    for (Function& function : functions) {
+      const Function* own = function_starting_at(region.modules[id], function.address);
+      function.calls = own == nullptr ? 0 : own->calls;
     }
+    std::vector<Function> all;
+    std::ranges::set_union(functions, region.modules[id].functions, std::back_inserter(all), {}, &Function::address,
+                           &Function::address);
+    region.modules[id].functions = std::move(all);
   }
 }
 
@@ -108,9 +114,12 @@ Profile cut_out(const Profile& profile, const Part& part) {
     std::ranges::copy_if(profile.region_parts, std::back_inserter(copy.region_parts),
                          [&](const RegionPart& each) { return std::ranges::count(each.regions, part.label) > 0; });
     select_regions(copy, {"*"});
-    copy_names(profile, copy);
+    copy_functions(profile, copy);
   } else {
-    for (size_t id = 0; id < copy.modules.size(); id++) copy.modules[id].functions = profile.modules[id].functions;
+    for (size_t id = 0; id < copy.modules.size(); id++) {
+      copy.modules[id].functions = profile.modules[id].functions;
+      copy.modules[id].attributes = profile.modules[id].attributes;
+    }
     for (const size_t index : part.threads) copy.threads.push_back(profile.threads[index]);
     select_threads(copy, {"*"});
   }

@@ -78,7 +78,9 @@ Json figure_places(const FunctionList& functions, symbols::Binaries& binaries) {
 
 }  // namespace
 
-Json run_data(const std::string& file, const FunctionList& functions, CodeCollector& code, const Options& options) {
+Json run_data(Side& side, const Options& options) {
+  const FunctionList& functions = side.functions();
+  const CodeCollector& code = side.code();
   const Profile& profile = functions.profile();
   const auto metric_data = [](const Metric& metric) {
     return Json::object({{"name", metric.name},
@@ -88,19 +90,19 @@ Json run_data(const std::string& file, const FunctionList& functions, CodeCollec
                          {"isPerFunction", metric.is_per_function}});
   };
   return Json::object({
-      {"file", file},
+      {"file", side.file()},
       {"commands", array_of(profile.commands, [](const auto& words) { return Json(shortened(command_text(words))); })},
       {"labels", array_of(profile.labels, [](const Label& label) { return Json::array({label.key, label.value}); })},
       {"recordings", profile.runs},
       {"only", options.part},
-      {"annotateCommand", annotate_command(file, options)},
+      {"annotateCommand", annotate_command(side.file(), options)},
       {"hasSourceText", !options.no_source},
       {"hasTimeline", !profile.timeline.tracks.empty()},
       {"firstMetric", options.metric},
-      {"metrics", array_of(metrics_of(profile), metric_data)},
+      {"metrics", array_of(metrics_of(side.recorded()), metric_data)},
       {"modules", module_data(profile, code)},
       {"functions", functions.data()},
-      {"figurePlaces", figure_places(functions, code.binaries())},
+      {"figurePlaces", figure_places(functions, side.binaries())},
       {"advice", code.advice()},
   });
 }

@@ -2,7 +2,7 @@
 
 import {h} from './dom.js';
 import {chainOf, placeText} from './listing.js';
-import {amountText, count, greatest, shade, share} from './numbers.js';
+import {amount, amountText, count, greatest, shade, share} from './numbers.js';
 import {viewLink} from './state.js';
 
 export function blockLink(fn, block) {
@@ -19,6 +19,8 @@ function assemblyRow(fn, code, row, hottest) {
   const remark = [
     row.targets.length === 1 ? targetLink(fn, code, row.targets[0]) : row.reference,
     row.taken !== null && Number(row.runs) > 0 && ` taken ${share(row.taken, row.runs)}`,
+    row.withCalls &&
+      [' ', h('b', {}, amount(row.withCalls.value, code.callMetric, row.withCalls.isExact)), ' inclusive'],
   ];
   const chain = chainOf(row.place).map(at => placeText(code, at) + (at.inlined ? ` in ${at.inlined}` : ''));
   const where = h(chain.length > 1 ? 'span.where.inlined' : 'span.where',

@@ -17,14 +17,19 @@ const STAY_IN_TAB = {tab: 'calls'};
 // `end` is 'caller' or 'callee'. The heaviest come first.
 function neighbours(run, fn, end) {
   const arcs = arcsOf(run).arcs.filter(arc => arc[end === 'caller' ? 'callee' : 'caller'] === fn.index);
-  return arcs.map(arc =>
-    ({...arc, fn: run.profile.functions[arc[end]], weight: run.hasStacks ? arc.inclusive : arc.calls}));
+  return arcs.map(arc => ({
+    ...arc,
+    fn: run.profile.functions[arc[end]],
+    weight: run.hasStacks ? arc.inclusive : arc.calls,
+    isInlined: run.profile.functions[arc.callee].isOnlyInlined,
+  }));
 }
 
 function box(run, fn, arc) {
   const weight = run.hasStacks &&
     [amount(arc.inclusive, run.metric, arc.isExact), ` (${share(arc.inclusive, fn.inclusive)}), `];
-  return h('.box', {}, functionLink(arc.fn, STAY_IN_TAB), h('span.quiet', {}, weight, counted(arc.calls, 'call')));
+  const calls = arc.isInlined ? 'inlined' : counted(arc.calls, 'call');
+  return h('.box', {}, functionLink(arc.fn, STAY_IN_TAB), h('span.quiet', {}, weight, calls));
 }
 
 // Each ribbon runs from its box to the function, and is as wide as the arc is heavy.
@@ -54,7 +59,7 @@ function picture(run, fn, callers, callees, showsAll) {
     ribbons(left, most, rows * BOX_HEIGHT, middle, true),
     h('.side', centred(1), h('.box.centre', {},
       h('span.name', {title: fn.name}, nameParts(fn.brief)),
-      h('span.quiet', {}, amount(fn.self, run.metric, run.isPlaced), ' of its own'))),
+      h('span.quiet', {}, amount(fn.self, run.metric, fn.isSelfExact), ' of its own'))),
     ribbons(right, most, rows * BOX_HEIGHT, middle, false),
     side('callees', right, callees));
 }
@@ -82,12 +87,13 @@ function missingCallers(run, fn, callers) {
 export function callsTab(run, fn, state) {
   const [callers, callees] = ['caller', 'callee'].map(end => neighbours(run, fn, end));
   const {leftOut} = arcsOf(run);
+  const missing = missingCallers(run, fn, callers);
   const unit = run.hasStacks ? `inclusive ${run.metric.name}` : 'calls';
   return h('.stack', {},
     leftOut > 0 && notice(`The page leaves out the ${count(leftOut)} lightest pairs of caller and callee. ` +
       'tally report --by callers has them all.'),
     card(['Callers and callees ', h('span.quiet', {}, `by ${unit}`)], picture(run, fn, callers, callees, state.all)),
     h('.columns', {},
-      card('Callers', callers.length > 0 && arcTable(run, fn, callers, 'caller'), missingCallers(run, fn, callers)),
+      card('Callers', (callers.length > 0 || !missing) && arcTable(run, fn, callers, 'caller'), missing),
       card('Callees', arcTable(run, fn, callees, 'callee'))));
 }

@@ -3,8 +3,8 @@
 import {assemblyBlocks} from './assembly.js';
 import {arrowKeys, h} from './dom.js';
 import {chainOf} from './listing.js';
-import {amountText, greatest, heaviest, sum} from './numbers.js';
-import {sourceFiles} from './source.js';
+import {amountText, count, greatest, heaviest, sum} from './numbers.js';
+import {costliestLine, sourceFiles} from './source.js';
 import {remember} from './state.js';
 
 function centre(element) {
@@ -93,7 +93,10 @@ export function codePanes(run, fn, code, state) {
   const hasSource = code.files.length > 0;
   const unit = code.metric.name === 'instructions' ? 'times run' : code.metric.name;
   const digits = greatest([5, amountText(code.total, code.metric).length]);
-  return h('.panes', {style: `--digits:${digits}`},
-    hasSource && pane('Source', `${code.metric.name} by line`, source),
+  const costliest = costliestLine(code);
+  const withCalls = costliest > 0 &&
+    `, and ${code.callMetric === code.metric ? '' : `${code.callMetric.name} `}with its calls`;
+  return h('.panes', {style: `--digits:${digits};--call-digits:${count(costliest).length + 1}`},
+    hasSource && pane('Source', [`${code.metric.name} of each line`, withCalls], source),
     pane('Assembly', `${unit}${hasSource ? '' : '; for source, build with -g or install the debug info'}`, assembly));
 }

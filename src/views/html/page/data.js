@@ -26,6 +26,7 @@ function readProfile(side) {
     ({index, path, name: baseName(path), isProgram, problem}));
   const functions = profile.functions.map(([name, module, address, brief = name], index) =>
     ({index, name, brief, address, module: modules[module] || NO_MODULE, isPlaceholder: module === null}));
+  for (const fn of functions) fn.isOnlyInlined = fn.address === '' && !fn.isPlaceholder;
   return {...profile, side, modules, functions, runs: new Map()};
 }
 
@@ -35,15 +36,15 @@ export const PROFILES = [readProfile(0), readProfile(1)].filter(Boolean);
 function readRun(profile, part, metric) {
   const id = [profile.side, part.number, profile.metrics.indexOf(metric)].join('-');
   const totals = embedded('totals', id);
-  const functions = totals.functions.map(([index, calls, self, inclusive, isExact]) =>
-    ({...profile.functions[index], calls, self, inclusive, isExact: Boolean(isExact)}));
+  const functions = totals.functions.map(([index, calls, self, inclusive, isExact, isSelfExact]) =>
+    ({...profile.functions[index], calls, self, inclusive, isExact, isSelfExact}));
   const modules = totals.modules.map(([index, total, isExact]) =>
     ({...profile.modules[index] || NO_MODULE, total, isExact}));
   const byIndex = new Map(functions.map(fn => [fn.index, fn]));
   const isCut = functions.length < totals.functionCount;
   // A function with no row did not run here, unless rows were left out.
   const functionAt = index => byIndex.get(index) || (profile.functions[index] &&
-    {...profile.functions[index], calls: 0, self: 0, inclusive: 0, isExact: true, isUnknown: isCut});
+    {...profile.functions[index], calls: 0, self: 0, inclusive: 0, isExact: true, isSelfExact: true, isUnknown: isCut});
   const overview = embedded('part', profile.side, part.number);
   return {...overview, ...totals, id, profile, part, metric, functions, modules, functionAt};
 }
@@ -71,6 +72,14 @@ export function otherRun(run) {
 // Whether a row of a table, or a track of the timeline, belongs to the part. A track names no program.
 export function belongsTo(part, row) {
   return Object.entries(part.fields).every(([field, value]) => !(field in row) || row[field] === value);
+}
+
+const hostTable = cached(profile => embedded('hosts', profile.side) || {});
+
+// The functions into which one was inlined, with the instructions that it ran in each over the whole run.
+export function hostsOf(profile, fn) {
+  return (hostTable(profile)[fn.index] || []).map(([index, instructions, hottest]) =>
+    ({fn: profile.functions[index], instructions, hottest}));
 }
 
 export const arcsOf = cached(run => {

@@ -53,9 +53,10 @@ function hottestLine(code) {
 function hottestCode(run) {
   const [fn] = run.functions;
   if (!fn || Number(fn.self) === 0) return [];
-  const lines = [[functionLink(fn), figure(run, fn.self, run.isPlaced)]];
+  const lines = [[functionLink(fn), figure(run, fn.self, fn.isSelfExact)]];
+  // The listing of a function also has the code that was inlined in it, which may have rows of its own.
   const code = readCode(run, fn);
-  if (code && code.rows && code.part === run.part && code.metric === run.metric) {
+  if (code && code.rows && code.part === run.part && code.metric === run.metric && code.total === fn.self) {
     const {place, value} = hottestLine(code);
     const href = place && viewLink('function', {fn: fn.index, line: place.id});
     if (place) lines.push([h('a.path', {href}, placeText(code, place)), ` has ${share(value, fn.self)} of that`]);
@@ -78,7 +79,7 @@ function mostOf(title, metricName) {
     const other = inMetric(run, metricName);
     if (!other || other === run && metricName !== 'wait_ns') return [];
     return [title, first(other.functions, fn => fn.self).map(fn =>
-      [functionLink(fn, {metric: metricName, tab: 'calls'}), figure(other, fn.self, other.isPlaced)])];
+      [functionLink(fn, {metric: metricName, tab: 'calls'}), figure(other, fn.self, fn.isSelfExact)])];
   };
 }
 

@@ -31,8 +31,8 @@ function describeFrame(run, frame) {
   const sides = sidesOf(run, frame);
   const figures = [
     amount(frame.weight, run.metric, frame.isExact), ` ${run.metric.name} (${share(frame.weight, run.total)})`,
-    frame.fn && frame.self !== undefined && [' · ', amount(frame.self, run.metric, frame.isExact), ' of its own'],
-    frame.fn && frame.calls !== undefined && ` · ${frame.isExact ? '' : '~'}${counted(frame.calls, 'call')}`,
+    frame.fn && frame.self !== undefined && [' · ', amount(frame.self, run.metric, frame.isSelfExact), ' of its own'],
+    frame.fn && frame.calls > 0 && ` · ${frame.isExact ? '' : '~'}${counted(frame.calls, 'call')}`,
     sides && ` · ${signed(difference(...sides), run.metric)} (${growth(...sides)})`,
   ];
   return [frame.fn ? functionLink(frame.fn) : h('span.name', {}, frame.name), h('span.quiet', {}, figures)];
@@ -56,11 +56,14 @@ function matchedFigure(run, found, root, isMatch, isBottomUp) {
     [amount(value, run.metric, isExact), ` ${what} (${share(value, run.total)})`];
   const functions = counted(found.length, 'function');
   if (found.length === 0) return 'Nothing matches';
-  if (!run.hasStacks || isBottomUp) return figure(sum(found.map(fn => fn.self)), run.isPlaced, `in ${functions}`);
+  if (!run.hasStacks || isBottomUp) {
+    return figure(sum(found.map(fn => fn.self)), found.every(fn => fn.isSelfExact), `in ${functions}`);
+  }
   if (whole.length === 1) return figure(whole[0].inclusive, whole[0].isExact, 'inclusive');
   const isWhole = Number(root.data.cut) === 0 && !root.descendants().some(node => node.data.isPlaceholder);
-  const weight = sum(outermostMatches([root], isMatch).map(node => node.data.weight));
-  return [!isWhole && 'at least ', figure(weight, true, `under ${functions}`)];
+  const frames = outermostMatches([root], isMatch).map(node => node.data);
+  const weight = sum(frames.map(frame => frame.weight));
+  return [!isWhole && 'at least ', figure(weight, frames.every(frame => frame.isExact), `under ${functions}`)];
 }
 
 function visibleNodes(zoom, isWide) {

@@ -15,9 +15,9 @@ function groupFrame(name) {
 function addStacks(run, top, isBottomUp) {
   const {rows, cut, maxDepth} = embedded(isBottomUp ? 'bottom-up' : 'top-down', run.id);
   const frames = [];
-  for (const [name, parent, weight, isExact, self, calls, here, there] of rows) {
+  for (const [name, parent, weight, isExact, self, isSelfExact, calls, here, there] of rows) {
     const frame = typeof name === 'string' ? groupFrame(name) : functionFrame(run.profile.functions[name]);
-    frames.push(Object.assign(frame, {weight, isExact: Boolean(isExact), self, calls, here, there}));
+    frames.push(Object.assign(frame, {weight, isExact, self, isSelfExact, calls, here, there}));
     (frames[parent] || top).children.push(frame);
   }
   Object.assign(top, {cut, maxDepth});
@@ -29,7 +29,8 @@ function addModules(run, top) {
   const groups = new Map(run.modules.map(module =>
     [module.index, {...groupFrame(module.name), key: `_${module.index}`, weight: module.total, isExact: true}]));
   for (const fn of run.functions.filter(other => Number(other.self) > 0)) {
-    groups.get(fn.module.index).children.push({...functionFrame(fn), weight: fn.self, calls: fn.calls, isExact: true});
+    const figures = {weight: fn.self, calls: fn.calls, isExact: fn.isSelfExact};
+    groups.get(fn.module.index).children.push({...functionFrame(fn), ...figures});
   }
   top.children = [...groups.values()];
 }

@@ -3,6 +3,7 @@
 import {callsTab} from './calls.js';
 import {sidesOf} from './changes.js';
 import {codePanes} from './code.js';
+import {hostsOf} from './data.js';
 import {card, factList, h, linkRow, messagePage, notes, notice} from './dom.js';
 import {flowGraph} from './graph.js';
 import {readCode} from './listing.js';
@@ -22,7 +23,7 @@ function missingCode(run, fn, code) {
   const title = 'The page does not hold the code of this function';
   if (fn.module.problem) return card(title, notes([fn.module.problem]));
   const region = run.part.kind === 'region' ? ` --region ${literalGlob(run.part.label)}` : '';
-  const choice = `--module ${literalGlob(fn.module.path)} --function ${fn.address}`;
+  const choice = `--module ${literalGlob(fn.module.path)} --function ${fn.address || literalGlob(fn.name)}`;
   const command = `${run.profile.annotateCommand}${region} ${choice}`;
   const reasons = code ? [code.problem] : run.profile.leftOut.filter(line => line.includes(' code'));
   return card(title, notes(reasons), h('p.empty', {}, 'This command shows it:'), h('pre', {tabindex: 0}, command));
@@ -39,8 +40,30 @@ function substitutions(run, code) {
   ];
 }
 
+// Links to the code of the functions into which this one was inlined. `shown` is the one that is on the page.
+function hostLinks(fn, hosts, shown) {
+  const link = host => h('a.name', {
+    href: viewLink('function', {fn: fn.index, host: host.fn.index, at: host.hottest}),
+    title: host.fn.name,
+  }, nameParts(host.fn.brief));
+  const item = host => [host === shown ? h('b.name', {}, nameParts(host.fn.brief)) : link(host),
+    h('span.quiet', {}, ` (${count(host.instructions)})`)];
+  return h('p.hosts', {},
+    shown ? 'The code below is that of the function in bold. It was inlined into ' : 'It was also inlined into ',
+    hosts.map((host, i) => [i > 0 && ', ', item(host)]),
+    h('span.quiet', {}, ', with the instructions that it ran there in the whole run.'));
+}
+
 function functionTab(run, fn, state) {
   if (state.tab === 'calls') return callsTab(run, fn, state);
+  const hosts = hostsOf(run.profile, fn);
+  const host = hosts.find(other => `${other.fn.index}` === state.host) || (fn.isOnlyInlined && hosts[0]);
+  const place = host && !state.line && !state.at ? {...state, at: host.hottest} : state;
+  const owner = host ? run.functionAt(host.fn.index) : fn;
+  return [hosts.length > 0 && hostLinks(fn, hosts, host), codeTab(run, owner, place)];
+}
+
+function codeTab(run, fn, state) {
   const code = readCode(run, fn);
   if (!code || code.problem) return h('.stack', {}, missingCode(run, fn, code), callsTab(run, fn, state));
   const body = () => {
@@ -61,10 +84,10 @@ function figures(run, fn) {
   const change = sides && difference(...sides);
   return [
     sides && figure(signed(change, run.metric), `old to new, ${growth(...sides)}`, toneOf(change)),
-    figure(amount(fn.self, run.metric, run.isPlaced), `${run.metric.name}, ${share(fn.self, run.total)}`),
+    figure(amount(fn.self, run.metric, fn.isSelfExact), `${run.metric.name}, ${share(fn.self, run.total)}`),
     run.hasStacks &&
       figure(amount(fn.inclusive, run.metric, fn.isExact), `inclusive, ${share(fn.inclusive, run.total)}`),
-    run.metric.name !== 'calls' && figure(count(fn.calls), fn.calls === 1 ? 'call' : 'calls'),
+    run.metric.name !== 'calls' && !fn.isOnlyInlined && figure(count(fn.calls), fn.calls === 1 ? 'call' : 'calls'),
   ];
 }
 
@@ -76,7 +99,7 @@ export function functionView(run, state) {
   return h('.workspace', {},
     h('.heading', {},
       h('.identity', {}, h('h1.name', {title: fn.name}, nameParts(fn.brief)),
-        h('span.quiet', {title: fn.module.path}, `${fn.module.name} at ${fn.address}`),
+        h('span.quiet', {title: fn.module.path}, fn.module.name, fn.isOnlyInlined ? ', inlined' : ` at ${fn.address}`),
         isModuleInexact && h('a.badge', {href: viewLink('summary')}, 'module not exact')),
       h('.figures', {}, figures(run, fn))),
     linkRow('.tabs', 'Views of the function', tabs),

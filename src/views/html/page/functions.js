@@ -2,7 +2,7 @@
 
 import {inMetric} from './data.js';
 import {h} from './dom.js';
-import {count, metricTitle, share, sum} from './numbers.js';
+import {count, metricTitle, NOT_EXACT, share, sum} from './numbers.js';
 import {search} from './search.js';
 import {linkTo, noScroll} from './state.js';
 import {amountColumn, countColumn, functionColumn, minor, moduleColumn, shareColumn, table} from './table.js';
@@ -12,7 +12,7 @@ function otherMetricColumns(run) {
   return run.profile.metrics.filter(metric => metric.isProminent && metric !== run.metric).map(metric => {
     const other = inMetric(run, metric.name);
     const self = ({index}) => (other.functionAt(index).isUnknown ? null : other.functionAt(index).self);
-    return minor(amountColumn(metricTitle(metric), metric, self, () => other.isPlaced));
+    return minor(amountColumn(metricTitle(metric), metric, self, ({index}) => other.functionAt(index).isSelfExact));
   });
 }
 
@@ -21,7 +21,7 @@ function columnsOf(run) {
     functionColumn(),
     moduleColumn(fn => fn.module),
     run.metric.name !== 'calls' && minor(countColumn('Calls', fn => fn.calls)),
-    amountColumn(metricTitle(run.metric), run.metric, fn => fn.self, () => run.isPlaced),
+    amountColumn(metricTitle(run.metric), run.metric, fn => fn.self, fn => fn.isSelfExact),
     shareColumn(fn => fn.self, run.total),
     run.hasStacks && amountColumn('Inclusive', run.metric, fn => fn.inclusive, fn => fn.isExact),
     run.hasStacks && shareColumn(fn => fn.inclusive, run.total),
@@ -42,6 +42,6 @@ export function functionsView(run, state) {
       module && h('a.button', {href: allModules, title: `Only ${module.path}; click for all`}, `${module.name} ✕`)),
     h('.framed', {}, table(columnsOf(run), found, {order: metricTitle(run.metric), empty: 'Nothing matches.'})),
     h('.hint', {},
-      found.some(fn => !fn.isExact) && '~ marks a figure that is not exact, because stacks are folded or lack frames. ',
+      found.some(fn => !fn.isExact || !fn.isSelfExact) && `~ marks a figure that is ${NOT_EXACT}. `,
       leftOut > 0 && `The page leaves out the ${count(leftOut)} lightest functions; tally report has them.`));
 }

@@ -28,20 +28,23 @@ export function readCode(run, fn) {
   const places = readPlaces(code);
   const rows = code.rows.map(([address, mnemonic, operands, place, reference, targets = [], taken = null]) =>
     ({address, mnemonic, operands, place: places[place], reference, targets, taken, value: 0}));
+  for (const [row, value, isExact] of code.calls) rows[row].withCalls = {value, isExact};
   const blocks = code.blocks.map(([first, end, runs, loopDepth, isLoopHeader, successors], index) => {
     const own = rows.slice(first, end);
     own.forEach((row, i) => Object.assign(row, {runs, value: isInstructions ? runs : values.get(first + i) || 0}));
     return {index, rows: own, runs, loopDepth, isLoopHeader, successors, value: sum(own.map(row => row.value))};
   });
-  const readLine = (file, [number, text, inclusive, own, others]) => {
+  const readLine = (file, [number, text, inclusive, own, others, withCalls, isExact]) => {
     const hasCode = inclusive !== undefined;
     const value = isInstructions || !hasCode ? inclusive : others[column] || 0;
-    const figures = {ran: inclusive > 0, value, own: isInstructions ? own : value};
+    const figures = {ran: inclusive > 0, value, own: isInstructions ? own : value, withCalls, isExact};
     return {id: `${file}:${number}`, number, text, hasCode, ...figures};
   };
   const files = code.files.map((file, index) => ({...file, lines: file.lines.map(line => readLine(index, line))}));
   const total = isInstructions ? code.instructions : metricTotal;
-  return {facts: code.facts, part, metric, total, rows, blocks, files};
+  // With stacks, the metric of each `withCalls`.
+  const callMetric = run.profile.metrics.find(({name}) => name === code.callMetric);
+  return {facts: code.facts, part, metric, callMetric, total, rows, blocks, files};
 }
 
 // Innermost first.

@@ -66,5 +66,6 @@ export function nameWithin(name, letters) {
 
 export function functionLink(fn, fields = {}) {
   if (fn.isPlaceholder) return h('span.name.quiet', {}, fn.name);
-  return h('a.name', {href: viewLink('function', {fn: fn.index, ...fields}), title: fn.name}, nameParts(fn.brief));
+  return h('a.name', {href: viewLink('function', {fn: fn.index, ...fields}), title: fn.name},
+    nameParts(fn.brief), fn.isOnlyInlined && h('span.quiet', {}, ' (inlined)'));
 }

@@ -24,12 +24,14 @@ export function amountText(value, metric) {
   return metric.unit === 'nanoseconds' ? duration(value) : count(value);
 }
 
-// A value of a metric. A "~" marks one that was sampled, or that comes from stacks which were folded or lost.
+export const NOT_EXACT = 'not exact, because stacks are folded, lack frames, or do not show inlined code';
+
+// A value of a metric. A "~" marks one that was sampled, or that the stacks do not give exactly.
 export function amount(value, metric, isExact = true) {
   const isEstimate = !isExact || (metric.isSampled && Number(value) > 0);
   const title = [
     metric.unit === 'nanoseconds' && `${count(value)} ns`,
-    isEstimate && (isExact ? 'sampled' : 'not exact, because stacks are folded or lack frames'),
+    isEstimate && (isExact ? 'sampled' : NOT_EXACT),
   ].filter(Boolean).join(', ');
   return h('data', {value: `${value}`, title: title || null}, (isEstimate ? '~' : '') + amountText(value, metric));
 }

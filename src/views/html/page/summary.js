@@ -22,7 +22,7 @@ function hottestTable(run) {
   const self = fn => fn.self;
   const order = metricTitle(run.metric);
   const columns = [
-    functionColumn(), amountColumn(order, run.metric, self, () => run.isPlaced), shareColumn(self, run.total),
+    functionColumn(), amountColumn(order, run.metric, self, fn => fn.isSelfExact), shareColumn(self, run.total),
   ];
   return [
     table(columns, run.functions.slice(0, HOTTEST_SHOWN).filter(fn => Number(fn.self) > 0), {order}),
