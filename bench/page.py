@@ -64,12 +64,24 @@ def main(profile: Path | None) -> None:
     seconds: dict[str, list[float]] = {name: [] for name in scripts}
     for start in (start_chromium, start_firefox):
         with start() as browser:
+            # A browser that has just started is still busy with itself.
             browser.get(page.as_uri())
+            browser.get("about:blank")
+            has_cpu_clock = start is start_chromium
+            if has_cpu_clock:
+                browser.execute_cdp_cmd("Performance.enable", {"timeDomain": "threadTicks"})
+            browser.get(page.as_uri())
+            before = 0.0
             for name, script in scripts.items():
                 seconds[name].append(browser.execute_async_script(script) / 1000)
-    print(f"{'':18}{'Chromium':>9}{'Firefox':>11}")
-    for name, (chromium, firefox) in seconds.items():
-        print(f"{name:18}{chromium:7.2f} s  {firefox:7.2f} s")
+                if has_cpu_clock:
+                    metrics = browser.execute_cdp_cmd("Performance.getMetrics", {})["metrics"]
+                    busy = next(metric["value"] for metric in metrics if metric["name"] == "TaskDuration")
+                    seconds[name].append(busy - before)
+                    before = busy
+    print(f"{'seconds':18}{'Chromium':>10}{'its CPU':>10}{'Firefox':>10}")
+    for name, figures in seconds.items():
+        print(f"{name:18}" + "".join(f"{figure:10.2f}" for figure in figures))
 
 
 if __name__ == "__main__":

@@ -360,6 +360,18 @@ def test_a_line_shows_its_hottest_instructions(page: Page) -> None:
     assert page.is_in_sight(page.find(".row.selected", "100,000"))
 
 
+def test_a_large_function_is_drawn_as_it_is_scrolled(page: Page) -> None:
+    tests = "".join(f"if (sink == {n}) sink = {-n};\n" for n in range(1, 600))
+    record_text(f"volatile int sink;\nint main(void) {{ for (int i = 0; i < 999; i++) {{\n{tests} }} }}")
+    page.open("--top", "1", link="view=function&fn=0")
+    page.find(".row.selected")
+    assert page.count(".block:empty") > 500
+    page.click(".code", "sink = -300;")
+    assert page.is_in_sight(page.find(".row.selected", "999"))
+    page.run("document.querySelector('.assembly').scrollTo(0, 1e9)")
+    page.find(".block:last-child .row")
+
+
 def test_callers_and_callees(shapes: Page) -> None:
     page = shapes
     open_function(page, "often", "Callers")
@@ -629,6 +641,17 @@ def test_difference_of_two_builds(page: Page) -> None:
     page.choose("metric", "calls")
     page.click("#views a", "Changes")
     assert page.table()[0]["Change"] == "+880"
+
+
+def test_a_renamed_function_is_one_function(page: Page) -> None:
+    for side, name in [("old", "often"), ("new", "frequently")]:
+        build("shapes.c", "-g", f"-Doften={name}", output=side)
+        tally("record", "-o", f"{side}.tally", "--", f"./{side}")
+    page.open("old.tally", "new.tally", "--top", "1", link="q=frequently")
+    assert [(row["Remark"], row["Change"]) for row in page.table()] == [("was often", "0")]
+    page.click("td a", "frequently")
+    page.click("#sides a", "Old")
+    assert page.texts("h1") == ["often"]
 
 
 def test_parts_of_two_profiles_are_paired_by_name(page: Page) -> None:

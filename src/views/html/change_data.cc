@@ -76,6 +76,16 @@ Twins::Twins(Side before, Side after) {
   std::ranges::sort(pairs_);
 }
 
+void Twins::add_renames(const diff::Comparison& comparison) {
+  for (const diff::FunctionChange& change : comparison.functions) {
+    const auto before = by_name_.find(change.old_name);
+    const auto after = by_name_.find(change.name);
+    if (before == by_name_.end() || after == by_name_.end()) continue;
+    if (!before->second[0].empty() && !after->second[1].empty())
+      pairs_.push_back({before->second[0][0], after->second[1][0]});
+  }
+}
+
 Json Twins::changes(diff::Comparison comparison, size_t limit) const {
   const size_t count = comparison.functions.size();
   comparison.functions.resize(std::min(count, limit));
@@ -86,7 +96,10 @@ Json Twins::changes(diff::Comparison comparison, size_t limit) const {
     if (change.name.starts_with("0x")) {
       std::erase_if(group[side], [&](u32 index) { return module_paths_[side][index] != change.module; });
     }
-    return Json::array({brief_name(change.name), change.module, change.before, change.after, side, group[side]});
+    std::string remark = change.remark;
+    if (!change.old_name.empty()) remark += (remark.empty() ? "was " : "; was ") + brief_name(change.old_name);
+    return Json::array(
+        {brief_name(change.name), change.module, change.before, change.after, side, group[side], remark});
   });
   return Json::object({{"measures", array_of(comparison.measures, [](const Metric& metric) { return metric.name; })},
                        {"hasTakenBranches", comparison.has_taken_branches},

@@ -25,11 +25,14 @@ class Twins {
 
   Twins(Side before, Side after);
 
+  // Also pairs the functions that the comparison found under a new name.
+  void add_renames(const diff::Comparison& comparison);
+
   // Pairs of [old index, new index].
   Json pairs() const { return pairs_; }
 
-  // The table of `tally diff`. A row is [name, module, old costs, new costs, side, functions], where the functions are
-  // those of the row on that side: the new one, unless they are gone.
+  // The table of `tally diff`. A row is [name, module, old costs, new costs, side, functions, remark], where the
+  // functions are those of the row on that side: the new one, unless they are gone.
   Json changes(diff::Comparison comparison, size_t limit) const;
 
  private:

@@ -186,6 +186,7 @@ Json FlameTree::bottom_up(std::string_view metric, size_t limit) const {
 
   std::vector<u64> weights;
   u64 too_light = 0;
+  u64 too_light_a_root = 0;
   for (size_t depth = 0; depth == 0 || (depth < kMaxBottomUpDepth && !climbers.empty()); depth++) {
     for (Climber& climber : climbers) {
       climber.row = add(climber.row, nodes[climber.next].frame, climber.weight);
@@ -194,11 +195,15 @@ Json FlameTree::bottom_up(std::string_view metric, size_t limit) const {
     weights.resize(inverted.nodes().size());
     std::ranges::transform(inverted.nodes(), weights.begin(), &StackNode::self);
     too_light = cut_off(weights, limit);
+    if (depth == 0) too_light_a_root = too_light;
     std::erase_if(climbers, [&](const Climber& c) { return c.next == kNoNode || weights[c.row] <= too_light; });
   }
 
   const std::vector<StackNode>& rows = inverted.nodes();
-  const auto name = [&](u32 i) { return weights[i] > too_light ? name_of(rows[i].frame) : Json(); };
+  // Light roots stay, so that a search finds each function.
+  const auto name = [&](u32 i) {
+    return weights[i] > (rows[i].parent == kNoNode ? too_light_a_root : too_light) ? name_of(rows[i].frame) : Json();
+  };
   Json data = rows_of(rows, weights, name, [&](u32 i, Json& row) {
     u32 root = i;
     while (rows[root].parent != kNoNode) root = rows[root].parent;

@@ -49,6 +49,7 @@ struct Choices {
 
 // A part as each side has it, or null.
 using PartOfSides = std::array<const Part*, 2>;
+using Profiles = std::array<Profile*, 2>;
 
 class PageWriter {
  public:
@@ -72,15 +73,15 @@ class PageWriter {
     if (sides_.size() == 2) {
       twins_.emplace(Twins::Side{sides_[0].functions(), sides_[0].binaries()},
                      Twins::Side{sides_[1].functions(), sides_[1].binaries()});
-      write_data("twins", twins_->pairs());
     }
     for (size_t side = 0; side < sides_.size(); side++) write_run(side);
     for (size_t number = 1; number <= parts_.size(); number++) write_part(number);
     std::vector<std::string> advice = gather_advice();
-    std::vector<Profile*> wholes;
-    wholes.reserve(sides_.size());
-    for (Side& side : sides_) wholes.push_back(&side.shown());
-    write_figures(0, wholes);
+    write_figures(0, {&sides_[0].shown(), twins_ ? &sides_[1].shown() : nullptr});
+    if (twins_) {
+      write_changes(0, sides_[0].take_recorded(), sides_[1].take_recorded());
+      write_data("twins", twins_->pairs());
+    }
     return advice;
   }
 
@@ -128,44 +129,48 @@ class PageWriter {
   }
 
   void write_part(size_t number) {
-    std::array<Profile, 2> counts;
-    std::vector<Profile*> present(sides_.size());
+    std::array<Profile, 2> shown;
+    std::array<std::optional<Profile>, 2> regions;  // as recorded
+    Profiles present{};
     for (size_t side = 0; side < sides_.size(); side++) {
       const Part* part = parts_[number - 1][side];
       if (part == nullptr) continue;
       if (part->is_region()) {
-        Profile region = cut_out(sides_[side].recorded(), *part);
-        write_code(side, number, region, kDefaultCodeBytes / region_count_);
-        counts[side] = sides_[side].shown_region(std::move(region));
-      } else {
-        counts[side] = sides_[side].shown_threads(*part);
+        regions[side] = cut_out(sides_[side].recorded(), *part);
+        write_code(side, number, *regions[side], kDefaultCodeBytes / region_count_);
       }
-      present[side] = &counts[side];
+      shown[side] = regions[side] ? sides_[side].shown_region(*regions[side]) : sides_[side].shown_threads(*part);
+      present[side] = &shown[side];
     }
     write_figures(number, present);
+    if (present[0] == nullptr || present[1] == nullptr) return;
+    write_changes(number, std::move(regions[0]).value_or(std::move(shown[0])),
+                  std::move(regions[1]).value_or(std::move(shown[1])));
   }
 
-  // `profiles` has the part on each side, or null. They are used up.
-  void write_figures(size_t part, const std::vector<Profile*>& profiles) {
-    const bool compares = profiles.size() == 2 && std::ranges::count(profiles, nullptr) == 0;
+  void write_figures(size_t part, Profiles profiles) {
     std::array<std::optional<PartFigures>, 2> figures;
-    for (size_t side = 0; side < profiles.size(); side++) {
+    for (size_t side = 0; side < 2; side++) {
       if (profiles[side] != nullptr) figures[side].emplace(sides_[side].functions(), *profiles[side]);
     }
-    if (compares && has_stacks(*profiles[0]) && has_stacks(*profiles[1])) {
+    if (figures[0] && figures[1] && has_stacks(*profiles[0]) && has_stacks(*profiles[1])) {
       FlameTree::pair(figures[0]->flame(), figures[1]->flame());
     }
-    for (size_t side = 0; side < profiles.size(); side++) {
+    for (size_t side = 0; side < 2; side++) {
       if (figures[side]) write_metrics(side, part, *profiles[side], *figures[side]);
     }
-    for (size_t side = 0; side < profiles.size(); side++) {
-      figures[side].reset();
-      if (profiles[side] != nullptr) write_data(fmt::format("part-{}-{}", side, part), part_overview(*profiles[side]));
+    for (size_t side = 0; side < 2; side++) {
+      if (figures[side]) write_data(fmt::format("part-{}-{}", side, part), part_overview(*profiles[side]));
     }
-    if (!compares) return;
+  }
+
+  void write_changes(size_t part, Profile before, Profile after) {
+    diff::Request request{.metric = options_.metric, .part = options_.part};
+    request.inlines = options_.inlines && !has_gap(after, GapKind::functions_only);
+    request.search = options_.search;
     diff::Comparison comparison =
-        diff::compare({sides_[0].file(), std::move(*profiles[0])}, {sides_[1].file(), std::move(*profiles[1])},
-                      {.metric = options_.metric, .part = options_.part});
+        diff::compare({sides_[0].file(), std::move(before)}, {sides_[1].file(), std::move(after)}, request);
+    if (part == 0) twins_->add_renames(comparison);
     const size_t limit = RowLimits::shared_by(part == 0 ? 1 : parts_.size()).functions;
     write_data(fmt::format("changes-{}", part), twins_->changes(std::move(comparison), limit));
   }

@@ -64,7 +64,7 @@ Profile Side::shown_threads(const Part& part) {
   return cut_out(inlined_->profile(later), part);
 }
 
-Profile Side::shown_region(Profile region) {
+Profile Side::shown_region(const Profile& region) {
   if (!with_inlined_) return region;
   InlinedCode inlined(region, binaries_, {.is_all = true});
   return inlined.empty() ? region : inlined.profile();

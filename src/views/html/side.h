@@ -3,6 +3,7 @@
 
 #include <optional>
 #include <string>
+#include <utility>
 
 #include "views/html/code_collector.h"
 #include "views/html/function_list.h"
@@ -20,6 +21,8 @@ class Side {
   const std::string& file() const { return run_.file; }
   // It has the counts of single instructions, unless a thread was chosen.
   const Profile& recorded() const { return run_.profile; }
+  // Nothing but file() may be used afterwards.
+  Profile take_recorded() { return std::move(run_.profile); }
   // What tables and graphs show: the same, or with --inlines, a form that has the inlined functions.
   Profile& shown() { return with_inlined_ ? *with_inlined_ : run_.profile; }
 
@@ -35,7 +38,7 @@ class Side {
 
   // The shown form of a thread or a process, and of a region that was cut out of recorded().
   Profile shown_threads(const Part& part);
-  Profile shown_region(Profile region);
+  Profile shown_region(const Profile& region);
 
  private:
   diff::NamedProfile& run_;

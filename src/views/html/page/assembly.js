@@ -5,6 +5,8 @@ import {chainOf, placeText} from './listing.js';
 import {amount, amountText, count, greatest, shade, share} from './numbers.js';
 import {viewLink} from './state.js';
 
+const ROWS_DRAWN_AT_ONCE = 1500;
+
 export function blockLink(fn, block) {
   return viewLink('function', {fn: fn.index, at: block.rows[0].address});
 }
@@ -37,15 +39,55 @@ function assemblyRow(fn, code, row, hottest) {
   return [element, ...targets];
 }
 
-export function assemblyBlocks(fn, code) {
+function blockLabel(code, block) {
+  const weight = Number(block.runs) > 0 ? `${share(block.value, code.total)} of the function` : 'never ran';
+  return h('.label', {}, h('b', {}, `B${block.index}`),
+    block.isLoopHeader && h('span.badge', {}, `loop, depth ${block.loopDepth}`), h('span.quiet', {}, weight));
+}
+
+function emptyBlock(block) {
+  const lines = block.rows.reduce((total, {targets}) => total + 1 + (targets.length > 1 ? targets.length : 0), 1);
+  const style = `--loops:${Math.min(block.loopDepth, 4)};--lines:${lines}`;
+  return h(Number(block.runs) > 0 ? '.block' : '.block.cold', {style, 'data-block': block.index});
+}
+
+// The pane, with `elementOf(row)` and `select(rows)`. Drawing a large function whole would take seconds, so its blocks
+// stay empty, at their full height, until they come near the window.
+export function assemblyPane(fn, code) {
   const hottest = greatest(code.rows.map(row => row.value));
-  return code.blocks.map(block => {
-    const rows = block.rows.flatMap(row => assemblyRow(fn, code, row, hottest));
-    const ran = Number(block.runs) > 0;
-    const label = h('.label', {}, h('b', {}, `B${block.index}`),
-      block.isLoopHeader && h('span.badge', {}, `loop, depth ${block.loopDepth}`),
-      h('span.quiet', {}, ran ? `${share(block.value, code.total)} of the function` : 'never ran'));
-    const style = `--loops:${Math.min(block.loopDepth, 4)};--lines:${rows.length + 1}`;
-    return h(ran ? '.block' : '.block.cold', {style}, label, rows);
-  });
+  const blocks = code.blocks.map(emptyBlock);
+  const pane = h('.scroller.assembly', {'aria-label': 'Assembly', 'data-scroll': 'assembly'}, blocks);
+  const elements = new Map();
+  let selected = new Set();
+
+  const fill = block => {
+    if (blocks[block.index].firstChild) return;
+    blocks[block.index].append(blockLabel(code, block));
+    for (const row of block.rows) {
+      const [element, ...targets] = assemblyRow(fn, code, row, hottest);
+      elements.set(row, element);
+      element.classList.toggle('selected', selected.has(row));
+      blocks[block.index].append(element, ...targets);
+    }
+  };
+  if (code.rows.length <= ROWS_DRAWN_AT_ONCE) {
+    code.blocks.forEach(fill);
+  } else {
+    const observer = new IntersectionObserver(entries => {
+      for (const {target} of entries.filter(entry => entry.isIntersecting)) fill(code.blocks[target.dataset.block]);
+    }, {root: pane, rootMargin: '100% 0px'});
+    for (const block of blocks) observer.observe(block);
+  }
+
+  return {
+    pane,
+    elementOf(row) {
+      fill(code.blocks[row.block]);
+      return elements.get(row);
+    },
+    select(rows) {
+      selected = new Set(rows);
+      for (const [row, element] of elements) element.classList.toggle('selected', selected.has(row));
+    },
+  };
 }

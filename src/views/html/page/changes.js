@@ -26,8 +26,8 @@ export function sidesOf(run, fn) {
 
 const changesIn = cached(part => {
   const changes = embedded('changes', part.number);
-  const rows = changes && changes.rows.map(([name, path, before, after, side, members]) =>
-    ({name, brief: name, module: {path, name: baseName(path)}, before, after, side, members}));
+  const rows = changes && changes.rows.map(([name, path, before, after, side, members, remark]) =>
+    ({name, brief: name, module: {path, name: baseName(path)}, before, after, side, members, remark}));
   return changes && {...changes, rows};
 });
 
@@ -74,6 +74,7 @@ export function changesView(run, state) {
   const {found, how} = search([...changes.rows].sort((a, b) => size(b) - size(a)), state.q);
   const columns = [
     {title: 'Function', key: row => row.name, cell: row => changedName(run, row), isText: true},
+    ...found.some(row => row.remark) ? [minor({title: 'Remark', cell: row => row.remark, isText: true})] : [],
     moduleColumn(row => row.module),
     minor(amountColumn('Old', metric, row => row.before[at])),
     minor(amountColumn('New', metric, row => row.after[at])),

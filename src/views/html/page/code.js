@@ -1,6 +1,6 @@
 // Source beside assembly. Choosing a line on one side marks what belongs to it on the other.
 
-import {assemblyBlocks} from './assembly.js';
+import {assemblyPane} from './assembly.js';
 import {arrowKeys, h} from './dom.js';
 import {chainOf} from './listing.js';
 import {amountText, count, greatest, heaviest, sum} from './numbers.js';
@@ -37,55 +37,52 @@ function hottestRow(code, isWanted) {
   return heaviest(rows, row => row.value);
 }
 
-function elementsBy(pane, selector, key) {
-  return new Map([...pane.querySelectorAll(selector)].map(element => [element.dataset[key], element]));
-}
-
 export function codePanes(run, fn, code, state) {
-  const scroller = (name, label, children) =>
-    h(`.scroller.${name}`, {'aria-label': label, 'data-scroll': name}, children);
-  const source = scroller('source', 'Source', sourceFiles(run.profile, code));
-  const assembly = scroller('assembly', 'Assembly', assemblyBlocks(fn, code));
-  const lineElements = elementsBy(source, '.code', 'line');
-  const rowElements = elementsBy(assembly, '.row', 'at');
+  const source = h('.scroller.source', {'aria-label': 'Source', 'data-scroll': 'source'},
+    sourceFiles(run.profile, code));
+  const lineElements = new Map([...source.querySelectorAll('.code')].map(element => [element.dataset.line, element]));
+  const assembly = assemblyPane(fn, code);
+  const rows = code.blocks.flatMap(block => block.rows);
+  const rowAt = address => rows.find(row => row.address === address);
 
-  const markRow = address => {
-    const {place} = code.rows.find(row => row.address === address);
-    const lines = chainOf(place).map(({id}) => lineElements.get(id)).filter(Boolean);
-    markOnly(assembly, [rowElements.get(address)]);
-    markOnly(source, lines);
-    centre(lines[lines.length - 1]);
+  const markRow = row => {
+    const chain = chainOf(row.place).filter(({id}) => lineElements.has(id));
+    assembly.select([row]);
+    markOnly(source, chain.map(({id}) => lineElements.get(id)));
+    // On the page of an inlined function, its line matters more than that of the function which holds the code.
+    const own = chain.find(({inlined}) => inlined && inlined.replace(/<.*>$/, '') === state.inlined) || chain.pop();
+    centre(own && lineElements.get(own.id));
   };
   const markLine = id => {
-    const belongs = row => rowElements.has(row.address) && chainOf(row.place).some(place => place.id === id);
+    const belongs = row => chainOf(row.place).some(place => place.id === id);
+    const hottest = hottestRow(code, belongs);
     markOnly(source, [lineElements.get(id)]);
-    markOnly(assembly, code.rows.filter(belongs).map(row => rowElements.get(row.address)));
-    centre(rowElements.get((hottestRow(code, belongs) || {}).address));
+    assembly.select(rows.filter(belongs));
+    if (hottest) centre(assembly.elementOf(hottest));
   };
   onChoice(source, '.code', ({dataset: {line}}) => {
     markLine(line);
     remember({line, at: null});
   });
-  onChoice(assembly, '.row, .target', ({dataset: {at}}) => {
-    markRow(at);
+  onChoice(assembly.pane, '.row, .target', ({dataset: {at}}) => {
+    markRow(rowAt(at));
     remember({line: null, at});
   });
-  assembly.addEventListener('keydown', event => {
+  assembly.pane.addEventListener('keydown', event => {
     const link = event.key === 'Enter' && event.target.matches('.row, .target') && event.target.querySelector('a');
     if (link) link.click();
   });
 
-  const chosen = lineElements.get(state.line) || rowElements.get(state.at);
-  if (chosen) {
-    chosen.tabIndex = -1;
-    chosen.dataset.focus = '';
+  const firstRow = rowAt(state.at) || hottestRow(code, () => true);
+  const first = lineElements.get(state.line) || (firstRow && assembly.elementOf(firstRow));
+  if (first && (state.line || state.at)) {
+    first.tabIndex = -1;
+    first.dataset.focus = '';
   }
   // Scrolling needs the panes to be on the page.
   queueMicrotask(() => {
-    const first = chosen || rowElements.get((hottestRow(code, () => true) || {}).address);
-    if (!first) return;
-    if (first.dataset.line) markLine(first.dataset.line);
-    else markRow(first.dataset.at);
+    if (lineElements.has(state.line)) markLine(state.line);
+    else if (firstRow) markRow(firstRow);
     centre(first);
   });
 
@@ -98,5 +95,6 @@ export function codePanes(run, fn, code, state) {
     `, and ${code.callMetric === code.metric ? '' : `${code.callMetric.name} `}with its calls`;
   return h('.panes', {style: `--digits:${digits};--call-digits:${count(costliest).length + 1}`},
     hasSource && pane('Source', [`${code.metric.name} of each line`, withCalls], source),
-    pane('Assembly', `${unit}${hasSource ? '' : '; for source, build with -g or install the debug info'}`, assembly));
+    pane('Assembly', `${unit}${hasSource ? '' : '; for source, build with -g or install the debug info'}`,
+      assembly.pane));
 }

@@ -86,6 +86,19 @@ function markedNodes(zoom, visible, isWide, isMatch, leftOf) {
   return [...marks.values()];
 }
 
+// Without this bar, callees that are too narrow to draw would look like the frame's own weight.
+function lighterFrames(node, isWide, place) {
+  const children = node.children || [];
+  const drawn = children.filter(isWide).reduce((total, child) => total + child.value, 0);
+  // Bottom up, a frame's own weight is not known, but the root has none.
+  const all = node.data.self === undefined ? children.reduce((total, child) => total + child.value, 0) :
+    node.value - Number(node.data.self);
+  const [left, width] = [place.left + place.width * drawn / node.value, place.width * (all - drawn) / node.value];
+  const pixels = width * window.innerWidth;
+  const style = `left:${100 * left}%;width:${100 * width}%;top:${(node.depth + 1) * FRAME_HEIGHT}px`;
+  return pixels >= MARK_PIXELS && h('.lighter', {style, title: 'Too narrow to draw'}, pixels > 100 && 'lighter frames');
+}
+
 function hint(run, {cut, maxDepth}, isBottomUp) {
   return h('.hint', {},
     !run.hasStacks && 'This shows modules and functions; for stacks and for the bottom-up form, record with --stacks. ',
@@ -124,8 +137,10 @@ export function flameView(run, state) {
     items.set(frameElement('.match.mark', shape, {href: zoomLink(node)}), node);
   }
 
+  const bars = visible.slice(zoom.depth)
+    .map(node => lighterFrames(node, isWide, {left: leftOf(node), width: widthOf(node)}));
   const height = (visible[visible.length - 1].depth + 2) * FRAME_HEIGHT;
-  const graph = h(state.q ? '.flame.searching' : '.flame', {style: `height:${height}px`}, [...items.keys()]);
+  const graph = h(state.q ? '.flame.searching' : '.flame', {style: `height:${height}px`}, bars, [...items.keys()]);
   const {details, onKey} = watchFrames(graph, items,
     {resting: zoom, describe: node => describeFrame(run, node.data), functionOf: node => node.data.fn});
   onViewKey(event => (event.key === 'Escape' ? go(zoomLink(root)) : onKey(event)));

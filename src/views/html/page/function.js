@@ -7,7 +7,7 @@ import {hostsOf} from './data.js';
 import {card, factList, h, linkRow, messagePage, notes, notice} from './dom.js';
 import {flowGraph} from './graph.js';
 import {readCode} from './listing.js';
-import {nameParts} from './names.js';
+import {nameParts, splitName} from './names.js';
 import {amount, count, difference, growth, share, signed, toneOf} from './numbers.js';
 import {returnLink, viewLink} from './state.js';
 
@@ -47,18 +47,19 @@ function hostLinks(fn, hosts, shown) {
     title: host.fn.name,
   }, nameParts(host.fn.brief));
   const item = host => [host === shown ? h('b.name', {}, nameParts(host.fn.brief)) : link(host),
-    h('span.quiet', {}, ` (${count(host.instructions)})`)];
+    h('span.quiet', {title: 'What it ran there, in the whole run'}, ` (${count(host.instructions)} instructions)`)];
   return h('p.hosts', {},
-    shown ? 'The code below is that of the function in bold. It was inlined into ' : 'It was also inlined into ',
+    fn.isOnlyInlined ? 'It was inlined into ' : 'It was also inlined into ',
     hosts.map((host, i) => [i > 0 && ', ', item(host)]),
-    h('span.quiet', {}, ', with the instructions that it ran there in the whole run.'));
+    '.', shown && ' The code below is that of the one in bold.');
 }
 
 function functionTab(run, fn, state) {
   if (state.tab === 'calls') return callsTab(run, fn, state);
   const hosts = hostsOf(run.profile, fn);
   const host = hosts.find(other => `${other.fn.index}` === state.host) || (fn.isOnlyInlined && hosts[0]);
-  const place = host && !state.line && !state.at ? {...state, at: host.hottest} : state;
+  const start = host && !state.line && !state.at ? {at: host.hottest} : {};
+  const place = {...state, ...start, inlined: host && splitName(fn.brief).own};
   const owner = host ? run.functionAt(host.fn.index) : fn;
   return [hosts.length > 0 && hostLinks(fn, hosts, host), codeTab(run, owner, place)];
 }

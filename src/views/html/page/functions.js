@@ -20,7 +20,7 @@ function columnsOf(run) {
   return [
     functionColumn(),
     moduleColumn(fn => fn.module),
-    run.metric.name !== 'calls' && minor(countColumn('Calls', fn => fn.calls)),
+    run.metric.name !== 'calls' && minor(countColumn('Calls', fn => (fn.isOnlyInlined ? null : fn.calls))),
     amountColumn(metricTitle(run.metric), run.metric, fn => fn.self, fn => fn.isSelfExact),
     shareColumn(fn => fn.self, run.total),
     run.hasStacks && amountColumn('Inclusive', run.metric, fn => fn.inclusive, fn => fn.isExact),

@@ -31,7 +31,8 @@ export function readCode(run, fn) {
   for (const [row, value, isExact] of code.calls) rows[row].withCalls = {value, isExact};
   const blocks = code.blocks.map(([first, end, runs, loopDepth, isLoopHeader, successors], index) => {
     const own = rows.slice(first, end);
-    own.forEach((row, i) => Object.assign(row, {runs, value: isInstructions ? runs : values.get(first + i) || 0}));
+    own.forEach((row, i) =>
+      Object.assign(row, {block: index, runs, value: isInstructions ? runs : values.get(first + i) || 0}));
     return {index, rows: own, runs, loopDepth, isLoopHeader, successors, value: sum(own.map(row => row.value))};
   });
   const readLine = (file, [number, text, inclusive, own, others, withCalls, isExact]) => {

@@ -50,8 +50,8 @@ export function ownName(name) {
 export function nameParts(name) {
   const {start, own} = splitName(name);
   const end = own && name.startsWith(own, start) ? start + own.length : name.length;
-  // The mark of a cut takes one letter's room.
-  const kept = Math.min(end + 1, name.length) - start;
+  // The mark of a cut takes a little over one letter's room.
+  const kept = Math.min(end + 1.4, name.length) - start;
   return [
     start > 0 && h('span.scope', {style: `--kept:${kept}ch`}, name.slice(0, start)),
     h('span.own', {}, name.slice(start, end)),

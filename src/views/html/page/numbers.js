@@ -68,7 +68,10 @@ export function growth(before, after) {
   if (Number(change) === 0) return 'no change';
   if (Number(before) === 0) return 'new';
   if (Number(after) === 0) return 'gone';
-  return (change > 0 ? '+' : '-') + share(change > 0 ? change : -change, before);
+  const size = share(change > 0 ? change : -change, before);
+  if (size.startsWith('<')) return 'under 0.1%';
+  if (size.startsWith('>')) return change > 0 ? '+100.0%' : 'nearly gone';
+  return (change > 0 ? '+' : '-') + size;
 }
 
 export function toneOf(change) {
