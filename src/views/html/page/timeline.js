@@ -57,7 +57,7 @@ function describeBar(timeline, bar) {
   const time = value => (timeline.instructionsPerSecond > 0 ?
     ` (${duration(1e9 * Number(value) / timeline.instructionsPerSecond)})` : '');
   const ran = `${counted(bar.ran, 'instruction')}${time(bar.ran)}`;
-  const figures = `${bar.calls > 1 ? `${count(bar.calls)} calls, ` : ''}${ran} · from ${count(bar.start)}`;
+  const figures = `${bar.calls > 1 ? `${bar.bound}${count(bar.calls)} calls, ` : ''}${ran} · from ${count(bar.start)}`;
   return [bar.fn ? functionLink(bar.fn) : h('span.name', {}, bar.title || 'Short calls'), h('span.quiet', {}, figures)];
 }
 
@@ -84,7 +84,9 @@ function drawTrack(track, shown, isMatch, zoomLink, items) {
   };
   const bars = barsOf(track.calls, shown, isMatch);
   const elements = bars.map(bar => {
-    const many = `${count(bar.calls)} ${bar.fn ? `× ${splitName(bar.fn.brief).own}` : 'short calls'}`;
+    // A sum may lack calls that the page left out.
+    bar.bound = bar.calls > 1 && track.leftOut > 0 ? 'at least ' : '';
+    const many = `${bar.bound}${count(bar.calls)} ${bar.fn ? `× ${splitName(bar.fn.brief).own}` : 'short calls'}`;
     const label = bar.calls > 1 ? {name: many, brief: many} : bar.fn;
     const colour = bar.fn ? functionColour(bar.fn) : NO_COLOUR;
     const element = frameElement((bar.isMatch ? '.match' : '') + (bar.isShort ? '.short' : ''),
