@@ -185,7 +185,8 @@ class Bench:
         loop = ["sh", "-c", "for i in $(seq 300); do sed 1p /dev/null; done"]
         row("a loop that starts `sed`, for each process",
             *(f"{cost.seconds / 0.3:.1f} ms" for cost in self.least(loop, [*RECORD, *loop])), "")
-        make = ["make", "-s", "-B", f"-j{os.cpu_count()}", "-C", self.lua.sources[0].parent, "posix"]
+        sources = next(self.lua.folder.glob("lua-5.4*/src"))
+        make = ["make", "-s", "-B", f"-j{os.cpu_count()}", "-C", sources, "posix"]
         plain, recorded = self.least(make, [*RECORD, *make])
         row("parallel build of Lua", f"{plain.seconds:.2f} s", recorded.seconds / plain.seconds, "")
 

@@ -144,3 +144,24 @@ def test_a_crash_shows_where_it_was() -> None:
 def test_each_thread_has_its_row() -> None:
     record("--stacks", "--", build(PROGRAMS / "cases/threads_short.c", "-pthread"))
     assert len({row["thread"] for row in report("thread")}) == 2001
+
+
+def test_a_stripped_function_that_is_only_jumped_to_has_a_frame() -> None:
+    # `work` also jumps into the middle of its cold part, as a cold part jumps into the middle of its function.
+    source = """
+    __attribute__((noipa, cold)) void rare(int n) {}
+    __attribute__((noipa)) int leaf(int n) { return n + 1; }
+    __attribute__((noinline)) static int work(int n) {
+      if (n == 7) rare(1);
+      n = leaf(n);
+      if (n == 9) rare(2);
+      return leaf(n) + n;
+    }
+    __attribute__((noipa)) int outer(int n) { return work(n * 3); }
+    int main(void) { for (int n = 0; n < 100; n++) outer(n); }
+    """
+    build_text(source, output="full")
+    assert len(set(re.findall(r"<work\.cold\+?\w*>", run("objdump", "-d", "full").stdout))) > 1
+    run("strip", "full", "-o", "prog")
+    record("--stacks", "--", "./prog")
+    assert "main;outer;work;leaf " in tally("export", "--format", "collapsed", "--search-dir", ".", "-o", "-").stdout

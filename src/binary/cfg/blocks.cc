@@ -85,12 +85,13 @@ void attach_tables(Program& program) {
 }
 
 // A function that nothing calls or refers to, and that jumps into the body of another, is that one's cold part.
+// A function jumps into the body of its own cold part too, and that does not count. Linkers put cold parts first.
 void find_unnamed_parts(Program& program) {
   for (const Block& block : program.blocks) {
     if (block.taken == kNone || block.flow == Flow::call || block.is_guess) continue;
     Function& function = program.functions[block.function];
-    const u32 other = program.blocks[block.taken].function;
-    if (other == block.function || program.functions[other].first_block == block.taken) continue;
+    const Function& other = program.functions[program.blocks[block.taken].function];
+    if (&other == &function || other.is_part || other.first_block == block.taken) continue;
     const bool has_callers = program.marks.has(function.address, kCalled) || program.can_escape(function);
     if (function.name.empty() && !has_callers) function.is_part = true;
   }

@@ -13,8 +13,8 @@
 #include "base/support/error.h"
 #include "base/support/process.h"
 #include "base/support/temporary.h"
-#include "profile/recording/supervisor.h"
 #include "native/record/record.h"
+#include "profile/recording/supervisor.h"
 
 namespace tally::optimize {
 namespace {
