@@ -107,10 +107,11 @@ std::string Store::content_hash_of(int file, const std::string& name) const {
       fmt::format("{} {} {} {}.{} {}.{}", status.st_dev, status.st_ino, status.st_size, status.st_mtim.tv_sec,
                   status.st_mtim.tv_nsec, status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
   const std::string memo = content_hash(to_bytes(identity));
-  if (std::string hash = recall(memo); hash.size() == kHashLength) return hash;
+  std::string hash = recall(memo);
+  if (hash.size() == kHashLength) return hash;
   // A file that changed just now could change again without its times showing it.
   const bool is_old_enough = std::time(nullptr) - status.st_ctime > 2;
-  std::string hash = content_hash(MappedFile(file, name).bytes());
+  hash = content_hash(MappedFile(file, name).bytes());
   if (is_old_enough) remember(memo, hash);
   return hash;
 }

@@ -80,7 +80,7 @@ std::string bare_name(std::string_view name) {
   std::string bare = name.starts_with('<') ? std::string(name) : replace_brackets(name, '<', '>', "");
   bare = replace_brackets(bare, '(', ')', "");
   for (const std::string_view end : {" const", "()"}) {
-    if (bare.ends_with(end)) bare.resize(bare.size() - end.size());
+    if (bare.ends_with(end)) bare.erase(bare.size() - end.size());
   }
   return bare;
 }
