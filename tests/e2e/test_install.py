@@ -73,10 +73,11 @@ def test_finds_its_plugins(prefix: Path) -> None:
 
 
 def test_is_whole_and_needs_no_checkout(prefix: Path) -> None:
-    assert sorted(path.name for path in (prefix / "lib/tally").iterdir()) == PLUGINS
+    assert sorted(path.name for path in (prefix / "lib/tally").iterdir()) == [*PLUGINS, "valgrind"]
+    assert (prefix / "lib/tally/valgrind/valgrind").resolve() == prefix / "bin/tally"
     assert "--scheduler" in run("tally-dask-merge", "--help", **unprivileged(prefix)).stdout
     assert sorted(os.listdir(prefix / "share/doc/tally/docs")) == sorted(os.listdir(ROOT / "docs"))
-    for binary in [prefix / "bin/tally", *(prefix / "lib/tally").iterdir()]:
+    for binary in [prefix / "bin/tally", *(prefix / "lib/tally").glob("*.so")]:
         assert str(TALLY.parent) not in run("readelf", "--dynamic", binary).stdout + run("ldd", binary).stdout
 
 
@@ -99,7 +100,7 @@ def test_man_page_has_all_of_the_help(prefix: Path) -> None:
             if not line.startswith(("Arguments:", "Options:", "  -h, ")):
                 assert "".join(line.removeprefix("Usage:").split()) in page
     sources = "".join(path.read_text() for path in (ROOT / "src").rglob("*.cc"))
-    variables = set(re.findall(r'getenv\("(TALLY_\w+)"', sources))
+    variables = set(re.findall(r'getenv\("(TALLY_(?!TEST_)\w+)"', sources))
     assert variables and not {name for name in variables if name not in page}
 
 
@@ -182,7 +183,7 @@ def test_debian_package(packages: Path) -> None:
     run("dpkg-deb", "--extract", package, "root")
     assert run("root/usr/bin/tally", "--version").stdout == "tally " + run("dpkg-deb", "-f", package, "Version").stdout
     depends = {entry.split()[0] for entry in run("dpkg-deb", "-f", package, "Depends").stdout.split(",")}
-    dynamic = run("readelf", "--dynamic", "root/usr/bin/tally", *Path("root/usr/lib/tally").iterdir()).stdout
+    dynamic = run("readelf", "--dynamic", "root/usr/bin/tally", *Path("root/usr/lib/tally").glob("*.so")).stdout
     libraries = set(re.findall(r"Shared library: \[(.*)\]", dynamic))
     assert "libc.so.6" in libraries
     for library in libraries:

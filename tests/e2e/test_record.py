@@ -271,3 +271,12 @@ def test_code_behind_a_table_that_reads_as_code_is_counted() -> None:
         last: mov $60, %eax; xor %edi, %edi; nop; syscall; ret""", "-nostdlib", "-static", "-s", suffix=".s")
     record("--", program)
     assert sum(row["instructions"] for row in report("module")) == 8 and notes() == ""
+
+
+@pytest.mark.parametrize("flags", [[], ["--stacks"]])
+def test_a_preempted_function_is_exact_or_the_profile_names_the_way_out(flags: list[str]) -> None:
+    program = build(PROGRAMS / "record/preempted.c")
+    record("--returns", "original", *flags, "--", program)
+    assert calls("yield") > 0 and calls("leaf") == 20_000_000 and gap_kinds() == set()
+    record(*flags, "--", program)
+    assert "unexplained" in gap_kinds() and "--returns original" in notes()

@@ -6,8 +6,8 @@ import json
 from pathlib import Path
 
 import pytest
-from harness import TALLY, failure, report, run, tally
-from native import build_text, record
+from harness import PROGRAMS, TALLY, failure, report, run, tally
+from native import build, build_text, calls, record
 from perfetto import read_tracks
 
 TWO_THREADS = r"""
@@ -101,3 +101,9 @@ def test_options_that_do_not_go_together(flags: str) -> None:
     assert flags.split()[0 if "--heap" not in flags else 1] in failure("record", *flags.split(), "--", "true",
                                                                        status=125)
     assert not Path("profile.tally").exists()
+
+
+@pytest.mark.parametrize("variant", ["-DCHECKS", "-DWAKES"])
+def test_a_thread_may_unmap_its_own_stack(variant: str) -> None:
+    record("--time", "--", build(PROGRAMS / "cases/truth/exits_without_stack.c", variant))
+    assert calls("work") == 2000

@@ -169,6 +169,7 @@ bool has_loads_of_context(const Program& program, const Function& function) {
 
 void find_frame_walks(Program& program) {
   std::vector<bool> reads_context;
+  reads_context.reserve(program.functions.size());
   for (const Function& function : program.functions) reads_context.push_back(has_loads_of_context(program, function));
   for (const Function& function : program.functions) {
     Registers arguments;

@@ -95,6 +95,7 @@ struct Note {
     child_was_killed,   // `value` is its process id, and `code` the signal
     stale_code,         // `code` changed at `value`, and its copy could not be retired
     lost_region,        // there was no room for a region's window
+    preempted,          // a signal handler pushed an original address, to which a plain `ret` may go
   };
   // Why code was retired, or the process detached.
   enum Cause : u8 { none, made_writable, overwritten, remapped, uses_gs, no_room, no_recorder };
@@ -219,6 +220,7 @@ struct Window {
   bool is_loading;    // files that musl's loader opens now are libraries
   bool has_switched;  // code that is not rewritten was asked to switch stacks
   u8 tracing;
+  bool has_no_stack;  // the thread has unmapped its own stack, and so can run no hook but that of `exit`
   alignas(64) u64 trace_tail;
   alignas(64) u8 hooks_before[256];  // the system calls that the runtime must see, by the low byte of their numbers
   u8 hooks_after[256];

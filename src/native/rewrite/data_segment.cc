@@ -151,6 +151,7 @@ std::vector<u32> fields_of(const Job& job, const IsWanted& is_wanted) {
 
 std::vector<abi::Range> jump_table_ranges(const Job& job) {
   std::vector<abi::Range> ranges;
+  ranges.reserve(job.program.tables.size());
   for (const cfg::JumpTable& table : job.program.tables) {
     ranges.push_back(
         {table.address, static_cast<u32>(table.address + table.targets.size() * (table.is_relative ? 4 : 8))});

@@ -69,9 +69,11 @@ bool is_same(Context& context, const SavedFrame* frames, u32 count) {
   return context.count == count;
 }
 
+// Two stacks of one recursion differ only at their outer ends, so this works inwards from both ends.
 bool is_verified(Window& window, const SavedFrame* frames, u32 count, i64 shift) {
-  for (u32 i = count, end = count - least(count, kVerifiedFrames); i-- > end;) {
-    if (!holds_return_address(window, frames[i].site, frames[i].sp + shift)) return false;
+  for (u32 step = 0; step < count; step++) {
+    const SavedFrame& frame = frames[step % 2 == 0 ? count - 1 - step / 2 : step / 2];
+    if (!holds_return_address(window, frame.site, frame.sp + shift)) return false;
   }
   return true;
 }
@@ -95,8 +97,8 @@ Candidate judge_in_place(Window& window, Context& context, u64 rsp, const Destin
 }
 
 Candidate judge_as_moved(Window& window, Context& context, u64 rsp, u32 resumed_site) {
-  // The call that comes back is the one that yielded, or is just above it.
-  constexpr u32 kInnermost = 4;
+  // The call that comes back is near the end. A scheduler's frames follow it, if its stack lies just below this one.
+  constexpr u32 kInnermost = 24;
   const SavedFrame* frames = context.frames();
   for (u32 i = context.count, end = greatest(context.count, kInnermost + 1) - kInnermost; i-- > end;) {
     const auto shift = static_cast<i64>(rsp - sizeof(u64) - frames[i].sp);

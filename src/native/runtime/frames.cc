@@ -107,8 +107,8 @@ void list_frames(Window& window, Vector<SavedFrame>& frames, u32 innermost, u32 
   }
 }
 
-bool starts_other_stack(const Node& node, const Node& caller) {
-  return node.has(Node::kCallerMaySwitch) && caller.sp - node.sp > kPage;
+bool starts_other_stack(const Node& node, const Node& caller, u64 largest_frame) {
+  return node.has(Node::kCallerMaySwitch) && caller.sp - node.sp > largest_frame;
 }
 
 // Keeps the open frames of `owner` below `end` for later, those of each stack apart.
@@ -116,8 +116,11 @@ void store_frames(Thread& thread, const Thread& owner, u32 end) {
   Window& window = *owner.window;
   Vector<SavedFrame>& frames = thread.frames;
   list_frames(window, frames, owner.header().node, end);
+  // Two stacks can be nearer than a page. Another thread's frames are only copied, so a cut too many loses nothing.
+  const u64 largest_frame = &owner == &thread ? kPage : 0;
   for (u32 first = 0, next = 1; first < frames.size(); next++) {
-    if (next < frames.size() && !starts_other_stack(window.node(frames[next].node), window.node(frames[next - 1].node)))
+    if (next < frames.size() &&
+        !starts_other_stack(window.node(frames[next].node), window.node(frames[next - 1].node), largest_frame))
       continue;
     // The stack that another thread runs on is not for taking.
     if (next == frames.size() && &owner != &thread) return;
@@ -176,6 +179,8 @@ void enter_function(Thread& thread, u64 rsp, u32 frame, Way way) {
     node = window.root;
   }
   if (node != thread.header().node) set_top(thread, node);
+  // A function that starts again, as after a preemption, keeps its frame.
+  if (is_tail_call && !way.has_switched && window.node(node).frame == frame) return;
   open_through_link(thread, rsp, frame, way, is_tail_call);
 }
 
@@ -193,7 +198,9 @@ u32 find_open_frame(Thread& thread, u64 rsp, const Destination& destination, boo
   return 0;
 }
 
+// These frames are the thread's own and have not moved, so the innermost return addresses are evidence enough.
 bool is_verified(Window& window, u32 offset) {
+  constexpr u32 kVerifiedFrames = 48;
   for (u32 i = 0; i < kVerifiedFrames && is_function(window.node(offset)); i++) {
     const Node& node = window.node(offset);
     const u32 site = node.has(Node::kIsTailCall) ? 0 : facts_of(window, node.key).site;

@@ -6,9 +6,6 @@
 
 namespace tally::runtime {
 
-// How many of a stack's innermost return addresses must be right for it to be taken for the same.
-constexpr u32 kVerifiedFrames = 48;
-
 // Added to the `sp` of a frame whose end the runtime must see; see watched_frames.h.
 constexpr u64 kMark = 1;
 

@@ -43,6 +43,7 @@ struct Interruption {
   u8 entry_mode;
   bool had_switched;
   bool has_faulted_on_entry;
+  bool has_faulted;
   u32 magic;
 };
 

@@ -5,6 +5,7 @@
 
 #include "native/abi/position.h"
 #include "native/runtime/actions.h"
+#include "native/runtime/counter_file.h"
 #include "native/runtime/frames.h"
 #include "native/runtime/modules.h"
 #include "native/runtime/output_file.h"
@@ -12,6 +13,7 @@
 #include "native/runtime/stepping.h"
 #include "native/runtime/threads.h"
 #include "native/runtime/timing.h"
+#include "native/runtime/trampolines.h"
 
 namespace tally::runtime {
 namespace {
@@ -34,8 +36,14 @@ bool is_clean(const Registers& registers, u64 pc) {
 void log_interruption(Thread& thread, SignalContext& context, bool has_faulted, u8 entry_mode) {
   abi::Window& header = thread.header();
   Interruption& record = context.interruption;
-  record = {context.rip, context.rip,         0, 0, context.rsp, 0, header.syscall, entry_mode, header.has_switched,
-            false,       Interruption::kMagic};
+  record = {.copy_pc = context.rip,
+            .shown_pc = context.rip,
+            .rsp = context.rsp,
+            .syscall = header.syscall,
+            .entry_mode = entry_mode,
+            .had_switched = header.has_switched,
+            .has_faulted = has_faulted,
+            .magic = Interruption::kMagic};
   interrupt_call(thread, word(&context));
   header.syscall = 0;
   header.has_switched = false;
@@ -157,6 +165,26 @@ Registers* deliver(Thread& thread, Registers& registers, SignalFrame& frame, con
   return &registers;
 }
 
+// A scheduler preempts a function by having a handler push a return address and go on elsewhere, as if by a call.
+void follow_preemption(Thread& thread, const SignalContext& context) {
+  const Interruption& record = context.interruption;
+  const Module* module = known_module_at(record.shown_pc);
+  if (record.has_faulted || context.rsp >= record.rsp || module == nullptr || module->descriptor == nullptr) return;
+  const abi::Graph& graph = module->graph();
+  const abi::Position position = abi::find_original(graph, module->offset_of(record.shown_pc));
+  if (!position) return;
+  const u64 entry = module->begin + graph.functions[graph.function_of(position.block)].address;
+  const u64 return_address = tally_peek(context.rsp);
+  if (module->has(abi::kSwapsReturns)) {
+    // The function's first instruction will run, which looks like one more call.
+    if (return_address == entry) note_interruption(thread, entry | abi::kFaultOnEntry, -1);
+  } else if ((return_address == entry || return_address == record.shown_pc) && !process().has_preempted) {
+    process().has_preempted = true;
+    want_trampolines();
+    add_note({abi::Note::preempted});
+  }
+}
+
 void resume(Thread& thread, SignalContext& context) {
   abi::Window& header = thread.header();
   Interruption& record = context.interruption;
@@ -171,6 +199,7 @@ void resume(Thread& thread, SignalContext& context) {
   if (!is_unchanged) {
     // A handler that makes the thread call something moves rsp down a little.
     const bool is_same_stack = was_open && record.rsp - context.rsp < kPage;
+    if (is_same_stack) follow_preemption(thread, context);
     context.rip = enter_by_no_edge(thread, context.rip, context.rsp, !is_same_stack);
     return;
   }

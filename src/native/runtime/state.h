@@ -252,6 +252,7 @@ struct Process {
   bool has_filters;
   bool watches_files;
   bool has_begun;  // code other than the loader's has run
+  bool has_preempted;
   bool has_made_code;
   bool leaves_faults;  // those that kill the process are not wrapped
   bool is_static;

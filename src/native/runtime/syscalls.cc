@@ -21,6 +21,7 @@
 #include "native/runtime/signals.h"
 #include "native/runtime/threads.h"
 #include "native/runtime/timing.h"
+#include "native/runtime/windows.h"
 
 namespace tally::runtime {
 namespace {
@@ -121,6 +122,14 @@ void follow_result(Thread& thread, Registers& r, u32 number) {
   }
 }
 
+// A detached thread unmaps its own stack just before it exits. If another hook runs first, it has found a new one.
+void follow_own_stack(abi::Window& header, const Registers& r) {
+  const bool has_no_stack = static_cast<u32>(r.rax) == __NR_munmap && r.rsp() - r.rdi <= r.rsi;
+  if (has_no_stack == header.has_no_stack) return;
+  header.has_no_stack = has_no_stack;
+  set_hooks(header);
+}
+
 // The recorder is reading the counters. It may have died meanwhile.
 void wait_while_held(const u8& hook) {
   constexpr u32 kPatience = 20'000;
@@ -140,6 +149,7 @@ void give_up_gs(Registers& registers) {
 
 Registers* before_syscall(Thread& thread, Registers& r) {
   const auto number = static_cast<u32>(r.rax);
+  follow_own_stack(thread.header(), r);
   begin_call(thread, r);
   if (!abi::is_always_hooked_before(number) && !(process().watches_files && abi::takes_watched_descriptor(number))) {
     return &r;

@@ -112,10 +112,7 @@ void begin_call(Thread& thread, const Registers& registers) {
     process().has_lost_ticks = true;
     header.tracing = 0;
   }
-  // The hook after the call needs a stack.
-  const bool unmaps_stack = number == __NR_munmap && registers.rsp() - registers.rdi <= registers.rsi;
-  if (unmaps_stack) header.hooks_after[__NR_munmap] = 0;
-  if (!unmaps_stack && !is_only_counted(number)) start_clock(thread, account);
+  if (!header.has_no_stack && !is_only_counted(number)) start_clock(thread, account);
 }
 
 void end_call(Thread& thread, const Registers& registers) {

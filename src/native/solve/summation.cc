@@ -209,6 +209,10 @@ void Summation::add_notes(const ProcessView& process, const ProcessModules& modu
         gaps.add(GapKind::unexplained,
                  "a process had no room for more regions, so some count as the region around them");
         break;
+      case Note::preempted:
+        gaps.add(GapKind::unexplained,
+                 "a signal handler preempted a function, whose rest ran uncounted; record with --returns original");
+        break;
       case Note::stale_code:
         gaps.add(GapKind::unexplained,
                  fmt::format("{}, and the system did not let tally follow", cause_text(note.cause)), 1, module,
