@@ -21,7 +21,7 @@ enum class Flow : u8 {
 };
 
 // Condition codes; the lowest bit inverts.
-enum Condition : u8 { kAboveOrEqual = 3, kEqual = 4, kNotEqual = 5, kAbove = 7, kAlways = 16 };
+enum Condition : u8 { kAboveOrEqual = 3, kEqual = 4, kNotEqual = 5, kAbove = 7, kSign = 8, kNotSign = 9, kAlways = 16 };
 
 // Sets of arithmetic flags. `inc` changes all but the carry.
 using Flags = u8;

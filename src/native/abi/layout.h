@@ -122,7 +122,7 @@
   request, start, start_recorded, enter_from_outside, after_foreign_call, before_syscall, probe, probe_and_adjust, \
       probe_keeping_flags, translate, careful_jump, swapped_return, swapped_return_keeping_flags, open,            \
       open_keeping_red_zone, open_tail, close_and_return, close_and_return_keeping_flags, close_and_swap,          \
-      close_and_swap_keeping_flags, signal_return, signal_return_end, simulate
+      close_and_swap_keeping_flags, signal_return, signal_return_end, simulate_data, simulate_fetch, simulate_branch
 
 // What generated code and the assembly ask of the runtime's C++. The bits above the lowest eight are an argument.
 #define TALLY_REQUEST_NEW_TARGET 0

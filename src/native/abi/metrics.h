@@ -85,7 +85,7 @@ struct ModelEvent {
 
   Kind kind : 3 = read;
   u32 instruction : 8 = 0;  // within its block
-  u32 detail : 21 = 0;      // the size of an access, or the low bits of a branch's address
+  u32 detail : 21 = 0;      // the size of an access, the set of a fetch, or the low bits of a branch's address
 };
 
 // The same for an instruction that touches many places: one with `rep`, a gather or a scatter.
@@ -111,8 +111,25 @@ struct VectorOperands {
   u8 mask[32];
 };
 
-// The part of the model that generated code reads, at TALLY_MODEL. It tests only the usual cases: that a line is the
-// most recently used one of its set, and that a branch goes the way that its counter is sure of.
+// A branch's two-bit counter is spread over three bits, so that one `or` or `and` both updates it after a right
+// prediction and sets the sign flag to the prediction. After a wrong one, that instruction has lost nothing.
+//
+//   0x00  strongly not taken      0x82  weakly taken
+//   0x02  weakly not taken        0x83  strongly taken
+constexpr u8 kExpectsTaken = 0x80;
+constexpr u8 kSetIfTaken = 0x01;
+constexpr u8 kClearedIfNotTaken = 0x02;
+
+// `counter` may have been through that instruction already.
+constexpr u8 branch_counter_after(u8 counter, bool is_taken) {
+  const u8 marked = is_taken ? counter | kSetIfTaken : counter & ~kClearedIfNotTaken;
+  if (((marked & kExpectsTaken) != 0) == is_taken) return marked;
+  const bool ends_weakly_taken = (marked & (is_taken ? kClearedIfNotTaken : kSetIfTaken)) != 0;
+  return kClearedIfNotTaken | (ends_weakly_taken ? kExpectsTaken : 0);
+}
+
+// The part of the model that generated code reads, at TALLY_MODEL. It deals only with the usual cases: that a line is
+// the most recently used one of its set, and that a branch goes the way that is predicted.
 struct ModelWindow {
   static constexpr u32 kMaxFetchSets = 1 << 16;
   static constexpr u32 kMaxWaySize = 1 << 20;

@@ -29,7 +29,7 @@ u32 Lookups::add_site(u32 block, SiteKind kind, bool has_inline_slot) {
 bool Lookups::gets_inline_slot(u32 block, SiteKind kind, Flags live) const {
   if (live != 0 || !job_.has(abi::kHasStacks)) return live == 0;
   return job_.plan.runs_often(block) && job_.plan.blocks[block].exit != abi::Exit::table &&
-         !(kind == SiteKind::call && job_.has(abi::kSwapsReturns));
+         (kind != SiteKind::call || !job_.has(abi::kSwapsReturns));
 }
 
 // What the lookup would do to the stack for the one kind of target that the runtime puts into the site itself.

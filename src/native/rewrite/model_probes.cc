@@ -15,6 +15,7 @@ using abi::ModelWindow;
 
 namespace {
 
+constexpr u8 kOrExtension = 1;
 constexpr u8 kAndExtension = 4;
 constexpr u32 kFsBase = TALLY_MODEL + offsetof(ModelWindow, fs_base);
 constexpr u32 kHistory = TALLY_MODEL + offsetof(ModelWindow, history);
@@ -37,7 +38,7 @@ bool ModelProbes::is_in_line(u32 block) const {
 // with whether its code starts the sequence. To save the flags takes rax.
 template <typename Write>
 void ModelProbes::with_register(const ProbePlace& place, Memory address, bool saves_flags, const Write& write) {
-  const bool is_dead = place.dead != kNoRegister && !uses(address, place.dead) && !(saves_flags && place.dead == rax);
+  const bool is_dead = place.dead != kNoRegister && !uses(address, place.dead) && (!saves_flags || place.dead != rax);
   const Register reg = is_dead ? place.dead : !uses(address, rcx) ? rcx : !uses(address, rdx) ? rdx : rsi;
   const bool moves_rsp = (!is_dead || saves_flags) && sequences_.is_red_zone_live();
   const u32 frame = moves_rsp ? writer_.frame_unknown() : 0;
@@ -86,7 +87,9 @@ void ModelProbes::call_model(ModelEvent event, const Push& push_value) {
   out().move_rsp(-TALLY_RED_ZONE);
   push_value();
   out().push({kNumber, std::bit_cast<u32>(event)});
-  out().call(routine(abi::Routine::simulate));
+  out().call(routine(event.kind <= ModelEvent::modify  ? abi::Routine::simulate_data
+                     : event.kind == ModelEvent::fetch ? abi::Routine::simulate_fetch
+                                                       : abi::Routine::simulate_branch));
   writer_.frame_as_at(frame);
 }
 
@@ -106,9 +109,9 @@ Label ModelProbes::divert(Condition condition, u32 block, std::function<void()> 
 
 void ModelProbes::fetch(const ProbePlace& place, u32 line) {
   const Reference tag{kCallSite, line};
-  const auto call = [=, this] { call_model(event_at(place, ModelEvent::fetch), [&] { out().push(tag); }); };
-  if (place.live != 0 || !is_in_line(place.block)) return call();
   const u32 set = line % (1U << style_.fetch_set_bits);
+  const auto call = [=, this] { call_model(event_at(place, ModelEvent::fetch, set), [&] { out().push(tag); }); };
+  if (place.live != 0 || !is_in_line(place.block)) return call();
   out().with_memory({0x81, false}, kCompareExtension,
                     in_window(TALLY_MODEL + offsetof(ModelWindow, recent_fetches) + set * sizeof(u32)));
   out().absolute(tag);
@@ -200,8 +203,8 @@ void ModelProbes::vector(const ProbePlace& place, const VectorAccess& access) {
 }
 
 //     mov ecx, gs:[history]
-//     cmp byte gs:[rcx + THIS_BRANCHS_COUNTERS], 3 or 0
-//     jne update
+//     or byte gs:[rcx + THIS_BRANCHS_COUNTERS], 1         or `and` with ~2, if it is not taken
+//     jns mispredicted                                    or `js`
 //     lea ecx, [rcx + rcx + IS_TAKEN]
 //     and ecx, 127
 //     mov gs:[history], ecx
@@ -213,10 +216,10 @@ void ModelProbes::branch(const ProbePlace& place, u32 address, bool is_taken) {
   with_register(place, {}, place.live != 0, [&](Register reg, const Memory&, bool) {
     out().with_memory(narrow(kLoad), reg, in_window(kHistory));
     out().with_memory(
-        {0x80, false}, kCompareExtension,
+        {0x80, false}, is_taken ? kOrExtension : kAndExtension,
         in_window(TALLY_MODEL + offsetof(ModelWindow, branch_counters) + address % 128 * kHistories, reg));
-    out().append({is_taken ? u8{3} : u8{0}});
-    const Label updated = divert(kNotEqual, place.block, call);
+    out().append({is_taken ? abi::kSetIfTaken : static_cast<u8>(~abi::kClearedIfNotTaken)});
+    const Label updated = divert(is_taken ? kNotSign : kSign, place.block, call);
     out().with_memory(narrow(kLoadAddress), reg, {reg, reg, 1, is_taken ? 1 : 0});
     out().with_constant(kAndExtension, reg, kHistories - 1);
     out().with_memory(narrow(kStore), reg, in_window(kHistory));

@@ -1,4 +1,4 @@
-// The code that feeds the cache model. It deals with the events that change nothing in line, and calls
+// The code that feeds the cache model. It deals with the usual events in line, and calls
 // runtime/simulate.S for the others. abi::ModelWindow has the tables that it reads.
 #pragma once
 

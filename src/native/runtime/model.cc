@@ -1,9 +1,10 @@
 // The model is cachegrind's: caches with true LRU, of which the last level is asked only on a miss in the first;
 // two-bit counters for conditional branches; and the last target for indirect ones. Generated code deals with the
-// events that change nothing, by the tables of abi::ModelWindow. The others come here.
+// usual events, by the tables of abi::ModelWindow. The others come here.
 #include "native/runtime/model.h"
 
 #include "native/runtime/accounts.h"
+#include "native/runtime/model_caches.h"
 #include "native/runtime/modules.h"
 
 namespace tally::runtime {
@@ -11,41 +12,10 @@ namespace tally::runtime {
 using abi::Account;
 using abi::ModelEvent;
 
-struct Cache {
-  u64* lines;  // for each set, its lines from the most recently used on
-  u32 set_mask;
-  u32 ways;
-  u32 line_bits;
-
-  u64 size() const { return (u64{set_mask} + 1) * ways * sizeof(u64); }
-
-  // Makes the line the set's most recently used, and returns whether it was missing.
-  bool misses(u64 set, u64 line) const {
-    u64* way = lines + (set & set_mask) * ways;
-    u64 displaced = line;
-    for (const u64* end = way + ways; way != end; way++) {
-      const u64 found = *way;
-      *way = displaced;
-      if (found == line) return false;
-      displaced = found;
-    }
-    return true;
-  }
-
-  // One access that touches several lines is at most one miss.
-  bool misses_any(u64 address, u64 size) const {
-    bool has_missed = false;
-    for (u64 line = address >> line_bits, count = (address % (u64{1} << line_bits) + size - 1) >> line_bits;; line++) {
-      has_missed |= misses(line, line);
-      if (count-- == 0) return has_missed;
-    }
-  }
-};
-
 struct Model {
-  Cache fetches;
-  Cache data;
-  Cache last;
+  FirstLevelCache fetches;
+  FirstLevelCache data;
+  LastLevelCache last;
   // What is waiting for an account.
   u64 first_place;
   u32 first_instruction;
@@ -59,53 +29,59 @@ using Misses = u32;
 
 abi::ModelWindow& tables_of(const Window& window) { return window.get<abi::ModelWindow>(TALLY_MODEL); }
 
-u64 way_size(const Cache& cache) { return (u64{cache.set_mask} + 1) << cache.line_bits; }
-
-bool make_cache(Cache& cache, const abi::CacheGeometry& geometry) {
-  cache = {nullptr, geometry.sets - 1, geometry.ways, static_cast<u32>(__builtin_ctz(geometry.line))};
-  cache.lines = static_cast<u64*>(allocate_private(cache.size()));
-  return cache.lines != nullptr;
+void make_recent(const FirstLevelCache& data, abi::ModelWindow& tables, u64 line) {
+  tables.recent_data[((line & data.set_mask) << data.line_bits) / sizeof(u64)] = -(line << data.line_bits);
 }
 
-[[gnu::always_inline]] inline Misses access(const Model& model, abi::ModelWindow& tables, u64 address, u64 size,
+[[gnu::always_inline]] inline bool access_hits_by_hint(FirstLevelCache& data, abi::ModelWindow& tables, u64 address,
+                                                       u64 size) {
+  const u64 last = (address + size - 1) >> data.line_bits;
+  for (u64 line = address >> data.line_bits; data.hits_by_hint(line); line++) {
+    make_recent(data, tables, line);
+    if (line == last) return true;
+  }
+  return false;
+}
+
+[[gnu::always_inline]] inline Misses access(Model& model, abi::ModelWindow& tables, u64 address, u64 size,
                                             bool is_write) {
-  const Cache& data = model.data;
-  const u64 line_mask = (u64{1} << data.line_bits) - 1;
-  const u64 first = address & ~line_mask;
-  const u64 last = (address + size - 1) & ~line_mask;
-  const auto recent = [&](u64 line) -> u64& { return tables.recent_data[(line & (way_size(data) - 1)) / sizeof(u64)]; };
-  if (first == last && recent(first) == -first) return 0;
-  for (u64 line = first; line != last + line_mask + 1; line += line_mask + 1) recent(line) = -line;
-  if (!data.misses_any(address, size)) return 0;
-  return (model.last.misses_any(address, size) ? 3U : 1U) << (is_write ? Account::kWriteMisses : Account::kReadMisses);
+  const u32 bits = model.data.line_bits;
+  for (u64 line = address >> bits; line <= (address + size - 1) >> bits; line++) make_recent(model.data, tables, line);
+  if (!misses_any(model.data, address, size)) return 0;
+  return (misses_any(model.last, address, size) ? 3U : 1U) << (is_write ? Account::kWriteMisses : Account::kReadMisses);
 }
 
 // `tag` is the module's area plus the number of the line within the module.
-Misses fetch(const Model& model, abi::ModelWindow& tables, u32 tag) {
+Misses fetch(Model& model, abi::ModelWindow& tables, u32 set, u32 tag) {
+  tables.recent_fetches[set] = tag;
+  if (!model.fetches.misses(set, tag)) return 0;
   const abi::Descriptor& module = own_descriptor();
   const u64 line = tag - at<abi::ModuleState>(base_of(module) + module.runtime - TALLY_STATE_SIZE)->area;
-  tables.recent_fetches[line & model.fetches.set_mask] = tag;
-  if (!model.fetches.misses(line, tag)) return 0;
   const u64 address = base_of(module) + (line << model.fetches.line_bits);
-  return (model.last.misses_any(address, 1) ? 3U : 1U) << Account::kFetchMisses;
+  return (misses_any(model.last, address, 1) ? 3U : 1U) << Account::kFetchMisses;
 }
 
-Misses branch(abi::ModelWindow& tables, u32 address, bool is_taken) {
-  u8& counter = tables.branch_counters[address % 128][tables.history];
-  const bool is_mispredicted = (counter >= 2) != is_taken;
-  if (is_taken ? counter < 3 : counter > 0) counter += is_taken ? 1 : -1;
+// This only looks, so that an event can still be passed on if its account is missing.
+[[gnu::always_inline]] inline Misses mispredicts(const abi::ModelWindow& tables, ModelEvent event, u64 target) {
+  if (event.kind == ModelEvent::indirect) {
+    return tables.indirect_targets[event.detail] != target ? 1U << Account::kIndirectMispredicts : 0;
+  }
+  const bool expects_taken = (tables.branch_counters[event.detail][tables.history] & abi::kExpectsTaken) != 0;
+  return expects_taken != (event.kind == ModelEvent::taken) ? 1U << Account::kConditionalMispredicts : 0;
+}
+
+[[gnu::always_inline]] inline void train_predictor(abi::ModelWindow& tables, ModelEvent event, u64 target) {
+  if (event.kind == ModelEvent::indirect) {
+    tables.indirect_targets[event.detail] = target;
+    return;
+  }
+  const bool is_taken = event.kind == ModelEvent::taken;
+  u8& counter = tables.branch_counters[event.detail][tables.history];
+  counter = abi::branch_counter_after(counter, is_taken);
   tables.history = (2 * tables.history + (is_taken ? 1 : 0)) % 128;
-  return is_mispredicted ? 1U << Account::kConditionalMispredicts : 0;
 }
 
-Misses indirect_branch(abi::ModelWindow& tables, u32 address, u64 target) {
-  u64& last = tables.indirect_targets[address % 512];
-  const bool is_mispredicted = last != target;
-  last = target;
-  return is_mispredicted ? 1U << Account::kIndirectMispredicts : 0;
-}
-
-void count(Account& account, Misses misses) {
+[[gnu::always_inline]] inline void count(Account& account, Misses misses) {
   for (; misses != 0; misses &= misses - 1) account.values[__builtin_ctz(misses)]++;
 }
 
@@ -125,6 +101,14 @@ u64 element_at(u64 address, u64 size) {
   return value;
 }
 
+// One element of an instruction that touches many.
+[[gnu::always_inline]] inline void touch(Thread& thread, Account& account, u64 address, u64 size, bool is_write) {
+  abi::ModelWindow& tables = tables_of(*thread.window);
+  account.values[is_write ? Account::kWrites : Account::kReads]++;
+  if (access_hits_by_hint(thread.model->data, tables, address, size)) return;
+  count(account, access(*thread.model, tables, address, size, is_write));
+}
+
 void simulate_string(Thread& thread, const Registers& r, abi::ManyAccesses accesses, Account& account) {
   using enum abi::ManyAccesses::Kind;
   constexpr u64 kDirectionFlag = 0x400;
@@ -132,15 +116,11 @@ void simulate_string(Thread& thread, const Registers& r, abi::ManyAccesses acces
   constexpr u64 kMaxRounds = u64{1} << 32;
   const u64 size = u64{1} << accesses.size_bits;
   const u64 step = (r.flags & kDirectionFlag) != 0 ? -size : size;
-  const auto touch = [&](u64 address, bool is_write) {
-    count(account, access(*thread.model, tables_of(*thread.window), address, size, is_write));
-    account.values[is_write ? Account::kWrites : Account::kReads]++;
-  };
   for (u64 i = 0, rounds = least(r.rcx, kMaxRounds); i < rounds; i++) {
     const u64 source = r.rsi + i * step;
     const u64 destination = r.rdi + i * step;
-    if (accesses.kind != fill && accesses.kind != scan) touch(source, false);
-    if (accesses.kind != load) touch(destination, accesses.kind <= fill);
+    if (accesses.kind != fill && accesses.kind != scan) touch(thread, account, source, size, false);
+    if (accesses.kind != load) touch(thread, account, destination, size, accesses.kind <= fill);
     if (accesses.kind < compare) continue;
     const u64 other = accesses.kind == scan ? r.rax << (64 - 8 * size) >> (64 - 8 * size) : element_at(source, size);
     if ((other == element_at(destination, size)) != (accesses.runs_while_equal != 0)) return;
@@ -158,25 +138,61 @@ void simulate_vector(Thread& thread, const abi::VectorOperands& operands, abi::M
     const i64 index =
         accesses.has_wide_indexes != 0 ? at<i64>(word(operands.indexes))[i] : at<i32>(word(operands.indexes))[i];
     const u64 address = operands.base + (static_cast<u64>(index) << accesses.scale_bits);
-    count(account, access(*thread.model, tables_of(*thread.window), address, size, is_write));
-    account.values[is_write ? Account::kWrites : Account::kReads]++;
+    touch(thread, account, address, size, is_write);
   }
 }
 
 }  // namespace
 
-// simulate.S calls this on the program's stack, with no request. Returns whether a request must make an account.
-extern "C" bool tally_simulate_event(u64 value, ModelEvent event, u64 place) {
+// simulate.S calls the next four on the program's stack, with no request. The first three deal with the usual cases,
+// in few enough registers to save them themselves, and return false if they cannot.
+struct ModelCall {
+  u64 place;
+  ModelEvent event;
+  u64 value;
+};
+
+extern "C" [[gnu::no_caller_saved_registers]] bool tally_model_data_hit(const ModelCall& call) {
+  const Thread& thread = this_thread();
+  return access_hits_by_hint(thread.model->data, tables_of(*thread.window), call.value, call.event.detail);
+}
+
+extern "C" [[gnu::no_caller_saved_registers]] bool tally_model_fetch_hit(const ModelCall& call) {
+  const Thread& thread = this_thread();
+  const auto tag = static_cast<u32>(call.value);
+  tables_of(*thread.window).recent_fetches[call.event.detail] = tag;
+  return thread.model->fetches.hits_by_hint(tag);
+}
+
+extern "C" [[gnu::no_caller_saved_registers]] bool tally_model_branch(const ModelCall& call) {
+  const Thread& thread = this_thread();
+  abi::ModelWindow& tables = tables_of(*thread.window);
+  if (const Misses misses = mispredicts(tables, call.event, call.value)) {
+    Account* account = find_account(*thread.window, Account::model, thread.header().node, call.place);
+    if (account == nullptr) return false;
+    account->values[__builtin_ctz(misses)]++;
+  }
+  train_predictor(tables, call.event, call.value);
+  return true;
+}
+
+// Returns whether a request must make an account.
+extern "C" bool tally_model_event(const ModelCall& call) {
+  const auto [place, event, value] = call;
   const Thread& thread = this_thread();
   Model& model = *thread.model;
   abi::ModelWindow& tables = tables_of(*thread.window);
-  const bool is_write = event.kind == ModelEvent::write ||
-                        (event.kind == ModelEvent::modify && process().settings.counts_updates_as_writes);
-  const Misses misses = event.kind <= ModelEvent::modify  ? access(model, tables, value, event.detail, is_write)
-                        : event.kind == ModelEvent::fetch ? fetch(model, tables, static_cast<u32>(value))
-                        : event.kind == ModelEvent::indirect
-                            ? indirect_branch(tables, event.detail, value)
-                            : branch(tables, event.detail, event.kind == ModelEvent::taken);
+  Misses misses = 0;
+  if (event.kind <= ModelEvent::modify) {
+    const bool is_write = event.kind == ModelEvent::write ||
+                          (event.kind == ModelEvent::modify && process().settings.counts_updates_as_writes);
+    misses = access(model, tables, value, event.detail, is_write);
+  } else if (event.kind == ModelEvent::fetch) {
+    misses = fetch(model, tables, event.detail, static_cast<u32>(value));
+  } else {
+    misses = mispredicts(tables, event, value);
+    train_predictor(tables, event, value);
+  }
   if (misses == 0) return false;
   if (Account* account = find_account(*thread.window, Account::model, thread.header().node, place)) {
     count(*account, misses);
@@ -199,19 +215,20 @@ bool prepare_model(Thread& thread) {
     return true;
   }
   auto* model = static_cast<Model*>(allocate_private(sizeof(Model)));
-  const bool has_memory = model != nullptr && make_cache(model->fetches, settings.fetch_cache) &&
-                          make_cache(model->data, settings.data_cache) && make_cache(model->last, settings.last_cache);
+  const bool has_memory = model != nullptr && model->fetches.allocate(settings.fetch_cache) &&
+                          model->data.allocate(settings.data_cache) && model->last.allocate(settings.last_cache);
   if (has_memory) thread.model = model;
   return has_memory;
 }
 
 void empty_caches(Thread& thread) {
-  const Model* model = thread.model;
+  Model* model = thread.model;
   if (model == nullptr) return;
-  const Cache caches[] = {model->fetches, model->data, model->last};
-  for (const Cache& cache : caches) memset(cache.lines, 0, cache.size());
+  model->fetches.empty();
+  model->data.empty();
+  model->last.empty();
   memset(tables_of(*thread.window).recent_fetches, 0, (model->fetches.set_mask + 1) * sizeof(u32));
-  memset(tables_of(*thread.window).recent_data, 0, way_size(model->data));
+  memset(tables_of(*thread.window).recent_data, 0, model->data.way_size());
 }
 
 void carry_model(const Thread& thread, const Window& window) {
@@ -220,7 +237,7 @@ void carry_model(const Thread& thread, const Window& window) {
   const abi::ModelWindow& from = tables_of(*thread.window);
   memcpy(&tables_of(window), &from,
          offsetof(abi::ModelWindow, recent_fetches) + (model->fetches.set_mask + 1) * sizeof(u32));
-  memcpy(tables_of(window).recent_data, from.recent_data, way_size(model->data));
+  memcpy(tables_of(window).recent_data, from.recent_data, model->data.way_size());
 }
 
 void note_fs_base(Thread& thread, u64 base) {

@@ -82,14 +82,14 @@ void take_message(int /*signal*/, siginfo_t* info, void* /*context*/) {
 
 // `pkill tally` must reach only the front, or it would pass for a signal to the group.
 void hide_name() {
-  constexpr std::string_view kName = "recorder";
-  prctl(PR_SET_NAME, kName.data());
+  const std::string name = "recorder";
+  prctl(PR_SET_NAME, name.c_str());
   const MappedFile words("/proc/self/cmdline");
   const std::span area(program_invocation_name, words.bytes().size());
   if (area.empty() || !std::ranges::equal(words.bytes(), area, {}, {}, [](char c) { return static_cast<u8>(c); }))
     return;
   std::ranges::fill(area, '\0');
-  kName.copy(area.data(), area.size() - 1);
+  name.copy(area.data(), area.size() - 1);
 }
 
 }  // namespace

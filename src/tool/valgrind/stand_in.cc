@@ -19,7 +19,8 @@ namespace {
 
 void write_all(int file, std::string_view text, const std::string& name) {
   for (ssize_t written = 0; !text.empty(); text.remove_prefix(written)) {
-    if ((written = write(file, text.data(), text.size())) < 0) fail_with_errno(fmt::format("cannot write {}", name));
+    written = write(file, text.data(), text.size());
+    if (written < 0) fail_with_errno(fmt::format("cannot write {}", name));
   }
 }
 
