@@ -48,6 +48,7 @@ bench: all
 	@scripts/install-packages packages/test.txt packages/bench.txt
 	TALLY=$(TALLY) $(PYTHON) bench/record.py
 	TALLY=$(TALLY) $(PYTHON) bench/metrics.py
+	TALLY=$(TALLY) $(PYTHON) bench/prediction.py
 
 # A manifest left by `sudo make install` could not be written again by the folder's owner.
 install: all

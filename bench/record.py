@@ -1,15 +1,16 @@
 #!/usr/bin/env python3
-"""Recording beside its peers: callgrind, BOLT, uftrace and the compilers' own counters. Needs packages/bench.txt.
+"""Recording beside perf, valgrind, BOLT, uftrace and the compilers' own counters. Needs packages/bench.txt.
 
-    bench/record.py [--runs N] [stock] [others] [relinked] [compilers] [traces] [fixed] [scaling]
+    bench/record.py [--runs N] [programs] [relinked] [compilers] [traces] [fixed] [scaling]
 
-A slowdown is the median ratio of CPU times, with a warm cache; the slow peers run once, on a tenth of the input.
-A time in seconds is the least wall time.
+`programs` and `fixed` compare the least wall times, with all cores. Elsewhere a slowdown is the median ratio of
+CPU times, and the slow peers run once, on a tenth of the input.
 """
 
 from __future__ import annotations
 
 import argparse
+import fcntl
 import os
 import shutil
 import statistics
@@ -24,12 +25,16 @@ from typing import ClassVar
 
 import pgo
 from workloads.others import OTHERS
+from workloads.training import TRAINING
 from workloads.workloads import ENV, WORKLOADS
 
 HERE = Path(__file__).resolve().parent
 TALLY = Path(os.environ.get("TALLY", HERE.parent / "build/tally")).resolve()
 BOLT = ["/usr/lib/llvm-22/bin/llvm-bolt", "-instrument", "-strict", "--no-threads", "--instrumentation-file=run.fdata"]
 CALLGRIND = ["valgrind", "-q", "--tool=callgrind", "--dump-instr=yes", "--collect-jumps=yes", "--callgrind-out-file=cg"]
+CACHEGRIND = ["valgrind", "-q", "--tool=cachegrind", "--cache-sim=no", "--trace-children=yes",
+              "--cachegrind-out-file=cg"]
+PERF = ["perf", "record", "-q", "-N", "-e", "cpu-clock"]
 RECORD = [TALLY, "record", "--"]
 STACKS = [TALLY, "record", "--stacks", "--"]
 SMALL = 0.1
@@ -59,7 +64,7 @@ def row(*cells: object) -> None:
 
 @dataclass
 class Bench:
-    PARTS: ClassVar = ["stock", "others", "relinked", "compilers", "traces", "fixed", "scaling"]
+    PARTS: ClassVar = ["programs", "relinked", "compilers", "traces", "fixed", "scaling"]
 
     folder: Path
     runs: int
@@ -90,10 +95,10 @@ class Bench:
         base, *others = [self.cpu_seconds(process, str(n)) for n, process in enumerate(processes)]
         return [seconds / base for seconds in others]
 
-    def least(self, *commands: Words) -> list[Cost]:
-        """The commands take turns, so that a slow spell of the machine hits all of them. The first round warms up."""
-        rounds = [[self.once(argv) for argv in commands] for _ in range(self.runs + 1)]
-        return [min(costs) for costs in zip(*rounds[1:])]
+    def least(self, *commands: Words, warms_up: bool = True) -> list[Cost]:
+        """The commands take turns, so that a slow spell of the machine hits all of them."""
+        rounds = [[self.once(argv) for argv in commands] for _ in range(self.runs + warms_up)]
+        return [min(costs) for costs in zip(*rounds[-self.runs:])]
 
     def medians(self, plain: Words, *others: Words) -> list[float]:
         rounds = [self.together([plain, *others]) for _ in range(self.runs)]
@@ -127,25 +132,29 @@ class Bench:
         special: dict[str, list[object]] = {"sqlite": [inputs / "mix.sql"], "zstd": [1, inputs / "zstd.log"]}
         return [self.linked / name, *special.get(name, arguments)]
 
-    def stock(self) -> None:
-        table("workload", "tally", "with `--no-tuning`", "with `--stacks`", "callgrind")
-        rows = []
-        for name in self.names:
-            argv = self.workload(name)
-            untuned = ["env", f"TALLY_CACHE={self.folder}/untuned", TALLY, "record", "--no-tuning", "--"]
-            rows.append([*self.slowdowns(argv, *([*tool, *argv] for tool in (RECORD, untuned, STACKS))),
-                         self.slowdown_once(self.workload(name, SMALL), CALLGRIND)])
-            row(name, *rows[-1])
-        row("geometric mean", *map(statistics.geometric_mean, zip(*rows)))
+    def program_row(self, name: str) -> list[float]:
+        argv = self.workload(name) if name in WORKLOADS else OTHERS[name](self.folder)
+        shutil.rmtree(self.folder / "cache", ignore_errors=True)
+        untuned = [TALLY, "record", "--no-tuning", "--", *argv]
+        self.once(argv)
+        first = self.once(untuned)
+        for flags in ([], ["--stacks"]):
+            self.once([TALLY, "record", "--tune", *flags, "--", *TRAINING[name](self.folder)])
+        # Tuning in the background would learn from the input that is timed. It waits for this lock.
+        with open(self.folder / "cache/lock", "r+b") as lock:
+            fcntl.lockf(lock, fcntl.LOCK_EX, 1, 1)
+            commands = [argv, [*RECORD, *argv], untuned, [*STACKS, *argv], [*PERF, *argv]]
+            plain, *tools = self.least(*commands, warms_up=False)
+            shutil.rmtree(self.folder / "cache")
+        ratios = [cost.seconds / plain.seconds for cost in (*tools, self.once([*CACHEGRIND, *argv]))]
+        row(name, *ratios, f"{plain.seconds:.2f} s", first)
+        return ratios
 
-    def others(self) -> None:
-        table("program", "tally", "with `--stacks`")
-        rows = []
-        for name, command in OTHERS.items():
-            argv = command(self.folder)
-            rows.append(self.slowdowns(argv, [*RECORD, *argv], [*STACKS, *argv]))
-            row(name, *rows[-1])
-        row("geometric mean", *map(statistics.geometric_mean, zip(*rows)))
+    def programs(self) -> None:
+        table("program", "tally", "untuned", "`--stacks`", "perf", "cachegrind", "plain run", "first recording")
+        nine, others = ([self.program_row(name) for name in names] for names in (self.names, OTHERS))
+        for title, rows in (("the first nine", nine), ("the other 14", others), ("all", nine + others)):
+            row(f"**{title}, geometric mean**", *map(statistics.geometric_mean, zip(*rows)), "", "")
 
     def relinked(self) -> None:
         table("program", "tally", "BOLT", "tally's rewriting", "BOLT's rewriting")
