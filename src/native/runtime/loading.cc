@@ -18,7 +18,9 @@ namespace {
 
 [[noreturn]] void fail_to_load() { die("cannot map the program's loader"); }
 
-void map_segment(i64 file, u64 base, const Elf64_Phdr& segment) {
+}  // namespace
+
+bool map_segment(i64 file, u64 base, const Elf64_Phdr& segment) {
   const u64 protection = ((segment.p_flags & PF_R) != 0 ? PROT_READ : 0) |
                          ((segment.p_flags & PF_W) != 0 ? PROT_WRITE : 0) |
                          ((segment.p_flags & PF_X) != 0 ? PROT_EXEC : 0);
@@ -26,16 +28,14 @@ void map_segment(i64 file, u64 base, const Elf64_Phdr& segment) {
   const u64 content_end = base + segment.p_vaddr + segment.p_filesz;
   const u64 zeros = align_up(content_end, kPage);
   const u64 end = align_up(base + segment.p_vaddr + segment.p_memsz, kPage);
-  if (sys(__NR_mmap, begin, zeros - begin, protection, MAP_PRIVATE | MAP_FIXED, file,
-          align_down(segment.p_offset, kPage)) < 0) {
-    fail_to_load();
+  if (zeros > begin && sys(__NR_mmap, begin, zeros - begin, protection, MAP_PRIVATE | MAP_FIXED, file,
+                           align_down(segment.p_offset, kPage)) < 0) {
+    return false;
   }
-  if (segment.p_memsz == segment.p_filesz) return;
+  if (segment.p_memsz == segment.p_filesz) return true;
   if ((protection & PROT_WRITE) != 0) memset(at<void>(content_end), 0, zeros - content_end);
-  if (end > zeros && !map_anonymous(zeros, end - zeros)) fail_to_load();
+  return end <= zeros || map_anonymous(zeros, end - zeros);
 }
-
-}  // namespace
 
 const abi::Descriptor& map_loader(i64 file) {
   Elf64_Ehdr header{};
@@ -52,7 +52,8 @@ const abi::Descriptor& map_loader(i64 file) {
                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (begin < 0) fail_to_load();
   for (u32 i = 0; i < header.e_phnum; i++) {
-    if (start.segments[i].p_type == PT_LOAD) map_segment(file, begin - descriptor.link_base, start.segments[i]);
+    const Elf64_Phdr& segment = start.segments[i];
+    if (segment.p_type == PT_LOAD && !map_segment(file, begin - descriptor.link_base, segment)) fail_to_load();
   }
   return *at<abi::Descriptor>(begin + descriptor.address);
 }

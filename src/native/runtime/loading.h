@@ -1,9 +1,14 @@
 // Under `record`: loading the program's loader, and giving that loader rewritten libraries.
 #pragma once
 
+#include <elf.h>
+
 #include "native/runtime/state.h"
 
 namespace tally::runtime {
+
+// `base` is added to the segment's address.
+bool map_segment(i64 file, u64 base, const Elf64_Phdr& segment);
 
 // Maps a rewritten loader as the kernel would have, and returns its descriptor.
 const abi::Descriptor& map_loader(i64 file);

@@ -12,6 +12,7 @@
 #include "native/runtime/loading.h"
 #include "native/runtime/modules.h"
 #include "native/runtime/output_file.h"
+#include "native/runtime/program_place.h"
 #include "native/runtime/repeatable.h"
 #include "native/runtime/retire.h"
 #include "native/runtime/sandbox.h"
@@ -62,14 +63,12 @@ Thread& attach_or_die() {
   return *thread;
 }
 
-// Returns the counter file's descriptor.
-i64 find_counter_file(const InitialStack& stack, File& program) {
-  constexpr int kFromHere = 1;
+// The descriptor through which the program was executed, or -1.
+i64 find_program_file(const InitialStack& stack) {
   const char* path = at<char>(stack.auxiliary(AT_EXECFN));
   const char* digits = path != nullptr ? after_prefix(path, "/dev/fd/") : nullptr;
   if (path != nullptr && digits == nullptr) digits = after_prefix(path, "/proc/self/fd/");
-  if (digits != nullptr) program.reset(static_cast<i64>(parse_number(digits, 10)));
-  return digits != nullptr ? sys(__NR_lseek, program.number(), 0, kFromHere) : -1;
+  return digits != nullptr ? static_cast<i64>(parse_number(digits, 10)) : -1;
 }
 
 // Makes the process look as if the kernel had started the original. Returns the module that runs first.
@@ -95,8 +94,10 @@ const abi::Descriptor& load(const InitialStack& stack, const abi::Launch& launch
 void start_recorded(Registers& registers) {
   Process& self = process();
   const InitialStack stack(self.initial_stack);
-  File program;
-  File counters(find_counter_file(stack, program));
+  constexpr int kFromHere = 1;
+  const File program(find_program_file(stack));
+  // The position in that file is the number of the counter file's descriptor.
+  File counters(sys(__NR_lseek, program.number(), 0, kFromHere));
   self.is_recorded = true;
   use_file(counters.number());
   if (self.file.is_private || self.file.header->magic != abi::kFileMagic || !resume_record()) {
@@ -123,6 +124,7 @@ void start_recorded(Registers& registers) {
   // Under filters the thread comes first, so that they are heeded; otherwise last, which takes fewer mappings.
   if (launch->filter_size != 0) inherit_filters(attach_or_die(), at<u8>(word(launch + 1)), launch->filter_size);
   const abi::Descriptor& first = load(stack, *launch);
+  leave_first_place(stack);
   Thread& thread = attach_or_die();
   self.has_begun = self.is_static = launch->loader < 0;
   thread.header().is_loading = first.has(abi::kLoaderIsLibc);
@@ -249,6 +251,13 @@ extern "C" void tally_attach(Registers& registers) {
     const bool is_there = mapped == TALLY_PROCESS || mapped == -EEXIST;
     if (!is_there || (process().magic != 0 && process().magic != abi::kDescriptorMagic)) {
       die("the program has modules from different versions of tally, or no address space for its counters");
+    }
+  }
+  if (registers.request == kStartedByKernel && process().magic == 0) {
+    const InitialStack stack(at<u64>(registers.rsp()));
+    if (const i64 distance = map_program_in_usual_place(find_program_file(stack), stack)) {
+      registers.resume = stack.auxiliary(AT_ENTRY) + distance;
+      return;
     }
   }
   if (registers.request == kFromOutside && is_attached_already(state)) return;

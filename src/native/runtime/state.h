@@ -268,6 +268,7 @@ struct Process {
   u64 random_state;
   u64 yield_state;
   u64* initial_stack;
+  u64 first_bias;  // what the kernel added to the program's addresses, if it has moved since
   u64 entry;
   u64 vdso;
   u64 signal_wrapper;  // in a module that is never unloaded; 0 if there is none
