@@ -165,3 +165,18 @@ def test_a_stripped_function_that_is_only_jumped_to_has_a_frame() -> None:
     run("strip", "full", "-o", "prog")
     record("--stacks", "--", "./prog")
     assert "main;outer;work;leaf " in tally("export", "--format", "collapsed", "--search-dir", ".", "-o", "-").stdout
+
+
+def test_recursion_from_two_places_takes_one_node_for_each_depth() -> None:
+    source = """
+    __attribute__((noipa)) long fib(int n) {
+      if (n < 2) return n;
+      volatile long a = fib(n - 1), b = fib(n - 2);
+      return a + b;
+    }
+    int main(void) { return fib(25) != 75025; }
+    """
+    record("--stacks", "--max-nodes", "2000", "--", build_text(source))
+    assert gap_kinds() == set()
+    assert sum(stack.endswith("fib") for stack in stacks()) == 25
+    assert self_weights()["fib"] == flat_weights()["fib"]

@@ -73,6 +73,7 @@ struct Block {
     return exit == Exit::indirect_call || exit == Exit::indirect_jump || exit == Exit::table;
   }
   bool is_call() const { return exit == Exit::call || exit == Exit::indirect_call; }
+  bool calls(u32 block) const { return exit == Exit::call && taken_link == Link::entry && taken == block; }
 };
 
 // The number of the block's counters that come before the one for `role`; with kHasEntryEdge, before its table's.

@@ -143,4 +143,16 @@ inline i32 last_step_of(const Graph& graph, u32 block) {
   return graph.potentials[block].in + graph.blocks[block].instructions;
 }
 
+// Whether the block is one of several calls that a function makes to itself. They share one node of the call tree, or
+// a recursion such as a merge sort's would double the tree at each level.
+inline bool shares_node(const Graph& graph, u32 block) {
+  const u32 function = graph.function_of(block);
+  const u32 entry = graph.functions[function].first_block;
+  if (!graph.blocks[block].calls(entry)) return false;
+  for (u32 other = entry; other < graph.end_block(function); other++) {
+    if (other != block && graph.blocks[other].calls(entry)) return true;
+  }
+  return false;
+}
+
 }  // namespace tally::abi

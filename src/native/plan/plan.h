@@ -26,6 +26,7 @@ struct Weight {
 struct BlockPlan {
   Weight weight;
   u32 first_counter = 0;
+  u32 key_block = 0;           // with stacks: itself, or the earlier call whose node it shares
   u8 pivot = 0;                // the instruction before which the body's counter and step go
   x86::Flags pivot_flags = 0;  // those live there
   bool has_direct_callers : 1 = false;
@@ -60,6 +61,12 @@ struct Plan {
   bool runs_often(u32 block) const {
     constexpr float kOften = 20'000;
     return blocks[block].has(abi::kIsHot) && details[block].weight.runs >= kOften;
+  }
+  // With stacks: whether the block gets the long and fast code for frames. Another input runs other code, so all of it
+  // does, unless the module is so large that rewriting it would take too long.
+  bool handles_frames_in_line(u32 block) const {
+    constexpr size_t kManyBlocks = 500'000;
+    return blocks.size() < kManyBlocks || blocks[block].has(abi::kIsHot);
   }
   // With stacks: whether the block's last instruction, or its taken branch, always or sometimes opens a frame.
   bool may_open_frame(u32 index) const {

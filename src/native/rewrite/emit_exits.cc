@@ -62,7 +62,8 @@ void Emitter::prepare_tail_call(u32 block, abi::BlockFlag role, i32 step) {
   if (!job_.has(abi::kHasStacks)) return;
   const cfg::Block& target = program_.blocks[successor(plan_.blocks[block], role).block];
   // Hand-written code may run on into the next function with values in its red zone.
-  const bool is_quick = plan_.runs_often(block) && (role == abi::kCountsTaken || !sequences_.is_red_zone_live());
+  const bool is_quick =
+      plan_.handles_frames_in_line(block) && (role == abi::kCountsTaken || !sequences_.is_red_zone_live());
   frames_.open({block, {kCallSite, block}, step, target.live_in, true, is_quick});
 }
 
@@ -216,31 +217,35 @@ void Emitter::emit_call(u32 block, const Instruction& call) {
 
   const Label returned = writer_.new_label(writer_.place());
   const bool opens_frame = is_direct && job_.has(abi::kHasStacks) && plan_.may_open_frame(block);
-  replace(
-      call,
-      opens_frame ? "opens the callee's frame, and calls"
-      : is_direct ? nullptr
-                  : "looks up and counts the call's target",
-      [&] {
-        if (opens_frame)
-          frames_.open({block, {kCallSite, block}, steps(block).body, source.live_out, false, plan_.runs_often(block)});
-        if (!swaps && is_direct) return out().call({kBlockCalled, source.taken});
-        if (!swaps && is_quick)
-          return lookups_.quick_transfer(block, SiteKind::call, target, source.live_out, returned);
-        // The call is real, so that the processor foresees its return. What it calls then jumps.
-        const Label stub = writer_.new_label(swaps ? writer_.place() : Place::side);
-        out().call(writer_.reference(stub));
-        writer_.defer(stub, [=, this, end = call.end(), callee = source.taken, live = source.live_out] {
-          writer_.span(Span::leaving, block);
-          writer_.frame_as_at(cfg::kNone);
-          writer_.note(swaps ? "makes the return address the original one" : "goes to the call's target");
-          if (swaps) sequences_.swap_return(end);
-          if (is_direct) return out().jump(x86::kAlways, x86::Reference{kBlockCalled, callee});
-          const SiteKind kind = target.kind == TargetOperand::constant ? SiteKind::far_taken : SiteKind::call;
-          is_quick ? lookups_.quick_transfer(block, kind, target.below(8), live)
-                   : lookups_.careful_jump(block, kind, target.below(8));
-        });
-      });
+  replace(call,
+          opens_frame ? "opens the callee's frame, and calls"
+          : is_direct ? nullptr
+                      : "looks up and counts the call's target",
+          [&] {
+            if (opens_frame)
+              frames_.open({block,
+                            {kCallSite, plan_.details[block].key_block},
+                            steps(block).body,
+                            source.live_out,
+                            false,
+                            plan_.handles_frames_in_line(block)});
+            if (!swaps && is_direct) return out().call({kBlockCalled, source.taken});
+            if (!swaps && is_quick)
+              return lookups_.quick_transfer(block, SiteKind::call, target, source.live_out, returned);
+            // The call is real, so that the processor foresees its return. What it calls then jumps.
+            const Label stub = writer_.new_label(swaps ? writer_.place() : Place::side);
+            out().call(writer_.reference(stub));
+            writer_.defer(stub, [=, this, end = call.end(), callee = source.taken, live = source.live_out] {
+              writer_.span(Span::leaving, block);
+              writer_.frame_as_at(cfg::kNone);
+              writer_.note(swaps ? "makes the return address the original one" : "goes to the call's target");
+              if (swaps) sequences_.swap_return(end);
+              if (is_direct) return out().jump(x86::kAlways, x86::Reference{kBlockCalled, callee});
+              const SiteKind kind = target.kind == TargetOperand::constant ? SiteKind::far_taken : SiteKind::call;
+              is_quick ? lookups_.quick_transfer(block, kind, target.below(8), live)
+                       : lookups_.careful_jump(block, kind, target.below(8));
+            });
+          });
 
   writer_.bind(returned);
   writer_.span(Span::returned, block);

@@ -35,8 +35,8 @@ void Frames::jump_unless_at_frame(Label label) {
 }
 
 void Frames::open(const Opening& opening) {
-  const bool is_in_line =
-      opening.runs_often && can_be_in_line(opening.live) && (opening.is_tail_call || !sequences_.is_red_zone_live());
+  const bool is_in_line = opening.may_be_in_line && can_be_in_line(opening.live) &&
+                          (opening.is_tail_call || !sequences_.is_red_zone_live());
   is_in_line ? open_in_line(opening) : open_by_routine(opening);
 }
 
@@ -102,7 +102,8 @@ void Frames::open_in_line(const Opening& opening) {
 void Frames::close_and_return(u32 block) {
   const i32 step = job_.plan.steps[block].body;
   const Flags live = job_.program.blocks[block].live_out;
-  job_.plan.runs_often(block) && can_be_in_line(live) ? close_in_line(block, step) : close_by_routine(step, live);
+  job_.plan.handles_frames_in_line(block) && can_be_in_line(live) ? close_in_line(block, step)
+                                                                  : close_by_routine(step, live);
 }
 
 void Frames::close_by_routine(i32 step, Flags live) {

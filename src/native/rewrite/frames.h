@@ -1,5 +1,5 @@
 // The code that opens a frame before a call or a tail call, and closes it before a `ret`. abi/call_tree.h explains the
-// tree that it walks. Most places call a routine of the runtime; those that run often do the usual case in line.
+// tree that it walks. The usual case is in line, and a routine of the runtime does the others.
 #pragma once
 
 #include "native/rewrite/sequences.h"
@@ -12,7 +12,7 @@ struct Opening {
   i32 step = 0;  // the instructions to charge to the caller first
   x86::Flags live = 0;
   bool is_tail_call = false;
-  bool runs_often = false;
+  bool may_be_in_line = false;
 };
 
 class Frames {

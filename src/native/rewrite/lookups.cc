@@ -25,10 +25,10 @@ u32 Lookups::add_site(u32 block, SiteKind kind, bool has_inline_slot) {
   return static_cast<u32>(code_.sites.size() - 1);
 }
 
-// With stacks the code for the first target is long, and pays only where it runs often.
+// With stacks the code for the first target is long, as is that for frames.
 bool Lookups::gets_inline_slot(u32 block, SiteKind kind, Flags live) const {
   if (live != 0 || !job_.has(abi::kHasStacks)) return live == 0;
-  return job_.plan.runs_often(block) && job_.plan.blocks[block].exit != abi::Exit::table &&
+  return job_.plan.handles_frames_in_line(block) && job_.plan.blocks[block].exit != abi::Exit::table &&
          (kind != SiteKind::call || !job_.has(abi::kSwapsReturns));
 }
 

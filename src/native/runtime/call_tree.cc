@@ -17,6 +17,7 @@ void describe_site(const Module& module, u32 block, CallFacts& facts) {
   if (!graph.blocks[block].is_call()) return;
   if ((graph.function_flags[graph.function_of(block)] & abi::kSwitchesStack) != 0)
     facts.flags |= Node::kCallerMaySwitch;
+  if (abi::shares_node(graph, block)) return;
   const abi::Cursor end = abi::end_of_body(graph, block);
   facts.return_addresses[0] = static_cast<u32>(module.begin + end.copy);
   facts.return_addresses[1] = static_cast<u32>(module.begin + end.original);

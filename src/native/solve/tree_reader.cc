@@ -85,7 +85,7 @@ class TreeReader {
       const u32 index = (block - entry->record.sites) / TALLY_SLOT_SIZE;
       block = index < graph.sites.size ? graph.sites[index].block : abi::kNone;
     }
-    if (block >= graph.blocks.size) return {};
+    if (block >= graph.blocks.size || abi::shares_node(graph, block)) return {};
     u32 last = 0;
     for (abi::Cursor cursor(graph, block); !cursor.at_end(); cursor.advance()) last = cursor.original;
     return {entry->module, graph.link_base + last};
