@@ -49,7 +49,9 @@ bool is_taken(u64 address, u64 size) {
 // 0 if there is none.
 u64 choose_base() {
   Process& self = process();
-  if (self.next_window > kLowestWindow) {
+  // The program itself can lie across two places.
+  constexpr int kTries = 3;
+  for (int i = 0; i < kTries && self.next_window > kLowestWindow; i++) {
     self.next_window -= TALLY_WINDOW;
     if (!is_taken(self.next_window, TALLY_WINDOW)) return self.next_window;
   }
