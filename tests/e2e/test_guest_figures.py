@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 
 import pytest
@@ -68,6 +69,9 @@ def test_a_crash_shows_the_faulting_line_and_its_stack(name: str) -> None:
     startup = threads()["startup"]
     assert (startup["faults"], startup["stack"][-2:]) == (1, ["main", "bad_store"])
     assert "the faulting line" in line_of(board, startup["faults_at"])
+    said = re.search(r"startup last faulted at bad_store\S* \((.*)\).*main > bad_store",
+                     tally("report", "--by", "thread").stdout)
+    assert said and "the faulting line" in source_line(said[1])
 
 
 @pytest.mark.parametrize("board", ["m3", "rv32"])

@@ -109,8 +109,8 @@ View by_coverage(Context& context) {
   };
   View view{.table = {std::move(columns), shown}, .rows_left_out = rows->size() - shown, .advice = binaries.advice()};
   view.advice.insert(view.advice.end(), coverage.advice.begin(), coverage.advice.end());
-  view.hint = fmt::format("In all, {} lines, {} functions and {} branches ran.", in_words(total.lines),
-                          in_words(total.functions), in_words(total.branches));
+  view.hints = {fmt::format("In all, {} lines, {} functions and {} branches ran.", in_words(total.lines),
+                            in_words(total.functions), in_words(total.branches))};
   return view;
 }
 

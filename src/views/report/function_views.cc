@@ -186,7 +186,7 @@ View by_function(Context& context) {
   columns.push_back(module_column(context, function));
   columns.push_back(name_column(context, function, "function"));
   View view = rows.view(std::move(columns));
-  view.hint = naming_hint(context, rows);
+  if (std::string hint = naming_hint(context, rows); !hint.empty()) view.hints.push_back(std::move(hint));
   return view;
 }
 

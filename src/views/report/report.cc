@@ -188,7 +188,8 @@ void write_text(const Context& context, const View& view, OutputFile& out) {
                           with_separators(view.rows_left_out)));
   }
   if (has_inexact_row(view.table)) out.write(inexact_mark_text(context));
-  if (!view.hint.empty()) out.write("\n" + printable(view.hint) + "\n");
+  if (!view.hints.empty()) out.write("\n");
+  for (const std::string& hint : view.hints) out.write(printable(hint) + "\n");
   const std::vector<std::string> notes = gap_notes(context.profile);
   if (!notes.empty()) out.write("\n");
   for (const std::string& note : notes) {

@@ -1,5 +1,5 @@
 // Views of a run's parts: its threads, its regions and its system calls.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <map>
@@ -15,6 +15,7 @@
 #include "profile/model/query.h"
 #include "profile/names/names.h"
 #include "views/report/view.h"
+#include "views/source/positions.h"
 
 namespace tally::report {
 namespace {
@@ -102,6 +103,26 @@ void add_figure_columns(Columns& columns, const Profile& profile, const Rows<Thr
   }
 }
 
+// A crash is what a person looks for first, and a narrow terminal has no room for its column.
+std::vector<std::string> describe_faults(const Context& context) {
+  constexpr size_t kMostThreads = 10;
+  const Profile& profile = context.profile;
+  symbols::Binaries binaries(profile, context.request.search);
+  source::Positions positions(profile, binaries);
+  std::vector<std::string> lines;
+  for (const Thread& thread : profile.threads) {
+    const auto faults = std::ranges::find(thread.figures, "faults", &Figure::name);
+    if (faults == thread.figures.end() || faults->place.module == kNoModule || lines.size() == kMostThreads) continue;
+    const u32 position = positions.at(faults->place);
+    const source::Line line = position != source::kNone ? positions.line(positions[position].line) : source::Line();
+    lines.push_back(fmt::format("{} last faulted at {}{}; open at the end: {}", thread.name,
+                                place_name(profile.modules[faults->place.module], faults->place.address),
+                                line.file.empty() ? "" : fmt::format(" ({}:{})", line.file, line.number),
+                                fmt::join(short_stack(profile, open_frames(thread)), " > ")));
+  }
+  return lines;
+}
+
 }  // namespace
 
 View by_thread(Context& context) {
@@ -111,6 +132,7 @@ View by_thread(Context& context) {
   list.reserve(profile.threads.size());
   for (const Thread& thread : profile.threads)
     list.push_back({list.size(), open_frames(thread), {thread.activations, instruction_total(thread)}});
+  std::vector<std::string> faults = describe_faults(context);
   // --focus can renumber the modules.
   const auto whole = std::make_shared<Profile>(
       Profile{.modules = context.request.focus.empty() ? std::vector<Module>() : profile.modules});
@@ -156,7 +178,9 @@ View by_thread(Context& context) {
   columns.push_back({"", "open at the end",
                      rows[([whole, &named](const ThreadRow& row) { return short_stack(named, row.open); })],
                      table::Fit::keep_end});
-  return rows.view(std::move(columns));
+  View view = rows.view(std::move(columns));
+  view.hints = std::move(faults);
+  return view;
 }
 
 View by_region(Context& context) {

@@ -21,7 +21,7 @@ struct View {
   size_t rows_left_out = 0;
   bool may_have_more = false;  // than rows_left_out says
   std::vector<std::string> advice;
-  std::string hint;  // for people, below the table
+  std::vector<std::string> hints;  // lines for people, below the table
 };
 
 // One metric's values, by candidate row. A list is empty if the view has no such figure.
