@@ -123,7 +123,7 @@ class Bench:
 
     @cached_property
     def lua(self) -> pgo.Program:
-        (self.folder / "lua").mkdir()
+        (self.folder / "lua").mkdir(exist_ok=True)
         return pgo.lua(self.folder / "lua")
 
     def relinked_command(self, name: str, scale: float = 1) -> list[object]:
