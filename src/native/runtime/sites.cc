@@ -285,7 +285,9 @@ void forget_targets(Window& window, u64 begin, u64 end) {
   for (u32 used = window.header().last_site; used != 0; used = window.get<abi::UsedSite>(used).previous) {
     abi::Site& site = window.get<abi::Site>(window.get<abi::UsedSite>(used).site);
     forget(site.key, site.target);
-    for (Slot& slot : slots_of(window, site)) forget(slot.key, slot.target);
+    for (Slots table = slots_of(window, site); table.count != 0; table = slots_before(window, table)) {
+      for (Slot& slot : table) forget(slot.key, slot.target);
+    }
   }
 }
 

@@ -82,6 +82,11 @@ Slots slots_of(const Window& window, const abi::Site& site) {
   return {&window.get<Slot>(first_slot(site)), site.table != 0 ? header_of(window, site).slots : 0};
 }
 
+Slots slots_before(const Window& window, Slots newer) {
+  const u32 first = reinterpret_cast<const abi::TableHeader*>(newer.begin() - 1)->previous;
+  return {&window.get<Slot>(first), first != 0 ? window.get<abi::TableHeader>(first - TALLY_SLOT_SIZE).slots : 0};
+}
+
 u32 find_slot(const Window& window, const abi::Site& site, u64 key) {
   const u32 slot = site.table != 0 ? probe(window, site, key) : 0;
   return slot != 0 && window.get<Slot>(slot).key != 0 ? slot : 0;

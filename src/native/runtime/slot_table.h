@@ -22,5 +22,7 @@ struct Slots {
   u32 count;
 };
 Slots slots_of(const Window& window, const abi::Site& site);
+// The table that `newer` grew out of, which keeps its counts.
+Slots slots_before(const Window& window, Slots newer);
 
 }  // namespace tally::runtime
