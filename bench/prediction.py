@@ -63,13 +63,12 @@ class Prediction(Bench):
         for flag in ("-O0", "-Os"):
             yield f"Lua at `{flag}`, then at `-O2`", [pgo.build(self.lua, flag, "gcc", flag), *script], [gcc, *script]
         yield "Lua by GCC, then by clang", [gcc, *script], [pgo.build(self.lua, "clang-19", "clang-19"), *script]
-        log = self.workload("zstd", 0.2)[-1]
-        yield "zstd at level 9, then 3", *(["zstd", "--single-thread", level, "-c", log] for level in ("-9", "-3"))
-        log = self.workload("xz", 0.3)[-1]
-        yield "xz with binary trees, then hash chains", *(["xz", f"--lzma2=mf={kind}", "-c", log]
-                                                          for kind in ("bt4", "hc4"))
-        yield "SQLite with no index, then with one", *(["sqlite3", ":memory:", QUERY.format(index)]
-                                                       for index in ("", "create index i on t(v);"))
+        zstd = ["zstd", "--single-thread", "-c", self.workload("zstd", 0.2)[-1]]
+        yield "zstd at level 9, then 3", [*zstd, "-9"], [*zstd, "-3"]
+        xz = ["xz", "-c", self.workload("xz", 0.3)[-1]]
+        yield "xz with binary trees, then hash chains", [*xz, "--lzma2=mf=bt4"], [*xz, "--lzma2=mf=hc4"]
+        scan, indexed = (["sqlite3", ":memory:", QUERY.format(index)] for index in ("", "create index i on t(v);"))
+        yield "SQLite with no index, then with one", scan, indexed
         self.once(["gcc", "-O2", "-fno-if-conversion", HERE / "workloads/mains/changes.c", "-o", "changes"])
         for name, word in SMALL_CHANGES.items():
             yield name, ["./changes", word, "old"], ["./changes", word, "new"]

@@ -138,12 +138,12 @@ class Bench:
         untuned = [TALLY, "record", "--no-tuning", "--", *argv]
         self.once(argv)
         first = self.once(untuned)
-        for flags in ([], ["--stacks"]):
+        for flags in ((), ("--stacks",)):
             self.once([TALLY, "record", "--tune", *flags, "--", *TRAINING[name](self.folder)])
         # Tuning in the background would learn from the input that is timed. It waits for this lock.
         with open(self.folder / "cache/lock", "r+b") as lock:
             fcntl.lockf(lock, fcntl.LOCK_EX, 1, 1)
-            commands = [argv, [*RECORD, *argv], untuned, [*STACKS, *argv], [*PERF, *argv]]
+            commands: list[Words] = [argv, [*RECORD, *argv], untuned, [*STACKS, *argv], [*PERF, *argv]]
             plain, *tools = self.least(*commands, warms_up=False)
             shutil.rmtree(self.folder / "cache")
         ratios = [cost.seconds / plain.seconds for cost in (*tools, self.once([*CACHEGRIND, *argv]))]

@@ -619,6 +619,13 @@ def test_timeline(shapes: Page) -> None:
     assert page.texts("h1") == ["seldom"]
 
 
+def test_a_timeline_in_real_time_speaks_of_no_instructions(page: Page) -> None:
+    record_text(THREADS_AND_A_CHILD, "--trace", "--time")
+    page.open(link="view=timeline")
+    assert re.search(r"\d .?s · from", page.texts(".details")[0])
+    assert "real time" in page.texts(".hint")[0] and "instruction" not in page.texts(".details")[0]
+
+
 # Two profiles
 
 

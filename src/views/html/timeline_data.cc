@@ -10,6 +10,7 @@
 #include "base/support/bytes.h"
 #include "base/support/greatest_first.h"
 #include "profile/model/enum_names.h"
+#include "profile/model/metrics.h"
 #include "profile/model/timeline.h"
 #include "views/html/limits.h"
 
@@ -151,6 +152,7 @@ Json timeline_data(const FunctionList& functions) {
   std::erase_if(data, [](const Json& track) { return track.is_null(); });
   return Json::object({{"tracks", std::move(data)},
                        {"tracksLeftOut", timeline.tracks.size() - tracks.size()},
+                       {"isRealTime", std::ranges::count(functions.profile().metrics, kCpuTime, &Metric::name) > 0},
                        {"instructionsPerSecond", timeline.instructions_per_second}});
 }
 

@@ -1,4 +1,5 @@
-// The calls of each thread in their order. The clock counts instructions, and the link holds the stretch that is shown.
+// The calls of each thread in their order. The clock counts instructions, or with --time the processor's ticks.
+// The link holds the stretch that is shown.
 
 import {belongsTo, cached, embedded} from './data.js';
 import {button, h, messagePage, notice} from './dom.js';
@@ -53,21 +54,25 @@ function barsOf(calls, {from, to}, isMatch = () => false) {
   return bars;
 }
 
+const timeOf = (timeline, value) => duration(1e9 * Number(value) / timeline.instructionsPerSecond);
+const momentOf = (timeline, value) => (timeline.isRealTime ? timeOf(timeline, value) : count(value));
+
 function describeBar(timeline, bar) {
-  const time = value => (timeline.instructionsPerSecond > 0 ?
-    ` (${duration(1e9 * Number(value) / timeline.instructionsPerSecond)})` : '');
-  const ran = `${counted(bar.ran, 'instruction')}${time(bar.ran)}`;
-  const figures = `${bar.calls > 1 ? `${bar.bound}${count(bar.calls)} calls, ` : ''}${ran} · from ${count(bar.start)}`;
+  const time = timeline.instructionsPerSecond > 0 ? ` (${timeOf(timeline, bar.ran)})` : '';
+  const ran = timeline.isRealTime ? timeOf(timeline, bar.ran) : `${counted(bar.ran, 'instruction')}${time}`;
+  const calls = bar.calls > 1 ? `${bar.bound}${count(bar.calls)} calls, ` : '';
+  const figures = `${calls}${ran} · from ${momentOf(timeline, bar.start)}`;
   return [bar.fn ? functionLink(bar.fn) : h('span.name', {}, bar.title || 'Short calls'), h('span.quiet', {}, figures)];
 }
 
-function ruler({from, to}) {
+function ruler(timeline, {from, to}) {
   const rough = Math.max((to - from) * TICK_PIXELS / window.innerWidth, 1);
   const power = 10 ** Math.floor(Math.log10(rough));
   const step = power * [1, 2, 5, 10].find(factor => factor * power >= rough);
   const first = Math.ceil(from / step);
   const ticks = Array.from({length: Math.ceil(to / step) - first}, (_, i) => (first + i) * step);
-  return h('.ruler', {}, ticks.map(at => h('span', {style: `left:${100 * (at - from) / (to - from)}%`}, count(at))));
+  return h('.ruler', {}, ticks.map(at =>
+    h('span', {style: `left:${100 * (at - from) / (to - from)}%`}, momentOf(timeline, at))));
 }
 
 function windowOf(state, end) {
@@ -108,8 +113,8 @@ function drawTrack(track, shown, isMatch, zoomLink, items) {
 function hint(timeline, tracks) {
   const leftOut = tracks.reduce((total, track) => total + Number(track.leftOut), 0);
   const startsAtZero = track => track.calls.length > 0 && track.calls[0].start === 0;
-  return h('.hint', {}, 'The clock counts instructions',
-    tracks.filter(startsAtZero).length > 1 ? ", from each thread's own start. " : '. ',
+  return h('.hint', {}, timeline.isRealTime ? 'The clock is real time' : 'The clock counts instructions',
+    !timeline.isRealTime && tracks.filter(startsAtZero).length > 1 ? ", from each thread's own start. " : '. ',
     tracks.some(track => track.pauses.length > 0) && 'A track did not run where it is faded. ',
     h('span.minor', {}, 'Click or Enter zooms, + and − too, [ and ] move, o opens the function, Esc zooms out. '),
     leftOut > 0 && `The page leaves out the ${count(leftOut)} shortest or deepest slices. `,
@@ -128,7 +133,8 @@ export function timelineView(run, state) {
 
   const items = new Map();
   const drawn = tracks.map(track => drawTrack(track, shown, fn => matching.has(fn), zoomLink, items));
-  const canvas = h(`.canvas.timeline${state.q ? '.searching' : ''}`, {'data-scroll': 'pan'}, ruler(shown), drawn);
+  const canvas = h(`.canvas.timeline${state.q ? '.searching' : ''}`, {'data-scroll': 'pan'},
+    ruler(timeline, shown), drawn);
   const entries = [...items];
   const [first] = entries.find(([, bar]) => bar.start === shown.from && bar.end === shown.to) || entries[0] || [];
   if (first) {
@@ -154,7 +160,8 @@ export function timelineView(run, state) {
     h('.toolbar', {}, details, legend(MODULE_COLOURS), steps.map(([, ...rest]) => button(...rest)),
       length < timeline.end && h('a.button', {href: zoomLink({})}, 'Reset zoom')),
     run.part.kind === 'region' && notice('This is the whole run, because a trace does not record regions.'),
-    run.metric.name !== 'instructions' && notice(`A trace records no ${run.metric.name}, so this shows instructions.`),
+    !timeline.isRealTime && run.metric.name !== 'instructions' &&
+      notice(`A trace records no ${run.metric.name}, so this shows instructions.`),
     canvas,
     hint(timeline, tracks));
 }
