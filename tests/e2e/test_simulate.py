@@ -59,6 +59,38 @@ def test_every_way_to_touch_memory(flags: list[str]) -> None:
     assert (rows["fills"]["writes"], rows["copies"]["writes"], rows["scans"]["reads"]) == (4096, 256, 4097)
 
 
+# Each function goes round some lines of one set. With LRU, one line more than the set holds makes every access miss.
+ROUNDS = r"""
+#include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
+static _Alignas(1 << 16) char area[2][1 << 22];
+#define WALK(name) __attribute__((noipa)) void name(char *from, long lines, long apart) { \
+  for (int round = 0; round < 100; round++) \
+    for (long i = 0; i < lines; i++) __asm__ volatile("movb %0, %%cl" : : "m"(from[i * apart]) : "rcx"); }
+WALK(fits)
+WALK(overflows)
+int main(int count, char **words) {
+  long ways = atol(words[1]), apart = atol(words[2]);
+  if (fork() != 0) return wait(0) < 0;
+  fits(area[0], ways, apart);
+  overflows(area[1], ways + 1, apart);
+}
+"""
+
+
+@pytest.mark.parametrize("flags", [[], ["--no-fast-paths"]], ids=["in_line", "by_calls"])
+@pytest.mark.parametrize(("sets", "ways", "line"), [(64, 8, 64), (64, 12, 64), (256, 1, 32), (16, 4, 16), (1, 64, 128)])
+def test_a_set_keeps_its_last_lines(sets: int, ways: int, line: int, flags: list[str]) -> None:
+    shape = f"{sets * ways * line},{ways},{line}"
+    record("--simulate", f"--D1={shape}", f"--I1={shape}", *flags, "--", build_text(ROUNDS), ways, sets * line)
+    rows = {row["name"]: row for row in report("function")}
+    # The return address may miss too.
+    assert 0 <= rows["fits"]["d1_misses"] - ways <= 1
+    assert 0 <= rows["overflows"]["d1_misses"] - 100 * (ways + 1) <= 1
+    assert rows["overflows"]["i1_misses"] <= 128 // line + 1
+
+
 @pytest.mark.parametrize("case", ["redzone_flags", "signal_async", "switch_tables", "fibers_ucontext", "fork_tree",
                                   "longjmp", "signal_altstack"])
 def test_the_probes_change_no_behaviour(case: str) -> None:

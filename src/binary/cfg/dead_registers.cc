@@ -6,7 +6,6 @@ namespace tally::cfg {
 namespace {
 
 using x86::Operands;
-using RegisterSet = u16;
 
 // The others may be needed by a landing pad, if an instruction on the way faults.
 constexpr RegisterSet kCallerSaved = 0x0fc7;
@@ -43,8 +42,12 @@ RegisterSet dead_among(RegisterSet undecided, const Program& program, u32 index,
 
 }  // namespace
 
-x86::Register dead_register_at(const Program& program, u32 block, u32 instruction, int look_ahead) {
-  const RegisterSet dead = dead_among(kCallerSaved, program, block, instruction, look_ahead);
+RegisterSet dead_registers_at(const Program& program, u32 block, u32 instruction, int look_ahead) {
+  return dead_among(kCallerSaved, program, block, instruction, look_ahead);
+}
+
+x86::Register dead_register_at(const Program& program, u32 block, u32 instruction) {
+  const RegisterSet dead = dead_registers_at(program, block, instruction, kLookAhead);
   return dead != 0 ? static_cast<x86::Register>(std::countr_zero(dead)) : x86::kNoRegister;
 }
 

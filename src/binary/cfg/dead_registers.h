@@ -7,8 +7,12 @@ namespace tally::cfg {
 
 constexpr int kLookAhead = 24;  // instructions
 
-// A register that every path from the block's instruction of this index soon overwrites without reading it; else
-// x86::kNoRegister. It assumes no calling convention, and decodes operands, so it is for the few places that run often.
-x86::Register dead_register_at(const Program& program, u32 block, u32 instruction, int look_ahead = kLookAhead);
+using RegisterSet = u16;
+
+// The registers that every path from the block's instruction of this index soon overwrites without reading them. This
+// assumes no calling convention, and decodes operands, so it is for the few places that run often.
+RegisterSet dead_registers_at(const Program& program, u32 block, u32 instruction, int look_ahead);
+// One of them, or x86::kNoRegister.
+x86::Register dead_register_at(const Program& program, u32 block, u32 instruction);
 
 }  // namespace tally::cfg

@@ -17,9 +17,13 @@ constexpr Opcode kSignExtend{0x63};
 constexpr Opcode kStoreConstant{0xc7};
 constexpr Opcode kIncrement{0xff};
 constexpr Opcode kTransfer{0xff, false};
+constexpr u8 kAddExtension = 0;
 constexpr u8 kCallExtension = 2;
 constexpr u8 kJumpExtension = 4;
 constexpr u8 kPushExtension = 6;
+constexpr u8 kOrExtension = 1;
+constexpr u8 kAndExtension = 4;
+constexpr u8 kShiftRightExtension = 5;
 constexpr u8 kCompareExtension = 7;
 
 constexpr Opcode narrow(Opcode opcode) { return {opcode.byte, false}; }

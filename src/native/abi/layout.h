@@ -11,7 +11,7 @@
 //   TALLY_PROGRAM_AREA  the program's area: its counters, then its sites
 //   TALLY_LIBRARIES     the libraries' areas
 //   TALLY_HEAP          more tables
-//   TALLY_MODEL         the cache model's first tests
+//   TALLY_MODEL         the cache model's first level, and its predictors
 //   TALLY_RING          trace events
 //   TALLY_NODES         more nodes
 //   TALLY_ACCOUNTS      system calls, allocations and misses
@@ -118,11 +118,12 @@
 #define TALLY_RED_ZONE 128
 
 // The runtime's routines for generated code. The assembly files of the runtime say how each is called.
-#define TALLY_ROUTINES                                                                                             \
-  request, start, start_recorded, enter_from_outside, after_foreign_call, before_syscall, probe, probe_and_adjust, \
-      probe_keeping_flags, translate, careful_jump, swapped_return, swapped_return_keeping_flags, open,            \
-      open_keeping_red_zone, open_tail, close_and_return, close_and_return_keeping_flags, close_and_swap,          \
-      close_and_swap_keeping_flags, signal_return, signal_return_end, simulate_data, simulate_fetch, simulate_branch
+#define TALLY_ROUTINES                                                                                                \
+  request, start, start_recorded, enter_from_outside, after_foreign_call, before_syscall, probe, probe_and_adjust,    \
+      probe_keeping_flags, translate, careful_jump, swapped_return, swapped_return_keeping_flags, open,               \
+      open_keeping_red_zone, open_tail, close_and_return, close_and_return_keeping_flags, close_and_swap,             \
+      close_and_swap_keeping_flags, signal_return, signal_return_end, simulate_data, simulate_fetch, simulate_branch, \
+      simulate_indirect_branch
 
 // What generated code and the assembly ask of the runtime's C++. The bits above the lowest eight are an argument.
 #define TALLY_REQUEST_NEW_TARGET 0

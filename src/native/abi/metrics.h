@@ -83,9 +83,9 @@ struct CacheGeometry {
 struct ModelEvent {
   enum Kind : u8 { read, write, modify, fetch, taken, not_taken, indirect };
 
-  Kind kind : 3 = read;
-  u32 instruction : 8 = 0;  // within its block
-  u32 detail : 21 = 0;      // the size of an access, the set of a fetch, or the low bits of a branch's address
+  Kind kind = read;
+  u8 instruction = 0;  // within its block
+  u16 detail = 0;      // the size of an access, or the low bits of a branch's address
 };
 
 // The same for an instruction that touches many places: one with `rep`, a gather or a scatter.
@@ -128,18 +128,37 @@ constexpr u8 branch_counter_after(u8 counter, bool is_taken) {
   return kClearedIfNotTaken | (ends_weakly_taken ? kExpectsTaken : 0);
 }
 
-// The part of the model that generated code reads, at TALLY_MODEL. It deals only with the usual cases: that a line is
-// the most recently used one of its set, and that a branch goes the way that is predicted.
-struct ModelWindow {
-  static constexpr u32 kMaxFetchSets = 1 << 16;
-  static constexpr u32 kMaxWaySize = 1 << 20;
+// Generated code must deal with every hit here itself, with no branch that depends on the line's place in its set: the
+// real processor could not predict that. So a line that is in the cache has an entry at its home, which is its number
+// modulo kMaxLines, and a hit only notes the time there. Sets matter only on a miss.
+//
+// If a line's home is wanted by another, it moves to the spare entry of its way until it is used again.
+struct FirstLevelCache {
+  static constexpr u32 kMaxLines = 1 << 14;
 
+  struct Entry {
+    u64 tag;  // 0 if the entry is free
+    u64 last_use;
+  };
+
+  Entry entries[2 * kMaxLines];  // the homes, and then the spares
+  u16 entry_of_way[kMaxLines];   // set by set
+};
+
+// The part of the model that generated code reads, at TALLY_MODEL. It deals only with the usual cases: that a line is
+// at its home, and that a branch goes the way that is predicted.
+struct ModelWindow {
+  // A block's first access moves the clock on by this much. Its others only add their number to what they read, so that
+  // they need not wait for each other.
+  static constexpr u32 kTick = 1 << 10;
+
+  u64 clock;
   u64 fs_base;
   u32 history;  // of the last seven conditional branches
   alignas(64) u64 indirect_targets[512];
-  u8 branch_counters[128][128];                // by the low bits of the address, and by history
-  u32 recent_fetches[kMaxFetchSets];           // for each set, a module's area plus the number of a line in that module
-  u64 recent_data[kMaxWaySize / sizeof(u64)];  // at the first address of each set, minus the address of a line
+  u8 branch_counters[128][128];  // by the low bits of the address, and by history
+  FirstLevelCache fetches;       // a tag is a module's area plus the number of a line in that module
+  FirstLevelCache data;          // a tag is minus the address of a line
 };
 static_assert(sizeof(ModelWindow) <= TALLY_RING - TALLY_MODEL);
 

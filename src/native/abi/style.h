@@ -18,11 +18,9 @@ struct Style {
   bool has_foreign_libc = false;
   Returns returns = Returns::automatic;
   bool tracks_heap = false;
-  // The logarithms of the first-level caches' geometry; all 0 without the cache model.
+  // The logarithms of the first-level caches' line sizes; both 0 without the cache model.
   u8 fetch_line_bits = 0;
-  u8 fetch_set_bits = 0;
   u8 data_line_bits = 0;
-  u8 data_set_bits = 0;
 
   bool simulates() const { return data_line_bits != 0; }
 };

@@ -8,9 +8,8 @@
 namespace tally::record {
 namespace {
 
-abi::CacheGeometry parse(const char* option, const std::string& text, u64 max_way_size) {
+abi::CacheGeometry parse(const char* option, const std::string& text, u64 max_lines) {
   constexpr u64 kMaxWays = 1024;
-  constexpr u64 kMaxLines = 1 << 24;
   u64 size = 0;
   u64 ways = 0;
   u64 line = 0;
@@ -28,8 +27,7 @@ abi::CacheGeometry parse(const char* option, const std::string& text, u64 max_wa
     fail("{} {}: the number of sets, which is the size over ways times line size, must be a power of two", option,
          text);
   }
-  if (size / ways > max_way_size || size / line > kMaxLines)
-    fail("{} {}: that cache is too large to model", option, text);
+  if (size / line > max_lines) fail("{} {}: tally can model at most {} lines in that cache", option, text, max_lines);
   return {static_cast<u32>(size / (ways * line)), static_cast<u32>(ways), static_cast<u32>(line)};
 }
 
@@ -37,9 +35,11 @@ abi::CacheGeometry parse(const char* option, const std::string& text, u64 max_wa
 
 void use_cache_model(const CacheShapes& shapes, Options& options) {
   constexpr const char* kFirstLevel = "32768,8,64";
-  options.fetch_cache = parse("--I1", shapes.fetch.empty() ? kFirstLevel : shapes.fetch, abi::ModelWindow::kMaxWaySize);
-  options.data_cache = parse("--D1", shapes.data.empty() ? kFirstLevel : shapes.data, abi::ModelWindow::kMaxWaySize);
-  options.last_cache = parse("--LL", shapes.last.empty() ? "8388608,16,64" : shapes.last, ~u64{0});
+  constexpr u64 kMaxLastLevelLines = 1 << 24;
+  options.fetch_cache =
+      parse("--I1", shapes.fetch.empty() ? kFirstLevel : shapes.fetch, abi::FirstLevelCache::kMaxLines);
+  options.data_cache = parse("--D1", shapes.data.empty() ? kFirstLevel : shapes.data, abi::FirstLevelCache::kMaxLines);
+  options.last_cache = parse("--LL", shapes.last.empty() ? "8388608,16,64" : shapes.last, kMaxLastLevelLines);
 }
 
 }  // namespace tally::record

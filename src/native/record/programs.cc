@@ -89,9 +89,7 @@ Programs::Programs(const Options& options, cache::RewrittenFiles& files)
   style_.has_stacks |= options.settings.trace || style_.tracks_heap || !options.region_globs.empty();
   if (options.data_cache.sets != 0) {
     style_.fetch_line_bits = std::countr_zero(options.fetch_cache.line);
-    style_.fetch_set_bits = std::countr_zero(options.fetch_cache.sets);
     style_.data_line_bits = std::countr_zero(options.data_cache.line);
-    style_.data_set_bits = std::countr_zero(options.data_cache.sets);
   }
   // Code that is left out may call anything, and leave its callers in any way.
   style_.has_foreign_libc = !options.excluded.empty();

@@ -1,19 +1,19 @@
 // Where the probes of the cache model go in a block.
-#include "binary/cfg/dead_registers.h"
 #include "binary/cfg/passes.h"
 #include "native/rewrite/emitter.h"
 
 namespace tally::rewrite {
 
-x86::Register Emitter::register_for_probe(u32 from, u32 block, u32 instruction) const {
+cfg::RegisterSet Emitter::registers_for_probe(u32 from, u32 block, u32 instruction) const {
   constexpr int kShortLook = 4;
-  if (!probes_.is_in_line(from) || block == cfg::kNone || has_client_requests_) return x86::kNoRegister;
-  return cfg::dead_register_at(program_, block, instruction, plan_.runs_often(from) ? cfg::kLookAhead : kShortLook);
+  if (!probes_.is_in_line(from) || block == cfg::kNone || has_client_requests_) return 0;
+  return cfg::dead_registers_at(program_, block, instruction, plan_.runs_often(from) ? cfg::kLookAhead : kShortLook);
 }
 
 // All of a block's lines are fetched where its counter is, since the flags are dead there.
 void Emitter::emit_fetches(u32 block) {
   const cfg::Block& source = program_.blocks[block];
+  const plan::BlockPlan& details = plan_.details[block];
   const int bits = job_.options.style.fetch_line_bits;
   const bool is_only_run_into =
       block > function_.first_block && program_.blocks[block - 1].next == block &&
@@ -22,8 +22,9 @@ void Emitter::emit_fetches(u32 block) {
   u32 line = is_only_run_into ? ((source.address - 1) >> bits) + 1 : source.address >> bits;
   for (u32 i = 0; i < source.length; i++) {
     for (; line <= (program_.instructions[source.first + i].end() - 1) >> bits; line++) {
-      piece(abi::kInserted, "models the fetch of a line of code",
-            [&] { probes_.fetch({block, i, plan_.details[block].pivot_flags}, line); });
+      piece(abi::kInserted, "models the fetch of a line of code", [&] {
+        probes_.fetch({block, i, details.pivot_flags, registers_for_probe(block, block, details.pivot)}, line);
+      });
     }
   }
 }
@@ -44,7 +45,7 @@ void Emitter::emit_accesses(u32 block, u32 index) {
   for (size_t i = code.size(); i-- > index && (is_table || is_indirect || !accesses.single.empty());) {
     place.live = cfg::live_before(code[i], place.live);
   }
-  if (!accesses.single.empty()) place.dead = register_for_probe(block, block, index);
+  if (!accesses.single.empty()) place.dead = registers_for_probe(block, block, index);
   for (const x86::MemoryAccess& access : accesses.single) {
     list(instruction.address, access.kind);
     probe([&] { probes_.access(place, access, instruction.target()); });
@@ -68,7 +69,7 @@ void Emitter::emit_branch_outcome(u32 block, bool is_taken, u32 target) {
   const cfg::Block& source = program_.blocks[block];
   writer_.note("models the branch's prediction");
   probes_.branch({block, source.length - 1U, target == cfg::kNone ? x86::kAllFlags : program_.blocks[target].live_in,
-                  register_for_probe(block, target, 0)},
+                  registers_for_probe(block, target, 0)},
                  program_.last_of(source).address, is_taken);
 }
 

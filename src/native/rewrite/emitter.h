@@ -74,7 +74,7 @@ class Emitter {
   void go(x86::Condition condition, u32 block, abi::BlockFlag role, bool may_fall_through);
 
   bool simulates() const { return job_.options.style.simulates(); }
-  x86::Register register_for_probe(u32 from, u32 block, u32 instruction) const;
+  cfg::RegisterSet registers_for_probe(u32 from, u32 block, u32 instruction) const;
   void emit_fetches(u32 block);
   void emit_accesses(u32 block, u32 index);
   void emit_branch_outcome(u32 block, bool is_taken, u32 target);

@@ -1,5 +1,6 @@
 #include "native/rewrite/model_probes.h"
 
+#include <array>
 #include <bit>
 #include <utility>
 
@@ -9,21 +10,36 @@ namespace tally::rewrite {
 
 using namespace x86;  // for the registers
 using namespace opcodes;
+using abi::FirstLevelCache;
 using abi::ManyAccesses;
 using abi::ModelEvent;
 using abi::ModelWindow;
 
 namespace {
 
-constexpr u8 kOrExtension = 1;
-constexpr u8 kAndExtension = 4;
+constexpr u32 kClock = TALLY_MODEL + offsetof(ModelWindow, clock);
 constexpr u32 kFsBase = TALLY_MODEL + offsetof(ModelWindow, fs_base);
 constexpr u32 kHistory = TALLY_MODEL + offsetof(ModelWindow, history);
 
-bool uses(const Memory& address, Register reg) { return address.base == reg || address.index == reg; }
+// They make an instruction with a short address long enough to start a sequence.
+constexpr std::array<u8, 2> kIdlePrefixes{0x2e, 0x2e};
+
+bool is_short(const Memory& address) {
+  return address.base < kRip && address.segment_prefix == 0 && std::in_range<i8>(address.displacement);
+}
 
 ModelEvent event_at(const ProbePlace& place, ModelEvent::Kind kind, u32 detail = 0) {
-  return {kind, place.instruction % 256, detail % (1 << 16)};
+  return {kind, static_cast<u8>(place.instruction), static_cast<u16>(detail)};
+}
+
+abi::Routine routine_for(ModelEvent::Kind kind) {
+  switch (kind) {
+    case ModelEvent::fetch: return abi::Routine::simulate_fetch;
+    case ModelEvent::taken:
+    case ModelEvent::not_taken: return abi::Routine::simulate_branch;
+    case ModelEvent::indirect: return abi::Routine::simulate_indirect_branch;
+    default: return abi::Routine::simulate_data;
+  }
 }
 
 u32 size_bits(u8 size) { return std::countr_zero(size) % 4; }
@@ -34,51 +50,63 @@ bool ModelProbes::is_in_line(u32 block) const {
   return !style_.is_plain && (job_.options.frequencies.empty() || job_.plan.blocks[block].has(abi::kIsHot));
 }
 
-// Calls `write(reg, address, is_first)` with a register that it may overwrite, with the address as it is meanwhile, and
-// with whether its code starts the sequence. To save the flags takes rax.
-template <typename Write>
-void ModelProbes::with_register(const ProbePlace& place, Memory address, bool saves_flags, const Write& write) {
-  const bool is_dead = place.dead != kNoRegister && !uses(address, place.dead) && (!saves_flags || place.dead != rax);
-  const Register reg = is_dead ? place.dead : !uses(address, rcx) ? rcx : !uses(address, rdx) ? rdx : rsi;
-  const bool moves_rsp = (!is_dead || saves_flags) && sequences_.is_red_zone_live();
-  const u32 frame = moves_rsp ? writer_.frame_unknown() : 0;
-  if (moves_rsp) out().move_rsp(-TALLY_RED_ZONE);
-  if (moves_rsp && address.base == rsp) address.displacement += TALLY_RED_ZONE;
-  if (!is_dead) out().with_memory(kStore, reg, at(rsp, -8));
-  if (saves_flags) {
-    out().with_memory(kStore, rax, at(rsp, -16));
-    out().append({0x9f, 0x0f, 0x90, 0xc0});  // lahf; seto al
+// Calls `write(registers, rsp_moved_by)` with kCount registers that it may overwrite, and that still have the program's
+// values. None is rax while the flags are live.
+template <size_t kCount, typename Write>
+void ModelProbes::with_registers(const ProbePlace& place, const Write& write) {
+  const cfg::RegisterSet dead = place.dead & ~(place.live != 0 ? 1U << rax : 0);
+  const bool uses_stack = std::popcount(dead) < static_cast<int>(kCount) || place.live != 0;
+  const i32 moved = uses_stack && sequences_.is_red_zone_live() ? TALLY_RED_ZONE : 0;
+  std::array<Register, kCount> registers{};
+  cfg::RegisterSet taken = 0;
+  for (Register& reg : registers) {
+    const u32 choice = (dead & ~taken) != 0 ? dead : 1U << rcx | 1U << rdx;
+    reg = static_cast<Register>(std::countr_zero(choice & ~taken));
+    taken |= 1U << reg;
   }
-  write(reg, address, is_dead && !saves_flags);
-  if (saves_flags) {
-    out().append({0x04, 0x7f, 0x9e});  // add al, 127; sahf
-    out().with_memory(kLoad, rax, at(rsp, -16));
-  }
-  if (!is_dead) out().with_memory(kLoad, reg, at(rsp, -8));
-  if (!moves_rsp) return;
-  out().move_rsp(TALLY_RED_ZONE);
+  const auto move_live_ones = [&](Opcode opcode) {
+    for (size_t i = 0; i < kCount; i++) {
+      if ((dead & 1U << registers[i]) == 0)
+        out().with_memory(opcode, registers[i], at(rsp, -16 - 8 * static_cast<i32>(i)));
+    }
+  };
+  const u32 frame = moved != 0 ? writer_.frame_unknown() : 0;
+  if (moved != 0) out().move_rsp(-moved);
+  move_live_ones(kStore);
+  write(registers, moved);
+  move_live_ones(kLoad);
+  if (moved == 0) return;
+  out().move_rsp(moved);
   writer_.frame_as_at(frame);
 }
 
-// These two leave the flags alone.
-void ModelProbes::add_terms(Register to, const Memory& address) {
-  const bool has_base = address.base != kNoRegister;
-  if (address.index != kNoRegister || !has_base) {
-    out().with_memory(kLoadAddress, to, {to, address.index, address.scale, has_base ? 0 : address.displacement});
-  }
-  if (has_base) out().with_memory(kLoadAddress, to, {address.base, to, 1, address.displacement});
+// Only within with_registers().
+template <typename Write>
+void ModelProbes::with_flags_kept(bool are_live, const Write& write) {
+  if (!are_live) return write();
+  out().with_memory(kStore, rax, at(rsp, -8));
+  out().append({0x9f, 0x0f, 0x90, 0xc0});  // lahf; seto al
+  write();
+  out().append({0x04, 0x7f, 0x9e});  // add al, 127; sahf
+  out().with_memory(kLoad, rax, at(rsp, -8));
 }
 
-void ModelProbes::load_address(Register to, const Memory& address, u32 target) {
-  if (address.base == kRip) {
-    const Reference original{kOriginal, target};
-    out().with_memory(kLoadAddress, to, {.base = kRip}, &original);
-  } else if (address.segment_prefix == 0) {
-    out().with_memory(kLoadAddress, to, address);
-  } else {
-    out().with_memory(kLoad, to, in_window(kFsBase));
-    add_terms(to, address);
-  }
+void ModelProbes::load_address(Register to, Memory address, u32 target) {
+  const Reference original{kOriginal, target};
+  if (address.base == kRip) return out().with_memory(kLoadAddress, to, {.base = kRip}, &original);
+  address.segment_prefix = 0;
+  if (is_short(address)) out().append(kIdlePrefixes);
+  out().with_memory(kLoadAddress, to, address);
+}
+
+void ModelProbes::note_use(u32 block, Register scratch, Memory entry) {
+  const bool is_first = std::exchange(clocked_block_, block) != block;
+  uses_in_block_ = is_first ? 0 : uses_in_block_ + 1;
+  out().with_memory(kLoad, scratch, in_window(kClock));
+  out().with_constant(kAddExtension, scratch, is_first ? ModelWindow::kTick : uses_in_block_);
+  if (is_first) out().with_memory(kStore, scratch, in_window(kClock));
+  entry.displacement += offsetof(FirstLevelCache::Entry, last_use);
+  out().with_memory(kStore, scratch, entry);
 }
 
 template <typename Push>
@@ -87,9 +115,7 @@ void ModelProbes::call_model(ModelEvent event, const Push& push_value) {
   out().move_rsp(-TALLY_RED_ZONE);
   push_value();
   out().push({kNumber, std::bit_cast<u32>(event)});
-  out().call(routine(event.kind <= ModelEvent::modify  ? abi::Routine::simulate_data
-                     : event.kind == ModelEvent::fetch ? abi::Routine::simulate_fetch
-                                                       : abi::Routine::simulate_branch));
+  out().call(routine(routine_for(event.kind)));
   writer_.frame_as_at(frame);
 }
 
@@ -109,49 +135,65 @@ Label ModelProbes::divert(Condition condition, u32 block, std::function<void()> 
 
 void ModelProbes::fetch(const ProbePlace& place, u32 line) {
   const Reference tag{kCallSite, line};
-  const u32 set = line % (1U << style_.fetch_set_bits);
-  const auto call = [=, this] { call_model(event_at(place, ModelEvent::fetch, set), [&] { out().push(tag); }); };
+  const auto call = [=, this] { call_model(event_at(place, ModelEvent::fetch), [&] { out().push(tag); }); };
   if (place.live != 0 || !is_in_line(place.block)) return call();
-  out().with_memory({0x81, false}, kCompareExtension,
-                    in_window(TALLY_MODEL + offsetof(ModelWindow, recent_fetches) + set * sizeof(u32)));
+  const Memory home = in_window(TALLY_MODEL + offsetof(ModelWindow, fetches) +
+                                line % FirstLevelCache::kMaxLines * sizeof(FirstLevelCache::Entry));
+  out().with_memory({0x81, false}, kCompareExtension, home);
   out().absolute(tag);
-  writer_.bind(divert(kNotEqual, place.block, call));
+  const Label updated = divert(kNotEqual, place.block, call);
+  with_registers<1>(place, [&](const auto& registers, i32) { note_use(place.block, registers[0], home); });
+  writer_.bind(updated);
 }
 
 //     lea rcx, [ADDRESS]
-//     and ecx, THE_BITS_OF_THE_SET
-//     mov rcx, gs:[rcx + recent_data]
-//     lea rcx, [rcx + ADDRESS]           the offset from the set's most recently used line
+//     mov edx, ecx
+//     shr edx, 2
+//     and edx, ALL_HOMES
+//     add rcx, gs:[rdx + tag]           the offset from the line that is there
 //     cmp rcx, LINE - SIZE
 //     ja update
+//     mov rcx, gs:[clock]
+//     add rcx, NUMBER_IN_BLOCK
+//     mov gs:[rdx + last_use], rcx
 void ModelProbes::access(const ProbePlace& place, const MemoryAccess& access, u32 target) {
-  constexpr u32 kRecent = TALLY_MODEL + offsetof(ModelWindow, recent_data);
+  constexpr u32 kEntryBits = std::countr_zero(sizeof(FirstLevelCache::Entry));
   const u32 line = 1U << style_.data_line_bits;
-  const u32 set_mask = (line << style_.data_set_bits) - line;
   const ModelEvent event = event_at(place, static_cast<ModelEvent::Kind>(access.kind), access.size);
-  const bool is_tested =
-      is_in_line(place.block) && access.size <= line && (place.live == 0 || !uses(access.address, rax));
-  with_register(place, access.address, is_tested && place.live != 0, [&](Register reg, Memory address, bool is_first) {
-    const auto call = [=, this] {
-      load_address(reg, address, target);
-      call_model(event, [&] { out().push(reg); });
-    };
-    // Prefixes with no effect, which make the first instruction long enough.
-    const bool is_short = address.base < kRip && address.segment_prefix == 0 && std::in_range<i8>(address.displacement);
-    if (is_first && is_short) out().append({0x2e, 0x2e});
-    if (!is_tested) return call();
-    load_address(reg, address, target);
-    if (address.base == kRip) {
-      out().with_memory(kAdd, reg, in_window(kRecent + (target & set_mask)));
-    } else {
-      out().with_register({0x81, false}, kAndExtension, reg);
-      out().append32(set_mask);
-      out().with_memory(kLoad, reg, in_window(kRecent, reg));
-      if (address.segment_prefix != 0) out().with_memory(kAdd, reg, in_window(kFsBase));
-      add_terms(reg, address);
-    }
-    out().with_constant(kCompareExtension, reg, static_cast<i32>(line - access.size));
-    writer_.bind(divert(kAbove, place.block, call));
+  const auto call = [=, this](Register address) { call_model(event, [&] { out().push(address); }); };
+  const auto with_address = [&](Register to, i32 moved, const auto& write) {
+    Memory address = access.address;
+    if (address.base == rsp) address.displacement += moved;
+    load_address(to, address, target);
+    with_flags_kept(place.live != 0, [&] {
+      if (address.segment_prefix != 0) out().with_memory(kAdd, to, in_window(kFsBase));
+      write();
+    });
+  };
+  if (!is_in_line(place.block) || access.size > line) {
+    return with_registers<1>(place, [&](const auto& registers, i32 moved) {
+      with_address(registers[0], moved, [&] { call(registers[0]); });
+    });
+  }
+  with_registers<2>(place, [&](const auto& registers, i32 moved) {
+    const Register offset = registers[0];
+    const Register index = registers[1];
+    with_address(offset, moved, [&] {
+      const Memory home = in_window(TALLY_MODEL + offsetof(ModelWindow, data), index);
+      out().with_register(narrow(kLoad), index, offset);
+      out().with_register({0xc1, false}, kShiftRightExtension, index);
+      out().append({static_cast<u8>(style_.data_line_bits - kEntryBits)});
+      out().with_register({0x81, false}, kAndExtension, index);
+      out().append32((FirstLevelCache::kMaxLines - 1) << kEntryBits);
+      out().with_memory(kAdd, offset, home);
+      out().with_constant(kCompareExtension, offset, static_cast<i32>(line - access.size));
+      const Label updated = divert(kAbove, place.block, [=, this] {
+        out().with_memory(kSubtract, offset, home);
+        call(offset);
+      });
+      note_use(place.block, offset, home);
+      writer_.bind(updated);
+    });
   });
 }
 
@@ -213,7 +255,7 @@ void ModelProbes::branch(const ProbePlace& place, u32 address, bool is_taken) {
   const ModelEvent event = event_at(place, is_taken ? ModelEvent::taken : ModelEvent::not_taken, address % 128);
   const auto call = [=, this] { call_model(event, [&] { out().push(rax); }); };
   if (!is_in_line(place.block)) return call();
-  with_register(place, {}, place.live != 0, [&](Register reg, const Memory&, bool) {
+  const auto predict = [&](Register reg) {
     out().with_memory(narrow(kLoad), reg, in_window(kHistory));
     out().with_memory(
         {0x80, false}, is_taken ? kOrExtension : kAndExtension,
@@ -224,7 +266,9 @@ void ModelProbes::branch(const ProbePlace& place, u32 address, bool is_taken) {
     out().with_constant(kAndExtension, reg, kHistories - 1);
     out().with_memory(narrow(kStore), reg, in_window(kHistory));
     writer_.bind(updated);
-  });
+  };
+  with_registers<1>(
+      place, [&](const auto& registers, i32) { with_flags_kept(place.live != 0, [&] { predict(registers[0]); }); });
 }
 
 void ModelProbes::indirect_branch(const ProbePlace& place, u32 address, const TargetOperand& target) {
@@ -237,9 +281,20 @@ void ModelProbes::indirect_branch(const ProbePlace& place, u32 address, const Ta
       out().with_memory(kTransfer, kPushExtension, moved.memory, moved.memory.base == kRip ? &original : nullptr);
     });
   };
-  if (target.kind != TargetOperand::in_register || place.live != 0 || !is_in_line(place.block)) return call();
-  out().with_memory(kCompare, target.reg,
-                    in_window(TALLY_MODEL + offsetof(ModelWindow, indirect_targets) + address % 512 * sizeof(u64)));
+  if (place.live != 0 || !is_in_line(place.block)) return call();
+  const Memory predicted =
+      in_window(TALLY_MODEL + offsetof(ModelWindow, indirect_targets) + address % 512 * sizeof(u64));
+  if (target.kind == TargetOperand::in_register) {
+    out().with_memory(kCompare, target.reg, predicted);
+  } else {
+    with_registers<1>(place, [&](const auto& registers, i32 moved) {
+      const Reference original{kOriginal, target.address};
+      const Memory slot = target.below(moved).memory;
+      if (is_short(slot)) out().append(kIdlePrefixes);
+      out().with_memory(kLoad, registers[0], slot, slot.base == kRip ? &original : nullptr);
+      out().with_memory(kCompare, registers[0], predicted);
+    });
+  }
   writer_.bind(divert(kNotEqual, place.block, call));
 }
 

@@ -2,6 +2,7 @@
 // runtime/simulate.S for the others. abi::ModelWindow has the tables that it reads.
 #pragma once
 
+#include "binary/cfg/dead_registers.h"
 #include "binary/x86/accesses.h"
 #include "native/abi/metrics.h"
 #include "native/rewrite/lookups.h"
@@ -13,7 +14,7 @@ struct ProbePlace {
   u32 block = 0;
   u32 instruction = 0;  // that it is about
   x86::Flags live = 0;
-  x86::Register dead = x86::kNoRegister;
+  cfg::RegisterSet dead = 0;
 };
 
 class ModelProbes {
@@ -36,10 +37,12 @@ class ModelProbes {
 
  private:
   x86::Assembler& out() { return writer_.assembler(); }
+  template <size_t kCount, typename Write>
+  void with_registers(const ProbePlace& place, const Write& write);
   template <typename Write>
-  void with_register(const ProbePlace& place, x86::Memory address, bool saves_flags, const Write& write);
-  void load_address(x86::Register to, const x86::Memory& address, u32 target);
-  void add_terms(x86::Register to, const x86::Memory& address);
+  void with_flags_kept(bool are_live, const Write& write);
+  void load_address(x86::Register to, x86::Memory address, u32 target);
+  void note_use(u32 block, x86::Register scratch, x86::Memory entry);
   template <typename Push>
   void call_model(abi::ModelEvent event, const Push& push_value);
   // Jumps to a stub that runs `write`, and that comes back to the label that is returned.
@@ -49,6 +52,8 @@ class ModelProbes {
   const Style& style_;
   CodeWriter& writer_;
   Sequences& sequences_;
+  u32 clocked_block_ = cfg::kNone;  // the block whose probes note_use() is numbering
+  i32 uses_in_block_ = 0;
 };
 
 }  // namespace tally::rewrite

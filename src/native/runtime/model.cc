@@ -12,10 +12,11 @@ namespace tally::runtime {
 using abi::Account;
 using abi::ModelEvent;
 
+// The part of the model that is not in the window.
 struct Model {
-  FirstLevelCache fetches;
-  FirstLevelCache data;
-  LastLevelCache last;
+  FirstLevel fetches;
+  FirstLevel data;
+  LastLevel last;
   // What is waiting for an account.
   u64 first_place;
   u32 first_instruction;
@@ -29,56 +30,22 @@ using Misses = u32;
 
 abi::ModelWindow& tables_of(const Window& window) { return window.get<abi::ModelWindow>(TALLY_MODEL); }
 
-void make_recent(const FirstLevelCache& data, abi::ModelWindow& tables, u64 line) {
-  tables.recent_data[((line & data.set_mask) << data.line_bits) / sizeof(u64)] = -(line << data.line_bits);
+u64 tick(abi::ModelWindow& tables) { return tables.clock += abi::ModelWindow::kTick; }
+
+// After a miss of this kind in the first level.
+[[gnu::always_inline]] inline Misses ask_last_level(const LastLevel& last, u32 kind, u64 address, u64 size) {
+  return (last.misses_any(address, size, [&](u64 line) { return last.misses(line); }) ? 3U : 1U) << kind;
 }
 
-[[gnu::always_inline]] inline bool access_hits_by_hint(FirstLevelCache& data, abi::ModelWindow& tables, u64 address,
-                                                       u64 size) {
-  const u64 last = (address + size - 1) >> data.line_bits;
-  for (u64 line = address >> data.line_bits; data.hits_by_hint(line); line++) {
-    make_recent(data, tables, line);
-    if (line == last) return true;
-  }
-  return false;
-}
-
-[[gnu::always_inline]] inline Misses access(Model& model, abi::ModelWindow& tables, u64 address, u64 size,
-                                            bool is_write) {
-  const u32 bits = model.data.line_bits;
-  for (u64 line = address >> bits; line <= (address + size - 1) >> bits; line++) make_recent(model.data, tables, line);
-  if (!misses_any(model.data, address, size)) return 0;
-  return (misses_any(model.last, address, size) ? 3U : 1U) << (is_write ? Account::kWriteMisses : Account::kReadMisses);
-}
-
-// `tag` is the module's area plus the number of the line within the module.
-Misses fetch(Model& model, abi::ModelWindow& tables, u32 set, u32 tag) {
-  tables.recent_fetches[set] = tag;
-  if (!model.fetches.misses(set, tag)) return 0;
-  const abi::Descriptor& module = own_descriptor();
-  const u64 line = tag - at<abi::ModuleState>(base_of(module) + module.runtime - TALLY_STATE_SIZE)->area;
-  const u64 address = base_of(module) + (line << model.fetches.line_bits);
-  return (misses_any(model.last, address, 1) ? 3U : 1U) << Account::kFetchMisses;
-}
-
-// This only looks, so that an event can still be passed on if its account is missing.
-[[gnu::always_inline]] inline Misses mispredicts(const abi::ModelWindow& tables, ModelEvent event, u64 target) {
-  if (event.kind == ModelEvent::indirect) {
-    return tables.indirect_targets[event.detail] != target ? 1U << Account::kIndirectMispredicts : 0;
-  }
-  const bool expects_taken = (tables.branch_counters[event.detail][tables.history] & abi::kExpectsTaken) != 0;
-  return expects_taken != (event.kind == ModelEvent::taken) ? 1U << Account::kConditionalMispredicts : 0;
-}
-
-[[gnu::always_inline]] inline void train_predictor(abi::ModelWindow& tables, ModelEvent event, u64 target) {
-  if (event.kind == ModelEvent::indirect) {
-    tables.indirect_targets[event.detail] = target;
-    return;
-  }
-  const bool is_taken = event.kind == ModelEvent::taken;
-  u8& counter = tables.branch_counters[event.detail][tables.history];
-  counter = abi::branch_counter_after(counter, is_taken);
-  tables.history = (2 * tables.history + (is_taken ? 1 : 0)) % 128;
+[[gnu::always_inline]] inline Misses access(const Thread& thread, u64 address, u64 size, bool is_write) {
+  const Model& model = *thread.model;
+  abi::ModelWindow& tables = tables_of(*thread.window);
+  model.last.prefetch(address);
+  const auto misses = [&](u64 line) __attribute__((always_inline)) {
+    return model.data.misses(tables.data, line, -(line << model.data.line_bits), tick(tables));
+  };
+  if (!model.data.misses_any(address, size, misses)) return 0;
+  return ask_last_level(model.last, is_write ? Account::kWriteMisses : Account::kReadMisses, address, size);
 }
 
 [[gnu::always_inline]] inline void count(Account& account, Misses misses) {
@@ -102,11 +69,16 @@ u64 element_at(u64 address, u64 size) {
 }
 
 // One element of an instruction that touches many.
-[[gnu::always_inline]] inline void touch(Thread& thread, Account& account, u64 address, u64 size, bool is_write) {
-  abi::ModelWindow& tables = tables_of(*thread.window);
+void touch(const Thread& thread, Account& account, u64 address, u64 size, bool is_write) {
   account.values[is_write ? Account::kWrites : Account::kReads]++;
-  if (access_hits_by_hint(thread.model->data, tables, address, size)) return;
-  count(account, access(*thread.model, tables, address, size, is_write));
+  count(account, access(thread, address, size, is_write));
+}
+
+// How many more elements of a string lie wholly in the line of the one at `address`.
+u64 more_in_line(const CacheShape& cache, u64 address, u32 size_bits, bool goes_down) {
+  const u64 line = u64{1} << cache.line_bits;
+  const u64 end = address % line + (u64{1} << size_bits);
+  return end > line ? 0 : (goes_down ? address % line : line - end) >> size_bits;
 }
 
 void simulate_string(Thread& thread, const Registers& r, abi::ManyAccesses accesses, Account& account) {
@@ -115,13 +87,26 @@ void simulate_string(Thread& thread, const Registers& r, abi::ManyAccesses acces
   // No real run is longer; a count that would run through all memory is about to fault.
   constexpr u64 kMaxRounds = u64{1} << 32;
   const u64 size = u64{1} << accesses.size_bits;
-  const u64 step = (r.flags & kDirectionFlag) != 0 ? -size : size;
+  const bool goes_down = (r.flags & kDirectionFlag) != 0;
+  const u64 step = goes_down ? -size : size;
+  const CacheShape& cache = thread.model->data;
+  const bool has_source = accesses.kind != fill && accesses.kind != scan;
+  const bool has_destination = accesses.kind != load;
   for (u64 i = 0, rounds = least(r.rcx, kMaxRounds); i < rounds; i++) {
     const u64 source = r.rsi + i * step;
     const u64 destination = r.rdi + i * step;
-    if (accesses.kind != fill && accesses.kind != scan) touch(thread, account, source, size, false);
-    if (accesses.kind != load) touch(thread, account, destination, size, accesses.kind <= fill);
-    if (accesses.kind < compare) continue;
+    if (has_source) touch(thread, account, source, size, false);
+    if (has_destination) touch(thread, account, destination, size, accesses.kind <= fill);
+    if (accesses.kind < compare) {
+      // Further rounds in the same lines hit and change nothing, unless the two lines can evict each other.
+      u64 same = cache.ways > 1 ? rounds - i - 1 : 0;
+      if (has_source) same = least(same, more_in_line(cache, source, accesses.size_bits, goes_down));
+      if (has_destination) same = least(same, more_in_line(cache, destination, accesses.size_bits, goes_down));
+      account.values[Account::kReads] += has_source ? same : 0;
+      account.values[Account::kWrites] += has_destination ? same : 0;
+      i += same;
+      continue;
+    }
     const u64 other = accesses.kind == scan ? r.rax << (64 - 8 * size) >> (64 - 8 * size) : element_at(source, size);
     if ((other == element_at(destination, size)) != (accesses.runs_while_equal != 0)) return;
   }
@@ -142,68 +127,81 @@ void simulate_vector(Thread& thread, const abi::VectorOperands& operands, abi::M
   }
 }
 
-}  // namespace
-
-// simulate.S calls the next four on the program's stack, with no request. The first three deal with the usual cases,
-// in few enough registers to save them themselves, and return false if they cannot.
+// What simulate.S passes.
 struct ModelCall {
   u64 place;
   ModelEvent event;
-  u64 value;
+  alignas(u64) u64 value;
 };
 
-extern "C" [[gnu::no_caller_saved_registers]] bool tally_model_data_hit(const ModelCall& call) {
-  const Thread& thread = this_thread();
-  return access_hits_by_hint(thread.model->data, tables_of(*thread.window), call.value, call.event.detail);
-}
-
-extern "C" [[gnu::no_caller_saved_registers]] bool tally_model_fetch_hit(const ModelCall& call) {
-  const Thread& thread = this_thread();
-  const auto tag = static_cast<u32>(call.value);
-  tables_of(*thread.window).recent_fetches[call.event.detail] = tag;
-  return thread.model->fetches.hits_by_hint(tag);
-}
-
-extern "C" [[gnu::no_caller_saved_registers]] bool tally_model_branch(const ModelCall& call) {
-  const Thread& thread = this_thread();
-  abi::ModelWindow& tables = tables_of(*thread.window);
-  if (const Misses misses = mispredicts(tables, call.event, call.value)) {
-    Account* account = find_account(*thread.window, Account::model, thread.header().node, call.place);
-    if (account == nullptr) return false;
-    account->values[__builtin_ctz(misses)]++;
-  }
-  train_predictor(tables, call.event, call.value);
-  return true;
-}
-
-// Returns whether a request must make an account.
-extern "C" bool tally_model_event(const ModelCall& call) {
-  const auto [place, event, value] = call;
-  const Thread& thread = this_thread();
-  Model& model = *thread.model;
-  abi::ModelWindow& tables = tables_of(*thread.window);
-  Misses misses = 0;
-  if (event.kind <= ModelEvent::modify) {
-    const bool is_write = event.kind == ModelEvent::write ||
-                          (event.kind == ModelEvent::modify && process().settings.counts_updates_as_writes);
-    misses = access(model, tables, value, event.detail, is_write);
-  } else if (event.kind == ModelEvent::fetch) {
-    misses = fetch(model, tables, event.detail, static_cast<u32>(value));
-  } else {
-    misses = mispredicts(tables, event, value);
-    train_predictor(tables, event, value);
-  }
+// Returns whether a request must make an account first.
+[[gnu::always_inline]] inline bool count_call(const Thread& thread, const ModelCall& call, Misses misses) {
   if (misses == 0) return false;
-  if (Account* account = find_account(*thread.window, Account::model, thread.header().node, place)) {
+  if (Account* account = find_account(*thread.window, Account::model, thread.header().node, call.place)) {
     count(*account, misses);
     return false;
   }
   // What is counted while the recording is stopped would only be subtracted again.
   if (process().file.header->switches % 2 != 0) return false;
-  model.first_place = place;
-  model.first_instruction = event.instruction;
-  model.first_misses = misses;
+  thread.model->first_place = call.place;
+  thread.model->first_instruction = call.event.instruction;
+  thread.model->first_misses = misses;
   return true;
+}
+
+Model* make_model(const abi::Settings& settings) {
+  auto* model = static_cast<Model*>(allocate_private(sizeof(Model)));
+  if (model == nullptr) return nullptr;
+  *model = {FirstLevel(settings.fetch_cache), FirstLevel(settings.data_cache), LastLevel(settings.last_cache)};
+  model->last.all_ways = static_cast<u64*>(allocate_private(model->last.size()));
+  return model->last.all_ways != nullptr ? model : nullptr;
+}
+
+void empty_first_level(const Thread& thread) {
+  thread.model->fetches.empty(tables_of(*thread.window).fetches);
+  thread.model->data.empty(tables_of(*thread.window).data);
+}
+
+}  // namespace
+
+// simulate.S calls the next four on the program's stack, with no request. They return what count_call() does.
+extern "C" bool tally_model_data(const ModelCall& call) {
+  const Thread& thread = this_thread();
+  const auto first_write = process().settings.counts_updates_as_writes ? ModelEvent::modify : ModelEvent::write;
+  const bool is_write = (call.event.kind == ModelEvent::write) | (call.event.kind == first_write);
+  return count_call(thread, call, access(thread, call.value, call.event.detail, is_write));
+}
+
+extern "C" bool tally_model_fetch(const ModelCall& call) {
+  const Thread& thread = this_thread();
+  const Model& model = *thread.model;
+  abi::ModelWindow& tables = tables_of(*thread.window);
+  const abi::Descriptor& module = own_descriptor();
+  const auto tag = static_cast<u32>(call.value);
+  const u64 line = tag - at<abi::ModuleState>(base_of(module) + module.runtime - TALLY_STATE_SIZE)->area;
+  const u64 address = base_of(module) + (line << model.fetches.line_bits);
+  model.last.prefetch(address);
+  return model.fetches.misses(tables.fetches, line, tag, tick(tables)) &&
+         count_call(thread, call, ask_last_level(model.last, Account::kFetchMisses, address, 1));
+}
+
+extern "C" bool tally_model_branch(const ModelCall& call) {
+  const Thread& thread = this_thread();
+  abi::ModelWindow& tables = tables_of(*thread.window);
+  const bool is_taken = call.event.kind == ModelEvent::taken;
+  u8& counter = tables.branch_counters[call.event.detail][tables.history];
+  const bool expects_taken = (counter & abi::kExpectsTaken) != 0;
+  counter = abi::branch_counter_after(counter, is_taken);
+  tables.history = (2 * tables.history + (is_taken ? 1 : 0)) % 128;
+  return expects_taken != is_taken && count_call(thread, call, 1U << Account::kConditionalMispredicts);
+}
+
+extern "C" bool tally_model_indirect_branch(const ModelCall& call) {
+  const Thread& thread = this_thread();
+  u64& target = tables_of(*thread.window).indirect_targets[call.event.detail];
+  if (target == call.value) return false;
+  target = call.value;
+  return count_call(thread, call, 1U << Account::kIndirectMispredicts);
 }
 
 bool prepare_model(Thread& thread) {
@@ -211,33 +209,28 @@ bool prepare_model(Thread& thread) {
   if (!settings.simulates()) return true;
   if (thread.model != nullptr) {
     empty_caches(thread);
-    memset(&tables_of(*thread.window), 0, offsetof(abi::ModelWindow, recent_fetches));
+    memset(&tables_of(*thread.window), 0, offsetof(abi::ModelWindow, fetches));
     return true;
   }
-  auto* model = static_cast<Model*>(allocate_private(sizeof(Model)));
-  const bool has_memory = model != nullptr && model->fetches.allocate(settings.fetch_cache) &&
-                          model->data.allocate(settings.data_cache) && model->last.allocate(settings.last_cache);
-  if (has_memory) thread.model = model;
-  return has_memory;
+  thread.model = make_model(settings);
+  if (thread.model != nullptr) empty_first_level(thread);
+  return thread.model != nullptr;
 }
 
 void empty_caches(Thread& thread) {
-  Model* model = thread.model;
-  if (model == nullptr) return;
-  model->fetches.empty();
-  model->data.empty();
-  model->last.empty();
-  memset(tables_of(*thread.window).recent_fetches, 0, (model->fetches.set_mask + 1) * sizeof(u32));
-  memset(tables_of(*thread.window).recent_data, 0, model->data.way_size());
+  if (thread.model == nullptr) return;
+  empty_first_level(thread);
+  memset(thread.model->last.all_ways, 0, thread.model->last.size());
 }
 
 void carry_model(const Thread& thread, const Window& window) {
   const Model* model = thread.model;
-  if (model == nullptr) return;
+  if (model == nullptr || thread.window == &window) return;
   const abi::ModelWindow& from = tables_of(*thread.window);
-  memcpy(&tables_of(window), &from,
-         offsetof(abi::ModelWindow, recent_fetches) + (model->fetches.set_mask + 1) * sizeof(u32));
-  memcpy(tables_of(window).recent_data, from.recent_data, model->data.way_size());
+  abi::ModelWindow& to = tables_of(window);
+  memcpy(&to, &from, offsetof(abi::ModelWindow, fetches));
+  model->fetches.copy(from.fetches, to.fetches);
+  model->data.copy(from.data, to.data);
 }
 
 void note_fs_base(Thread& thread, u64 base) {

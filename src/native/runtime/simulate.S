@@ -3,38 +3,30 @@
 #include "native/runtime/macros.inc"
 
 /* lea rsp, [rsp - 128]; push VALUE; push abi::ModelEvent; call NAME */
-.macro model_routine name, usual_case
+.macro model_routine name, function
 routine \name, 6
   push rax
   flags_to_rax
-  push rax
-  push rdi
-  lea rdi, [rsp + 24]
-  call \usual_case
+  .irp reg, rax, rcx, rdx, rsi, rdi, r8, r9, r10, r11
+  push \reg
+  .endr
+  lea rdi, [rsp + 80]
+  call \function
   test al, al
-  jz any_event
-.L\name\()_done:
-  pop rdi
-  pop rax
+  jnz 2f
+1:
+  .irp reg, r11, r10, r9, r8, rdi, rsi, rdx, rcx, rax
+  pop \reg
+  .endr
   flags_from_rax
   pop rax
   ret 16 + TALLY_RED_ZONE
+2:
+  request TALLY_REQUEST_FIRST_MISS
+  jmp 1b
 .endm
 
-  model_routine tally_simulate_data, tally_model_data_hit
-  model_routine tally_simulate_fetch, tally_model_fetch_hit
+  model_routine tally_simulate_data, tally_model_data
+  model_routine tally_simulate_fetch, tally_model_fetch
   model_routine tally_simulate_branch, tally_model_branch
-
-any_event:
-  lea rdi, [rsp + 24]
-  .irp reg, rcx, rdx, rsi, r8, r9, r10, r11
-  push \reg
-  .endr
-  call tally_model_event
-  .irp reg, r11, r10, r9, r8, rsi, rdx, rcx
-  pop \reg
-  .endr
-  test al, al
-  jz .Ltally_simulate_data_done
-  request TALLY_REQUEST_FIRST_MISS
-  jmp .Ltally_simulate_data_done
+  model_routine tally_simulate_indirect_branch, tally_model_indirect_branch

@@ -231,6 +231,7 @@ void become_child(Thread* thread, const CarriedState& state) {
     if (window == nullptr) die("the program has no address space left for counters");
     thread->tid = own_tid();
     thread->is_freed_by_creator = false;
+    carry_model(*thread, *window);
     enter_window(*thread, *window, state);
     begin_stacks_with_saved_frames(*thread);
     begin_child(*thread);
@@ -254,6 +255,7 @@ void become_child_in(Thread& thread, Thread& spare, const CarriedState& state) {
   forget_other_threads(&thread);
   window.next = nullptr;
   self.windows = &window;
+  carry_model(thread, window);
   enter_window(thread, window, state);
   begin_stacks_with_saved_frames(thread);
   begin_child(thread);
