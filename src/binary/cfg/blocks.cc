@@ -64,7 +64,10 @@ void link(Program& program, const Function& function) {
   for (Block& block : own) {
     const Instruction& last = program.last_of(block);
     if (block.flow != Flow::next && last.has_target()) block.taken = block_at(last.target());
-    if (last.goes_on()) block.next = block_at(last.end());
+    if (!last.goes_on()) continue;
+    const auto following = static_cast<u32>(&block - program.blocks.data()) + 1;
+    const bool follows = following < program.blocks.size() && program.blocks[following].address == last.end();
+    block.next = follows ? following : block_at(last.end());
   }
 }
 

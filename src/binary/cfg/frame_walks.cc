@@ -9,7 +9,9 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <set>
 
+#include "base/support/parallel.h"
 #include "binary/cfg/passes.h"
 
 namespace tally::cfg {
@@ -31,21 +33,29 @@ struct Value {
   i64 offset = 0;
 
   bool is(Origin wanted, i64 at) const { return origin == wanted && offset == at; }
+  auto operator<=>(const Value&) const = default;
 };
 using Registers = std::array<Value, x86::kNoRegister + 1>;
 
+// A function, and what it gets in its registers.
+using Call = std::pair<u32, Registers>;
+
+struct Findings {
+  std::vector<u32> loads_of_returns;  // indexes into Program::instructions
+  std::vector<Call> calls;            // that pass a frame or a context on
+};
+
 class WalkFinder {
  public:
-  WalkFinder(Program& program, const Function& function, const Registers& arguments, int depth)
-      : program_(program), function_(function), registers_(arguments), depth_(depth) {}
+  WalkFinder(const Program& program, const Call& call, Findings& findings)
+      : program_(program), function_(program.functions[call.first]), registers_(call.second), findings_(findings) {}
 
   // In the order of addresses, since the values only need to be plausible.
   void run() {
     for (u32 index = function_.first_block; index < function_.end_block; index++) {
       const Block& block = program_.blocks[index];
       if (block.is_guess) continue;
-      for (Instruction& instruction : std::span(program_.instructions).subspan(block.first, block.length))
-        step(instruction);
+      for (const Instruction& instruction : program_.instructions_of(block)) step(instruction);
       if (block.taken != kNone && program_.is_entry(block.taken)) follow_call(program_.blocks[block.taken]);
       if (!block.is_call()) continue;
       for (const x86::Register lost :
@@ -66,14 +76,15 @@ class WalkFinder {
     return {base.origin, base.offset + place.displacement};
   }
 
-  Value load(Instruction& instruction, const x86::Memory& place) {
+  Value load(const Instruction& instruction, const x86::Memory& place) {
     const Value address = address_of(place);
-    if (address.is(Value::frame, 8) && !instruction.has(x86::kHandlesReturn)) instruction.traits |= x86::kLoadsReturn;
+    if (address.is(Value::frame, 8) && !instruction.has(x86::kHandlesReturn))
+      findings_.loads_of_returns.push_back(static_cast<u32>(&instruction - program_.instructions.data()));
     if (address.is(Value::frame, 0) || address.is(Value::context, kRbpInContext)) return {Value::frame, 0};
     return is_variable(place) ? variables_[{place.base, place.displacement}] : Value();
   }
 
-  void step(Instruction& instruction) {
+  void step(const Instruction& instruction) {
     if (instruction.stack == x86::StackEffect::set_frame && instruction.value == 0) {
       has_frame_pointer_ = true;
       registers_[x86::rbp] = {Value::frame, 0};
@@ -106,19 +117,19 @@ class WalkFinder {
     Registers arguments;
     bool has_any = false;
     for (const x86::Register reg : {x86::rdi, x86::rsi, x86::rdx, x86::rcx}) {
+      if (registers_[reg].origin == Value::unknown) continue;
       const Value value = arguments[reg] = registers_[reg];
       has_any |=
           value.is(Value::frame, 0) || value.is(Value::context, 0) || value.is(Value::context, kFirstRegisterInContext);
     }
-    if (has_any && depth_ < kMaxCallDepth)
-      WalkFinder(program_, program_.functions[entry.function], arguments, depth_ + 1).run();
+    if (has_any) findings_.calls.emplace_back(entry.function, arguments);
   }
 
-  Program& program_;
+  const Program& program_;
   const Function& function_;
   Registers registers_;
   std::map<std::pair<x86::Register, i32>, Value> variables_;
-  int depth_;
+  Findings& findings_;
   bool has_frame_pointer_ = false;
 };
 
@@ -138,12 +149,12 @@ bool uses_frame_pointer_as_value(const Program& program, const Function& functio
 }
 
 // For the function itself, or one that it calls.
-bool may_read_context(const Program& program, const Function& function, const std::vector<bool>& reads_context) {
+bool may_read_context(const Program& program, const Function& function, const std::vector<u8>& reads_context) {
   for (u32 index = function.first_block; index < function.end_block; index++) {
     const u32 callee = program.blocks[index].taken;
-    if (callee != kNone && reads_context[program.blocks[callee].function]) return true;
+    if (callee != kNone && reads_context[program.blocks[callee].function] != 0) return true;
   }
-  return reads_context[program.blocks[function.first_block].function];
+  return reads_context[program.blocks[function.first_block].function] != 0;
 }
 
 // A signal handler that wants a backtrace loads both rip and rbp from its ucontext.
@@ -165,19 +176,40 @@ bool has_loads_of_context(const Program& program, const Function& function) {
   return loads_rbp && loads_rip;
 }
 
+// The functions that may start a walk.
+std::vector<Call> first_calls(const Program& program) {
+  const std::vector<Function>& functions = program.functions;
+  std::vector<u8> reads_context(functions.size());
+  std::vector<u8> uses_frame_pointer(functions.size());
+  parallel_for(functions.size(), [&](size_t i) {
+    reads_context[i] = has_loads_of_context(program, functions[i]) ? 1 : 0;
+    uses_frame_pointer[i] = uses_frame_pointer_as_value(program, functions[i]) ? 1 : 0;
+  });
+  std::vector<Call> calls;
+  for (u32 i = 0; i < functions.size(); i++) {
+    const bool may_be_handler = program.marks.has(functions[i].address, kAddressTaken) &&
+                                may_read_context(program, functions[i], reads_context);
+    if (may_be_handler || uses_frame_pointer[i] != 0) calls.emplace_back(i, Registers());
+    if (may_be_handler) calls.back().second[x86::rdx] = {Value::context, 0};
+  }
+  return calls;
+}
+
 }  // namespace
 
 void find_frame_walks(Program& program) {
-  std::vector<bool> reads_context;
-  reads_context.reserve(program.functions.size());
-  for (const Function& function : program.functions) reads_context.push_back(has_loads_of_context(program, function));
-  for (const Function& function : program.functions) {
-    Registers arguments;
-    const bool may_be_handler =
-        program.marks.has(function.address, kAddressTaken) && may_read_context(program, function, reads_context);
-    if (may_be_handler) arguments[x86::rdx] = {Value::context, 0};
-    if (may_be_handler || uses_frame_pointer_as_value(program, function))
-      WalkFinder(program, function, arguments, 0).run();
+  std::vector<Call> calls = first_calls(program);
+  std::set<Call> seen;
+  for (int depth = 0; depth <= kMaxCallDepth; depth++) {
+    std::vector<Findings> findings(calls.size());
+    parallel_for(calls.size(), [&](size_t i) { WalkFinder(program, calls[i], findings[i]).run(); });
+    calls.clear();
+    for (const Findings& found : findings) {
+      for (const u32 load : found.loads_of_returns) program.instructions[load].traits |= x86::kLoadsReturn;
+      for (const Call& call : found.calls) {
+        if (seen.insert(call).second) calls.push_back(call);
+      }
+    }
   }
 }
 

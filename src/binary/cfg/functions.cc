@@ -141,13 +141,17 @@ class FunctionFinder {
     std::vector<Function>& functions = program_.functions;
     std::vector<u32> far_targets;
     std::vector<u32> near_targets;
+    auto own = functions.begin();
     for (const Instruction& jump : program_.instructions) {
       if ((jump.flow != Flow::jump && jump.flow != Flow::branch) || jump.has(x86::kGuess)) continue;
       if (!marks_.has(jump.target(), kInstruction)) continue;
-      const size_t home = function_of(jump.target());
+      while (own + 1 != functions.end() && own[1].address <= jump.address) ++own;
+      const bool stays =
+          jump.target() >= own->address && (own + 1 == functions.end() || jump.target() < own[1].address);
+      const size_t home = stays ? own - functions.begin() : function_of(jump.target());
       const u32 distance = jump.target() - functions[home].address;
       if (distance == 0 || distance < functions[home].size || image_.is_plt(jump.target())) continue;
-      (home == function_of(jump.address) ? near_targets : far_targets).push_back(jump.target());
+      (stays ? near_targets : far_targets).push_back(jump.target());
     }
     std::ranges::sort(near_targets);
     std::ranges::sort(far_targets);

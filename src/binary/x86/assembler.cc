@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <bit>
+#include <numeric>
 
 namespace tally::x86 {
 namespace {
 
 constexpr u8 kShortJumpSize = 2;
 constexpr int kMaxRelaxationRounds = 16;
+constexpr u32 kIndexStep = 8;
 
 bool fits_byte(i64 value) { return value == static_cast<i8>(value); }
 
@@ -124,7 +126,8 @@ void Assembler::align(u8 alignment, u8 max_padding) {
 }
 
 u32 Assembler::offset_of(u32 at) const {
-  const auto next = std::ranges::lower_bound(elastics_, at, {}, &Elastic::position);
+  auto next = elastics_.begin() + first_elastics_[at / kIndexStep];
+  while (next != elastics_.end() && next->position < at) ++next;
   if (next == elastics_.begin()) return at;
   return at - next[-1].shrinkage_before - (next[-1].reserved_size - next[-1].size);
 }
@@ -164,7 +167,15 @@ void Assembler::write(const Elastic& elastic, std::vector<u8>& out) const {
   }
 }
 
+// A binary search in offset_of() would take a fifth of the time of code generation.
+void Assembler::index_elastics() {
+  first_elastics_.assign(position() / kIndexStep + 2, 0);
+  for (const Elastic& elastic : elastics_) first_elastics_[elastic.position / kIndexStep + 1]++;
+  std::partial_sum(first_elastics_.begin(), first_elastics_.end(), first_elastics_.begin());
+}
+
 Assembler::Code Assembler::finish() {
+  index_elastics();
   // Jumps only grow, so this ends; the limit keeps a chain of jumps that push each other out of reach from taking long.
   lay_out();
   for (int round = 0; widen_jumps(); round++) {

@@ -99,6 +99,7 @@ class Assembler {
 
   void append_constant(i32 constant);
   void with_opcode_register(u8 opcode, Register reg);
+  void index_elastics();
   void lay_out();
   bool widen_jumps();
   void write(const Elastic& elastic, std::vector<u8>& out) const;
@@ -107,6 +108,7 @@ class Assembler {
   std::vector<Fixup> fixups_;
   std::vector<u32> labels_;
   std::vector<Elastic> elastics_;
+  std::vector<u32> first_elastics_;  // for each few positions, the number of elastics before them
 };
 
 }  // namespace tally::x86

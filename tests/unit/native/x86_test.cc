@@ -104,6 +104,22 @@ TEST(Decoder, NeedsAllOfAnInstructionAndNothingAfterIt) {
   EXPECT_GT(instructions, 10'000);
 }
 
+// Only an instruction with many bytes after it can be answered from memory.
+TEST(Decoder, RemembersOnlyWhatHoldsForEveryOffset) {
+  Dice dice(2);
+  std::array<u8, 32> bytes{};
+  for (u32 round = 0; round < 200'000; round++) {
+    // The same start comes several times, with other ends.
+    for (size_t i = round % 4 == 0 ? 0 : 1 + dice.below(6); i < 15; i++) bytes[i] = static_cast<u8>(dice.below(256));
+    const std::optional<Decoded> remembered = decode(bytes, kAddress + round);
+    const std::optional<Decoded> fresh = decode(Bytes(bytes).first(15), kAddress + round);
+    ASSERT_EQ(remembered.has_value(), fresh.has_value());
+    if (!fresh) continue;
+    ASSERT_EQ(std::memcmp(&remembered->instruction, &fresh->instruction, sizeof(Instruction)), 0) << round;
+    ASSERT_EQ(remembered->constant, fresh->constant);
+  }
+}
+
 // Counters change the flags that the decoder calls dead. So on the processor itself, a flag that an instruction is not
 // said to read must change neither its result nor any flag that it is said to kill.
 TEST(Decoder, FlagsAgreeWithTheProcessor) {
