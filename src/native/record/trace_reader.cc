@@ -12,6 +12,20 @@ namespace tally::record {
 
 using abi::TraceEvent;
 
+namespace {
+
+u32 node_of(TraceEvent event) { return abi::node_index(event.node_in_cells * sizeof(abi::Node)); }
+
+u32 last_node_of(std::span<const TraceEvent> events, u32 node_count) {
+  u32 last = 0;
+  for (const TraceEvent event : events) {
+    if (node_of(event) < node_count) last = std::max(last, node_of(event));
+  }
+  return last;
+}
+
+}  // namespace
+
 void TraceReader::learn_nodes(const solve::WindowView& window, const Process& process, u32 count, Ring& ring) {
   std::vector<abi::Node> nodes;
   while (ring.places.size() < count) {
@@ -35,21 +49,32 @@ void TraceReader::learn_nodes(const solve::WindowView& window, const Process& pr
   }
 }
 
-void TraceReader::move_to(const Ring& ring, Lane& lane, u32 node) {
-  const std::vector<Place>& places = ring.places;
+[[gnu::always_inline]] inline void TraceReader::move_to(const Ring& ring, Lane& lane, u32 node) {
+  const Place* const places = ring.places.data();
   u32 from = lane.node != kNoNode ? lane.node : places[node].base;
   lane.node = node;
+  // Returns, and then a single call, need no list of the way down.
+  for (; from != node && places[from].depth >= places[node].depth; from = places[from].parent) {
+    recorder_.add(lane.track, {ring.clock, 0, EventKind::leave});
+  }
+  if (from == node) return;
+  if (places[node].parent != from) return move_far(ring, lane.track, from, node);
+  recorder_.add(lane.track, {ring.clock, places[node].frame, EventKind::enter});
+}
+
+void TraceReader::move_far(const Ring& ring, u32 track, u32 from, u32 to) {
+  const std::vector<Place>& places = ring.places;
   path_.clear();
-  while (from != node) {
-    if (places[from].depth >= places[node].depth) {
+  while (from != to) {
+    if (places[from].depth >= places[to].depth) {
       from = places[from].parent;
-      recorder_.add(lane.track, {ring.clock, 0, EventKind::leave});
+      recorder_.add(track, {ring.clock, 0, EventKind::leave});
     } else {
-      path_.push_back(places[node].frame);
-      node = places[node].parent;
+      path_.push_back(places[to].frame);
+      to = places[to].parent;
     }
   }
-  for (size_t i = path_.size(); i-- > 0;) recorder_.add(lane.track, {ring.clock, path_[i], EventKind::enter});
+  for (size_t i = path_.size(); i-- > 0;) recorder_.add(track, {ring.clock, path_[i], EventKind::enter});
 }
 
 void TraceReader::switch_to(const Process& process, Ring& ring, u32 context) {
@@ -89,7 +114,7 @@ TraceReader::Lane& TraceReader::lane_for(const Process& process, Ring& ring, u32
 
 // An event holds only the low bits of the clock. It can go back a little: a signal charges the interrupted frame in
 // case it never returns, and takes that back if it does.
-void TraceReader::advance(Ring& ring, u64 window_clock) {
+inline void TraceReader::move_clock(Ring& ring, u64 window_clock) {
   constexpr int kDroppedBits = 64 - TraceEvent::kClockBits;
   const auto distance = [](u64 to, u64 from) { return static_cast<i64>((to - from) << kDroppedBits) >> kDroppedBits; };
   // A thread may sleep for longer than those bits last, but its events are read soon after they were made.
@@ -98,7 +123,11 @@ void TraceReader::advance(Ring& ring, u64 window_clock) {
                           : distance(window_clock, ring.window_clock);
   ring.window_clock += elapsed;
   ring.clock = std::max<i64>(static_cast<i64>(ring.clock) + elapsed, 0);
-  if (ring.lanes != nullptr && elapsed > 0) recorder_.advance(ring.lanes->back().track, ring.clock);
+}
+
+void TraceReader::advance(Ring& ring, u64 window_clock) {
+  move_clock(ring, window_clock);
+  if (ring.lanes != nullptr) recorder_.advance(ring.lanes->back().track, ring.clock);
 }
 
 void TraceReader::apply(Process& process, Ring& ring, TraceEvent event) {
@@ -118,6 +147,24 @@ void TraceReader::apply(Process& process, Ring& ring, TraceEvent event) {
   }
   if (ring.next_context) switch_to(process, ring, *std::exchange(ring.next_context, {}));
   if (ring.lanes != nullptr) move_to(ring, lane_for(process, ring, node), node);
+}
+
+// Nearly every event only moves within the stack that runs. Returns how many such events come first.
+size_t TraceReader::apply_plain_events(Ring& ring, std::span<const TraceEvent> events) {
+  if (ring.lanes == nullptr || ring.lanes->back().node == kNoNode || ring.next_tid || ring.next_context) return 0;
+  const std::span<const Place> places = ring.places;
+  Lane lane = ring.lanes->back();
+  const u32 base = places[lane.node].base;
+  size_t done = 0;
+  for (; done < events.size(); done++) {
+    const u32 node = node_of(events[done]);
+    if (node >= places.size() || places[node].base != base) break;
+    move_clock(ring, events[done].clock);
+    move_to(ring, lane, node);
+  }
+  recorder_.advance(lane.track, ring.clock);
+  ring.lanes->back() = lane;
+  return done;
 }
 
 void TraceReader::refresh(const solve::ProcessPlace& place, Process& process) {
@@ -143,19 +190,27 @@ bool TraceReader::drain(const CounterFile& file, const solve::ProcessPlace& plac
   // All that the events name was there before they were.
   const u32 nodes = std::min(header.nodes, abi::kMaxNodes);
   refresh(place, process);
-  const u64 size = std::min<u64>(head - tail, TALLY_RING_SIZE - tail % TALLY_RING_SIZE);
-  events_.resize(recorder_.is_full() ? 0 : size / sizeof(TraceEvent));
-  view().read_into(TALLY_RING + tail % TALLY_RING_SIZE,
-                   {reinterpret_cast<u8*>(events_.data()), events_.size() * sizeof(TraceEvent)});
-  __atomic_store_n(&header.trace_tail, tail + size, __ATOMIC_RELEASE);
-  // The newest node may be only half written, unless an event names it.
-  u32 named = 0;
-  for (const TraceEvent event : events_) {
-    if (const u32 index = abi::node_index(event.node_in_cells * sizeof(abi::Node)); index < nodes)
-      named = std::max(named, index + 1);
+  const solve::WindowView source = view();
+  // In pieces that stay in the processor's cache.
+  constexpr u64 kPiece = 2 * TALLY_RING_STRIDE;
+  for (u64 done = 0, all = std::min<u64>(head - tail, TALLY_RING_SIZE); done < all;) {
+    const u64 place_in_ring = (tail + done) % TALLY_RING_SIZE;
+    const u64 size = std::min(all - done, kPiece - place_in_ring % kPiece);
+    events_.resize(recorder_.is_full() ? 0 : size / sizeof(TraceEvent));
+    source.read_into(TALLY_RING + place_in_ring,
+                     {reinterpret_cast<u8*>(events_.data()), events_.size() * sizeof(TraceEvent)});
+    done += size;
+    __atomic_store_n(&header.trace_tail, tail + done, __ATOMIC_RELEASE);
+    for (std::span<const TraceEvent> rest = events_; !rest.empty();) {
+      rest = rest.subspan(apply_plain_events(ring, rest));
+      if (rest.empty()) break;
+      // The newest node may be only half written, unless an event names it.
+      const u32 node = node_of(rest.front());
+      if (node < nodes && node >= ring.places.size()) learn_nodes(source, process, last_node_of(rest, nodes) + 1, ring);
+      apply(process, ring, rest.front());
+      rest = rest.subspan(1);
+    }
   }
-  learn_nodes(view(), process, named, ring);
-  for (const TraceEvent event : events_) apply(process, ring, event);
   return true;
 }
 
@@ -170,8 +225,6 @@ bool TraceReader::read(const CounterFile& file) {
 }
 
 void TraceReader::finish(const CounterFile& file) {
-  // A ring that has wrapped takes two turns.
-  read(file);
   read(file);
   for (const solve::ProcessPlace& place : file.processes()) {
     for (auto& [window, ring] : processes_[place.order].rings) {

@@ -63,10 +63,13 @@ class TraceReader {
   bool drain(const CounterFile& file, const solve::ProcessPlace& place, Process& process, u32 window, Ring& ring);
   void learn_nodes(const solve::WindowView& window, const Process& process, u32 count, Ring& ring);
   void apply(Process& process, Ring& ring, abi::TraceEvent event);
+  size_t apply_plain_events(Ring& ring, std::span<const abi::TraceEvent> events);
+  void move_clock(Ring& ring, u64 window_clock);
   void advance(Ring& ring, u64 window_clock);
   void switch_to(const Process& process, Ring& ring, u32 context);
   Lane& lane_for(const Process& process, Ring& ring, u32 node);
   void move_to(const Ring& ring, Lane& lane, u32 node);
+  void move_far(const Ring& ring, u32 track, u32 from, u32 to);
 
   trace::Recorder recorder_;
   solve::Summation& summation_;

@@ -7,26 +7,21 @@ namespace tally {
 namespace {
 
 constexpr std::string_view kWhat = "the timeline";
-constexpr u64 kMaxEventSize = 15;
 
 }  // namespace
 
-// An event is two numbers: its kind with its frame above it, and the time since the event before.
+std::vector<u8> ChunkEncoder::chunk() const { return compress(Bytes(bytes_).first(size_)); }
+
 std::vector<u8> encode_chunk(std::span<const Event> events) {
-  ByteWriter out;
-  u64 clock = 0;
-  for (const Event& event : events) {
-    out.uleb(u64{event.frame} << 2 | static_cast<u8>(event.kind));
-    out.uleb(event.clock - clock);
-    clock = event.clock;
-  }
-  return compress(out.bytes());
+  ChunkEncoder encoder;
+  for (const Event& event : events) encoder.add(event.clock, event.frame, event.kind);
+  return encoder.chunk();
 }
 
 void for_each_event(const Track& track, const std::function<void(const Event&)>& visit) {
   u64 latest = 0;
   for (const std::vector<u8>& chunk : track.chunks) {
-    const std::vector<u8> bytes = decompress(chunk, kMaxChunkEvents * kMaxEventSize, kWhat);
+    const std::vector<u8> bytes = decompress(chunk, kMaxChunkEvents * ChunkEncoder::kMaxEventSize, kWhat);
     u64 clock = 0;
     for (ByteReader in(bytes, kWhat); !in.at_end();) {
       const u64 head = in.uleb();

@@ -45,31 +45,7 @@ u32 Recorder::add_track(Track track) {
   return static_cast<u32>(tracks_.size() - 1);
 }
 
-void Recorder::advance(u32 track, u64 clock) {
-  TrackState& state = tracks_[track];
-  if (clock <= state.clock) return;
-  if (!state.suspended) state.ran += clock - state.clock;
-  state.clock = clock;
-}
-
-void Recorder::add(u32 track, Event event) {
-  if (full_) return;
-  advance(track, event.clock);
-  TrackState& state = tracks_[track];
-  event.clock = state.clock;
-  if (event.kind == EventKind::enter) {
-    state.depth++;
-  } else if (event.kind == EventKind::leave) {
-    if (state.depth == 0) return;
-    state.depth--;
-  } else {
-    if (state.suspended == (event.kind == EventKind::suspend)) return;
-    state.suspended = !state.suspended;
-  }
-  limits_.min_length == 0 ? keep(track, event) : filter(track, event);
-}
-
-void Recorder::filter(u32 track, const Event& event) {
+void Recorder::filter(u32 track, Event event) {
   TrackState& state = tracks_[track];
   if (event.kind != EventKind::enter) release_long_frames(track);
   if (event.kind != EventKind::enter && state.waiting.empty()) return keep(track, event);
@@ -93,20 +69,12 @@ void Recorder::release_long_frames(u32 track) {
   state.waiting.erase(state.waiting.begin(), next);
 }
 
-void Recorder::keep(u32 track, const Event& event) {
-  if (full_) return;
-  std::vector<Event>& ready = tracks_[track].ready;
-  if (ready.empty()) ready_tracks_.push_back(track);
-  ready.push_back(event);
-  if (++ready_events_ >= batch_size_) write_batch();
-}
-
 // All tracks are written together or not at all, so that a cut timeline ends at one moment.
 void Recorder::write_batch() {
   ByteWriter batch;
   std::vector<Chunk> chunks;
   for (const u32 track : ready_tracks_) {
-    const std::vector<u8> chunk = encode_chunk(std::exchange(tracks_[track].ready, {}));
+    const std::vector<u8> chunk = std::exchange(tracks_[track].ready, {}).chunk();
     chunks.push_back({written_bytes_ + batch.size(), chunk.size()});
     batch.append(chunk);
   }
@@ -121,12 +89,18 @@ void Recorder::write_batch() {
 }
 
 // Frames that are still open are kept whatever their length, since they show where the track is.
-std::vector<Event> Recorder::unwritten_events(const TrackState& state) const {
+std::vector<std::vector<u8>> Recorder::unwritten_chunks(const TrackState& state) const {
   if (full_) return {};
-  std::vector<Event> events = state.ready;
-  for (const Waiting& waiting : state.waiting) events.push_back(waiting.event);
-  if (!state.suspended && state.depth > 0) events.push_back({state.clock, 0, EventKind::suspend});
-  return events;
+  std::vector<std::vector<u8>> chunks;
+  ChunkEncoder encoder = state.ready;
+  const auto add = [&](const Event& event) {
+    if (encoder.events() == kMaxChunkEvents) chunks.push_back(std::exchange(encoder, {}).chunk());
+    encoder.add(event.clock, event.frame, event.kind);
+  };
+  for (const Waiting& waiting : state.waiting) add(waiting.event);
+  if (!state.suspended && state.depth > 0) add({state.clock, 0, EventKind::suspend});
+  if (encoder.events() != 0) chunks.push_back(encoder.chunk());
+  return chunks;
 }
 
 void Recorder::fill(Profile& profile, std::vector<Frame> frames) const {
@@ -135,11 +109,7 @@ void Recorder::fill(Profile& profile, std::vector<Frame> frames) const {
   for (const TrackState& state : tracks_) {
     Track track = state.identity;
     for (const Chunk& chunk : state.chunks) track.chunks.push_back(read_at(file_, chunk.offset, chunk.size));
-    const std::vector<Event> rest = unwritten_events(state);
-    for (size_t start = 0; start < rest.size(); start += kMaxChunkEvents) {
-      track.chunks.push_back(
-          encode_chunk(std::span(rest).subspan(start, std::min(kMaxChunkEvents, rest.size() - start))));
-    }
+    for (std::vector<u8>& chunk : unwritten_chunks(state)) track.chunks.push_back(std::move(chunk));
     if (!track.chunks.empty()) profile.timeline.tracks.push_back(std::move(track));
   }
   if (full_) {

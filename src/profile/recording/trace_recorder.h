@@ -24,9 +24,9 @@ class Recorder {
   Track& track(u32 index) { return tracks_[index].identity; }
 
   // Frames are numbered by the caller. A clock that goes back is taken as standing still.
-  void add(u32 track, Event event);
+  inline void add(u32 track, Event event);
   // Says how far a track has got since its last event. Frames left open last until then.
-  void advance(u32 track, u64 clock);
+  inline void advance(u32 track, u64 clock);
 
   // After the size limit, events are ignored.
   bool is_full() const { return full_; }
@@ -50,15 +50,15 @@ class Recorder {
     u64 depth = 0;
     bool suspended = false;
     std::vector<Waiting> waiting;  // from the first open frame that may yet turn out too short
-    std::vector<Event> ready;
+    ChunkEncoder ready;
     std::vector<Chunk> chunks;
   };
 
-  void filter(u32 track, const Event& event);
+  void filter(u32 track, Event event);
   void release_long_frames(u32 track);
-  void keep(u32 track, const Event& event);
+  inline void keep(u32 track, Event event);
   void write_batch();
-  std::vector<Event> unwritten_events(const TrackState& state) const;
+  std::vector<std::vector<u8>> unwritten_chunks(const TrackState& state) const;
 
   Limits limits_;
   u64 batch_size_;
@@ -70,5 +70,38 @@ class Recorder {
   u64 short_calls_ = 0;
   bool full_ = false;
 };
+
+// These three run for every call of the program, so they must be inlined into the loop that reads the events.
+void Recorder::advance(u32 track, u64 clock) {
+  TrackState& state = tracks_[track];
+  if (clock <= state.clock) return;
+  if (!state.suspended) state.ran += clock - state.clock;
+  state.clock = clock;
+}
+
+[[gnu::always_inline]] void Recorder::add(u32 track, Event event) {
+  if (full_) return;
+  advance(track, event.clock);
+  TrackState& state = tracks_[track];
+  event.clock = state.clock;
+  if (event.kind == EventKind::enter) {
+    state.depth++;
+  } else if (event.kind == EventKind::leave) {
+    if (state.depth == 0) return;
+    state.depth--;
+  } else {
+    if (state.suspended == (event.kind == EventKind::suspend)) return;
+    state.suspended = !state.suspended;
+  }
+  limits_.min_length == 0 ? keep(track, event) : filter(track, event);
+}
+
+[[gnu::always_inline]] void Recorder::keep(u32 track, Event event) {
+  if (full_) return;
+  ChunkEncoder& ready = tracks_[track].ready;
+  if (ready.events() == 0) ready_tracks_.push_back(u32{track});
+  ready.add(event.clock, event.frame, event.kind);
+  if (++ready_events_ >= batch_size_) write_batch();
+}
 
 }  // namespace tally::trace
