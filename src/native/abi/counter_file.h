@@ -257,7 +257,7 @@ TALLY_CHECK_OFFSET(trace_tail, TALLY_WINDOW_TRACE_TAIL);
 TALLY_CHECK_OFFSET(hooks_before, TALLY_WINDOW_HOOKS_BEFORE);
 TALLY_CHECK_OFFSET(hooks_after, TALLY_WINDOW_HOOKS_AFTER);
 #undef TALLY_CHECK_OFFSET
-static_assert(TALLY_WINDOW_HEADER + sizeof(Window) <= TALLY_FIRST_NODES);
+static_assert(TALLY_WINDOW_HEADER + sizeof(Window) <= TALLY_PARENT_GUESSES);
 
 constexpr u32 kInterruptionsSite = TALLY_WINDOW_HEADER + offsetof(Window, interruptions);
 

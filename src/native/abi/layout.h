@@ -4,23 +4,25 @@
 // Each thread counts in a window: 4 GiB of address space that the GS segment points at. Only the parts in use are
 // mapped, from the process's counter file. A thread that does little fits in the first 64 KiB and the modules' areas.
 //
-//   0                   zeros, which stand for "no node" in the call tree
-//   TALLY_WINDOW_HEADER abi::Window
-//   TALLY_FIRST_NODES   the first nodes of the call tree
-//   TALLY_FIRST_HEAP    the first tables of indirect targets
-//   TALLY_PROGRAM_AREA  the program's area: its counters, then its sites
-//   TALLY_LIBRARIES     the libraries' areas
-//   TALLY_HEAP          more tables
-//   TALLY_MODEL         the cache model's first level, and its predictors
-//   TALLY_RING          trace events
-//   TALLY_NODES         more nodes
-//   TALLY_ACCOUNTS      system calls, allocations and misses
+//   0                     zeros, which stand for "no node" in the call tree
+//   TALLY_WINDOW_HEADER   abi::Window
+//   TALLY_PARENT_GUESSES  for each of some places on the stack, the node of the last call from there
+//   TALLY_FIRST_NODES     the first nodes of the call tree
+//   TALLY_FIRST_HEAP      the first tables of indirect targets
+//   TALLY_PROGRAM_AREA    the program's area: its counters, then its sites
+//   TALLY_LIBRARIES       the libraries' areas
+//   TALLY_HEAP            more tables
+//   TALLY_MODEL           the cache model's first level, and its predictors
+//   TALLY_RING            trace events
+//   TALLY_NODES           more nodes
+//   TALLY_ACCOUNTS        system calls, allocations and misses
 #pragma once
 
 // Changes with anything that a rewritten file, a counter file and their readers must agree on.
 #define TALLY_ABI_VERSION 2
 
 #define TALLY_WINDOW_HEADER 64
+#define TALLY_PARENT_GUESSES 0x800
 #define TALLY_FIRST_NODES 0x1000
 #define TALLY_FIRST_HEAP 0x8000
 #define TALLY_PROGRAM_AREA 0x10000

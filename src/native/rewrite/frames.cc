@@ -8,6 +8,24 @@ namespace tally::rewrite {
 using namespace x86;  // for the registers
 using namespace opcodes;
 
+namespace {
+
+// Each call and return must load the node that the one before has stored, and AMD's processors spend most of the time
+// of a program with many calls on that chain. So a call also notes its node in a slot that rsp chooses. The return
+// stores the parent again from there if the two are equal, and since the processor foresees that they are, what follows
+// need not wait for the callee's frames. Intel's processors gain nothing by it.
+bool guesses_parents() { return __builtin_cpu_is("amd") != 0; }
+
+}  // namespace
+
+// Leaves the offset of the slot in `reg`.
+Memory Frames::guess_of_parent(Register reg) {
+  out().with_register(narrow(kLoad), reg, rsp);
+  out().with_register({0x81, false}, kAndExtension, reg);
+  out().append32(TALLY_FIRST_NODES - TALLY_PARENT_GUESSES - sizeof(u64));
+  return in_window(TALLY_PARENT_GUESSES, reg);
+}
+
 // The routines also advance the clock, and write the timeline.
 bool Frames::can_be_in_line(Flags live) const {
   return live == 0 && !job_.has(abi::kHasClock) && !job_.options.style.is_plain;
@@ -83,7 +101,13 @@ void Frames::open_in_line(const Opening& opening) {
     out().push(r11);
   }
   charge_current_node(opening.step);
-  if (opening.is_tail_call) jump_unless_at_frame(otherwise);
+  if (opening.is_tail_call) {
+    jump_unless_at_frame(otherwise);
+  } else if (guesses_parents()) {
+    out().with_memory(kStore, rax, at(rsp, -8));
+    out().with_memory(narrow(kStore), r11, guess_of_parent(rax));
+    out().with_memory(kLoad, rax, at(rsp, -8));
+  }
   const u32 bucket = job_.plan.blocks[opening.block].bucket;
   for (u32 i = 0; i < abi::extensions_before(bucket); i++)
     out().with_memory(narrow(kLoad), r11, in_window(TALLY_NODE_MORE, r11));
@@ -124,6 +148,14 @@ void Frames::close_in_line(u32 block, i32 step) {
   jump_unless_at_frame(otherwise);
   out().with_memory(narrow(kLoad), r11, in_window(TALLY_NODE_RETURNS_TO, r11));
   out().with_memory(narrow(kStore), r11, in_window(TALLY_WINDOW_NODE));
+  if (guesses_parents()) {
+    const Label done = writer_.new_label(writer_.place());
+    out().with_memory(narrow(kLoad), r11, guess_of_parent(r11));
+    out().with_memory(narrow(kCompare), r11, in_window(TALLY_WINDOW_NODE));
+    writer_.jump(kNotEqual, done);
+    out().with_memory(narrow(kStore), r11, in_window(TALLY_WINDOW_NODE));
+    writer_.bind(done);
+  }
   out().with_memory(kLoad, r11, at(rsp, -8));
   job_.has(abi::kSwapsReturns) ? sequences_.jump_to(abi::Routine::swapped_return) : out().append({0xc3});
 }

@@ -34,6 +34,7 @@ class Frames {
   void close_by_routine(i32 step, x86::Flags live);
   void close_in_line(u32 block, i32 step);
   void charge_current_node(i32 step);
+  x86::Memory guess_of_parent(x86::Register reg);
   void jump_unless_at_frame(Label label);
   // Writes a stub in the side fragment, for the middle of the code that leaves `block`.
   Label defer(u32 block, const char* reason, std::function<void()> write);
