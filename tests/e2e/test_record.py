@@ -159,6 +159,13 @@ def test_a_waiting_program_that_is_stopped_is_exact(how: signal.Signals) -> None
     assert calls("work") == 1000 and notes() == ""
 
 
+@pytest.mark.parametrize("flags", ["", "--stacks", "--simulate", "--no-fast-paths", "--returns=original"])
+def test_a_fault_on_a_branchs_target_shows_the_programs_registers(flags: str) -> None:
+    program = build(PROGRAMS / "record/faulting_targets.c")
+    assert record(*flags.split(), "--", program).stdout == run(program).stdout
+    assert (calls("target"), calls("handle"), gap_kinds()) == (1, 4, set())
+
+
 def test_a_running_program_that_is_killed_states_its_bound() -> None:
     with serving("--stacks", "--", build(PROGRAMS / "record/server.c"), "spin") as recorder:
         assert recorder.stdin

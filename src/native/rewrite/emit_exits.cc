@@ -232,6 +232,7 @@ void Emitter::emit_call(u32 block, const Instruction& call) {
             if (!swaps && is_direct) return out().call({kBlockCalled, source.taken});
             if (!swaps && is_quick)
               return lookups_.quick_transfer(block, SiteKind::call, target, source.live_out, returned);
+            if (target.kind == TargetOperand::in_memory) sequences_.touch(target.memory);
             // The call is real, so that the processor foresees its return. What it calls then jumps.
             const Label stub = writer_.new_label(swaps ? writer_.place() : Place::side);
             out().call(writer_.reference(stub));

@@ -83,6 +83,13 @@ void Sequences::set_byte(u32 gs_offset, u8 value) {
 
 void Sequences::long_no_op() { out().append({0x0f, 0x1f, 0x44, 0x00, 0x00}); }
 
+void Sequences::touch(const Memory& word) {
+  if (word.base == kRip || word.base == rsp) return;
+  out().with_memory(kStore, r11, at(rsp, -8));
+  out().with_memory(kLoad, r11, word);
+  out().with_memory(kLoad, r11, at(rsp, -8));
+}
+
 void Sequences::push_original(u32 address) {
   out().push({kNumber, 0});
   swap_return(address);

@@ -22,6 +22,8 @@ class Sequences {
 
   void set_byte(u32 gs_offset, u8 value);
   void long_no_op();
+  // Before a call: faults now, while all registers are the program's, if the word cannot be read.
+  void touch(const x86::Memory& word);
   void push_original(u32 address);
   // Makes the return address on top of the stack the original one.
   void swap_return(u32 address);

@@ -45,6 +45,7 @@ struct Interruption {
   bool has_faulted_on_entry;
   bool has_faulted;
   u32 magic;
+  bool was_below_red_zone;  // so the handler is shown another rsp
 };
 
 // struct ucontext

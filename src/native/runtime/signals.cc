@@ -32,6 +32,18 @@ bool is_clean(const Registers& registers, u64 pc) {
   return !module->is_in_copy(pc) || abi::find_copy(module->graph(), module->offset_of(pc)).is_clean;
 }
 
+// Whether the sequence at `start` has stepped over the red zone, and has faulted just after that, on its instruction's
+// memory operand.
+bool is_below_red_zone(u64 start, u64 pc) {
+  constexpr u64 kStepSize = 5;
+  constexpr u64 kStep = 0x80'24'64'8d'48;  // lea rsp, [rsp - 128]
+  // The saving of one register may lie between.
+  if (pc - start != kStepSize && pc - start != 2 * kStepSize) return false;
+  u64 bytes = 0;
+  memcpy(&bytes, at<void>(start), kStepSize);
+  return bytes == kStep;
+}
+
 // Logs the interrupted place, and shows the handler its original address where the registers fit that.
 void log_interruption(Thread& thread, SignalContext& context, bool has_faulted, u8 entry_mode) {
   abi::Window& header = thread.header();
@@ -63,6 +75,8 @@ void log_interruption(Thread& thread, SignalContext& context, bool has_faulted, 
       record.has_faulted_on_entry = true;
       note_interruption(thread, (module->begin + position.original) | abi::kFaultOnEntry, 1);
     }
+    record.was_below_red_zone = has_faulted && is_below_red_zone(record.logged_pc, context.rip);
+    if (record.was_below_red_zone) record.rsp = context.rsp += TALLY_RED_ZONE;
     if (position.is_clean || has_faulted) record.shown_pc = context.rip = module->begin + position.original;
     if (graph.potentials.size != 0) record.uncharged = static_cast<i32>(abi::uncharged_at(graph, position));
   }
@@ -208,6 +222,7 @@ void resume(Thread& thread, SignalContext& context) {
   if (record.logged_pc != 0) note_interruption(thread, record.logged_pc, -1);
   if (record.has_faulted_on_entry) note_interruption(thread, record.shown_pc | abi::kFaultOnEntry, -1);
   context.rip = record.copy_pc;
+  if (record.was_below_red_zone) context.rsp -= TALLY_RED_ZONE;
 }
 
 // The system call that follows sets the mask, so it need not be put back.
