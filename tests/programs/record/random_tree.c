@@ -7,6 +7,7 @@
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
+#include <execinfo.h>
 #include <fcntl.h>
 #include <pthread.h>
 #include <sched.h>
@@ -68,11 +69,20 @@ static void on_signal(int signal) {
   handler_step(totals);
 }
 
+// pthread_exit loads the unwinder, unless a backtrace has done so.
+static void exit_thread(void) {
+  void *frame;
+  pthread_mutex_lock(&loading);
+  backtrace(&frame, 1);
+  pthread_mutex_unlock(&loading);
+  pthread_exit(NULL);
+}
+
 static void *thread_main(void *argument) {
   const struct actor self = *(struct actor *)argument;
   free(argument);
   act(self);
-  if (self.seed % 2) pthread_exit(NULL);
+  if (self.seed % 2) exit_thread();
   return NULL;
 }
 
