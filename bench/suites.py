@@ -51,7 +51,8 @@ def go(scratch: Path) -> Iterator[Command]:
 
 def cpython(scratch: Path) -> Iterator[Command]:
     for name in output_of(PYTHON, "-m", "test", "--list-tests").split():
-        yield Command(name, [PYTHON, "-m", "test", "-v", name], r"^(?:FAIL|ERROR): (\S+ \S+)")
+        # A network namespace does not confine VSOCK, whose test hangs in many virtual machines.
+        yield Command(name, [PYTHON, "-m", "test", "-v", "--ignore", "*VSOCK*", name], r"^(?:FAIL|ERROR): (\S+ \S+)")
 
 
 def glib(scratch: Path) -> Iterator[Command]:
