@@ -65,6 +65,11 @@ bool ends_client_request(const cfg::Program& program, const x86::Instruction& in
          program.image.is_code(start) && to_text(program.image.code_at(start)).starts_with(kRotations);
 }
 
+bool starts_lazy_binding(const cfg::Program& program, const x86::Instruction& instruction) {
+  return instruction.stack == x86::StackEffect::push && instruction.has(x86::kRipRelative) &&
+         program.image.dynamic.value(DT_PLTGOT) == program.image.base + instruction.target() - sizeof(u64);
+}
+
 std::optional<u64> syscall_number(const cfg::Program& program, const cfg::Block& block) {
   const std::span code = program.instructions_of(block);
   for (size_t i = code.size() - 1; i-- > 0;) {

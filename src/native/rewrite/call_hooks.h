@@ -16,6 +16,10 @@ abi::CallHook hook_after_call(const Job& job, const cfg::Block& block);
 // tally.
 bool ends_client_request(const cfg::Program& program, const x86::Instruction& instruction);
 
+// Whether this is the `push` with which a PLT goes to the loader to bind a symbol. The stub has pushed one word
+// already.
+bool starts_lazy_binding(const cfg::Program& program, const x86::Instruction& instruction);
+
 // For a block that ends in `syscall`, if the block itself shows it.
 std::optional<u64> syscall_number(const cfg::Program& program, const cfg::Block& block);
 

@@ -115,7 +115,7 @@ void Emitter::emit_body(u32 block) {
     writer_.frame_as_at(instruction.address);
     if (i - source.first == plan_.details[block].pivot) emit_pivot(block);
     if (simulates()) emit_accesses(block, i - source.first);
-    emit_preparations(instruction);
+    emit_preparations(block, instruction);
     if (i != exit) emit_instruction(instruction);
   }
   emit_exit(block);
@@ -143,7 +143,13 @@ x86::Register Emitter::dead_register(u32 from, u32 block, u32 instruction) const
   return is_worth_search ? cfg::dead_register_at(program_, block, instruction) : x86::kNoRegister;
 }
 
-void Emitter::emit_preparations(const Instruction& instruction) {
+void Emitter::emit_preparations(u32 block, const Instruction& instruction) {
+  // The function that the loader finds will return to whatever is on the stack, and may know nothing of swapping.
+  if (job_.has(abi::kSwapsReturns) && !job_.has(abi::kSharesReturns) && starts_lazy_binding(program_, instruction)) {
+    const TargetOperand slot{.kind = TargetOperand::in_memory, .memory = {.base = x86::rsp, .displacement = 8}};
+    piece(abi::kInserted, "leads the return address back into the copy",
+          [&] { lookups_.convert_to_copy(block, abi::SiteKind::to_copy, slot); });
+  }
   if (has_client_requests_ && ends_client_request(program_, instruction)) {
     piece(abi::kInserted, "serves a request from tally.h or from valgrind's headers",
           [&] { sequences_.request(TALLY_REQUEST_CLIENT); });

@@ -47,7 +47,7 @@ class Emitter {
   void emit_entry_hooks();
   void emit_pivot(u32 block);
   x86::Register dead_register(u32 from, u32 block, u32 instruction) const;
-  void emit_preparations(const x86::Instruction& instruction);
+  void emit_preparations(u32 block, const x86::Instruction& instruction);
   void emit_instruction(const x86::Instruction& instruction);
   void copy(const x86::Instruction& instruction);
   void emit_door(u32 block);
