@@ -21,6 +21,7 @@ void AddressMap::set_code(const std::vector<solve::Code>& code) {
     const abi::Descriptor* descriptor =
         record.kind == CodeRecord::counted ? rewritten_.descriptor_of(record.key) : nullptr;
     if (descriptor != nullptr) counted_.push_back({record.base, index, descriptor});
+    is_program_uncounted_ |= record.kind == CodeRecord::file && code[index].path == program_;
   }
 }
 
@@ -42,8 +43,10 @@ void AddressMap::read_mappings() {
     if (rights.find('x') == std::string::npos) continue;
     Location location{path == "[vdso]" ? CodeRecord::vdso : CodeRecord::generated};
     if (path.starts_with('/') && !path.ends_with(" (deleted)")) {
-      // Only a program is rewritten without being counted.
-      if (path.find(abi::kCacheSubfolder) != std::string::npos) path = program_;
+      // Only a program is rewritten without being counted. Any other such file has not yet told of its place.
+      const bool is_rewritten = path.find(abi::kCacheSubfolder) != std::string::npos;
+      if (is_rewritten && !is_program_uncounted_) continue;
+      if (is_rewritten) path = program_;
       location = {CodeRecord::file, static_cast<u32>(std::ranges::find(paths_, path) - paths_.begin())};
       if (location.code == paths_.size()) paths_.push_back(path);
     }

@@ -44,6 +44,7 @@ class AddressMap {
   const cache::RewrittenFiles& rewritten_;
   pid_t process_;
   std::string program_;
+  bool is_program_uncounted_ = false;
   std::vector<Counted> counted_;
   std::map<u64, Mapping> mappings_;  // these two by their start
   std::map<u64, std::pair<u64, std::string>> generated_names_;
