@@ -62,9 +62,9 @@ struct Plan {
     constexpr float kOften = 20'000;
     return blocks[block].has(abi::kIsHot) && details[block].weight.runs >= kOften;
   }
-  // With stacks: whether the block gets the long and fast code for frames. Another input runs other code, so all of it
-  // does, unless the module is so large that rewriting it would take too long.
-  bool handles_frames_in_line(u32 block) const {
+  // Whether the block gets the long and fast code for frames and the cache model. Another input runs other code, so
+  // all of it does, unless the module is so large that rewriting it would take too long.
+  bool gets_long_code(u32 block) const {
     constexpr size_t kManyBlocks = 500'000;
     return blocks.size() < kManyBlocks || blocks[block].has(abi::kIsHot);
   }

@@ -139,7 +139,7 @@ void Emitter::emit_pivot(u32 block) {
 // For code that runs as often as the block `from`.
 x86::Register Emitter::dead_register(u32 from, u32 block, u32 instruction) const {
   const bool is_worth_search =
-      job_.has(abi::kHasStacks) && plan_.handles_frames_in_line(from) && block != cfg::kNone && !has_client_requests_;
+      job_.has(abi::kHasStacks) && plan_.gets_long_code(from) && block != cfg::kNone && !has_client_requests_;
   return is_worth_search ? cfg::dead_register_at(program_, block, instruction) : x86::kNoRegister;
 }
 

@@ -62,8 +62,7 @@ void Emitter::prepare_tail_call(u32 block, abi::BlockFlag role, i32 step) {
   if (!job_.has(abi::kHasStacks)) return;
   const cfg::Block& target = program_.blocks[successor(plan_.blocks[block], role).block];
   // Hand-written code may run on into the next function with values in its red zone.
-  const bool is_quick =
-      plan_.handles_frames_in_line(block) && (role == abi::kCountsTaken || !sequences_.is_red_zone_live());
+  const bool is_quick = plan_.gets_long_code(block) && (role == abi::kCountsTaken || !sequences_.is_red_zone_live());
   frames_.open({block, {kCallSite, block}, step, target.live_in, true, is_quick});
 }
 
@@ -228,7 +227,7 @@ void Emitter::emit_call(u32 block, const Instruction& call) {
                             steps(block).body,
                             source.live_out,
                             false,
-                            plan_.handles_frames_in_line(block)});
+                            plan_.gets_long_code(block)});
             if (!swaps && is_direct) return out().call({kBlockCalled, source.taken});
             if (!swaps && is_quick)
               return lookups_.quick_transfer(block, SiteKind::call, target, source.live_out, returned);

@@ -126,8 +126,7 @@ void Frames::open_in_line(const Opening& opening) {
 void Frames::close_and_return(u32 block) {
   const i32 step = job_.plan.steps[block].body;
   const Flags live = job_.program.blocks[block].live_out;
-  job_.plan.handles_frames_in_line(block) && can_be_in_line(live) ? close_in_line(block, step)
-                                                                  : close_by_routine(step, live);
+  job_.plan.gets_long_code(block) && can_be_in_line(live) ? close_in_line(block, step) : close_by_routine(step, live);
 }
 
 void Frames::close_by_routine(i32 step, Flags live) {

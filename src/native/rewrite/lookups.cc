@@ -28,7 +28,7 @@ u32 Lookups::add_site(u32 block, SiteKind kind, bool has_inline_slot) {
 // With stacks the code for the first target is long, as is that for frames.
 bool Lookups::gets_inline_slot(u32 block, SiteKind kind, Flags live) const {
   if (live != 0 || !job_.has(abi::kHasStacks)) return live == 0;
-  return job_.plan.handles_frames_in_line(block) && job_.plan.blocks[block].exit != abi::Exit::table &&
+  return job_.plan.gets_long_code(block) && job_.plan.blocks[block].exit != abi::Exit::table &&
          (kind != SiteKind::call || !job_.has(abi::kSwapsReturns));
 }
 

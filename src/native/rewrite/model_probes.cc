@@ -47,7 +47,7 @@ u32 size_bits(u8 size) { return std::countr_zero(size) % 4; }
 }  // namespace
 
 bool ModelProbes::is_in_line(u32 block) const {
-  return !style_.is_plain && (job_.options.frequencies.empty() || job_.plan.blocks[block].has(abi::kIsHot));
+  return !style_.is_plain && (job_.options.frequencies.empty() || job_.plan.gets_long_code(block));
 }
 
 // Calls `write(registers, rsp_moved_by)` with kCount registers that it may overwrite, and that still have the program's

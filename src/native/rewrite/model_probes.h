@@ -22,7 +22,7 @@ class ModelProbes {
   ModelProbes(const Job& job, CodeWriter& writer, Sequences& sequences)
       : job_(job), style_(job.options.style), writer_(writer), sequences_(sequences) {}
 
-  // Code that earlier runs did not use always makes the call, which is shorter.
+  // In a large module, code that earlier runs did not use always makes the call, which is shorter.
   bool is_in_line(u32 block) const;
 
   // `line` is numbered from the start of the image.
