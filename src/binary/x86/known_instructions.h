@@ -15,7 +15,7 @@ class KnownInstructions {
   static constexpr size_t kBytesNeeded = 16;
 
   std::optional<Decoded> find(Bytes bytes, u32 address) const {
-    for (u8 size = 1; size <= sizeof(u64); size++) {
+    for (u8 size = 1; size <= kMaxKeySize; size++) {
       const u64 key = key_of(bytes, size);
       const Entry& entry = entries_[slot_of(key, size)];
       if (entry.key != key || entry.key_size != size) continue;
@@ -40,11 +40,12 @@ class KnownInstructions {
       const int rest = instruction.length - size;
       if ((rest != 1 && rest != 4) || instruction.stack != StackEffect::none) return;
     }
-    if (size <= sizeof(u64)) entries_[slot_of(key_of(bytes, size), size)] = {key_of(bytes, size), size, decoded};
+    if (size <= kMaxKeySize) entries_[slot_of(key_of(bytes, size), size)] = {key_of(bytes, size), size, decoded};
   }
 
  private:
   static constexpr int kSlotBits = 14;
+  static constexpr u8 kMaxKeySize = sizeof(u64);
 
   struct Entry {
     u64 key = 0;
