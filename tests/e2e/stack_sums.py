@@ -39,7 +39,7 @@ def misplaced_instructions(*profiles: object) -> dict[Place, int]:
             starts[module].append(function[1])
         elif kind == "block":
             excess[function] -= int(words[1]) * (len(words) - 3)
-        elif kind in ("jump", "fall", "call"):
+        elif kind in ("jump", "fall"):
             edges.append((kind, function, place_of(words[1], module)))
         elif kind == "frame" and ":" in words[1]:
             excess[place_of(words[1])] += int(words[3])
@@ -47,7 +47,6 @@ def misplaced_instructions(*profiles: object) -> dict[Place, int]:
 
     # Control can pass into a cold part, or into another function's body, with no new frame. The two then count as one.
     leaders: dict[Place, Place] = {}
-    entries = defaultdict(set, {module: set(addresses) for module, addresses in starts.items()})
 
     def leader_of(place: Place) -> Place:
         while place in leaders:
@@ -55,8 +54,6 @@ def misplaced_instructions(*profiles: object) -> dict[Place, int]:
         return place
 
     for kind, source, (module, address) in edges:
-        if kind == "call" and address in entries[module]:
-            continue
         if (kind == "fall" or (module, address) not in frames) and (index := bisect(starts[module], address)) > 0:
             one, other = leader_of(source), leader_of((module, starts[module][index - 1]))
             if one != other:

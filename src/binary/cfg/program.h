@@ -69,6 +69,7 @@ struct Block {
   bool returns_elsewhere : 1 = false;       // its `ret` may find an original address on the stack
   bool ends_at_return_address : 1 = false;  // rsp is as on entry to the function, as for a tail call
   bool follows_handling : 1 = false;        // direct branches lead here from a use of the return address
+  bool keeps_red_zone : 1 = false;          // it ends in a call during which a value below rsp is live
 
   bool is_call() const { return flow == x86::Flow::call || flow == x86::Flow::indirect_call; }
 };
@@ -87,6 +88,7 @@ struct Function {
   bool is_finalizer : 1 = false;
   bool is_plt_stub : 1 = false;
   bool uses_red_zone : 1 = false;
+  bool keeps_callers_red_zone : 1 = false;  // not even its returns and tail calls may write below rsp
   bool handles_return : 1 = false;
   bool switches_stack : 1 = false;
 

@@ -7,6 +7,7 @@
 
 #include "base/support/parallel.h"
 #include "binary/cfg/passes.h"
+#include "binary/cfg/red_zone.h"
 
 namespace tally::cfg {
 namespace {
@@ -57,7 +58,10 @@ void convert_returns_of(Program& program, const Function& function) {
 class StackTracer {
  public:
   StackTracer(Program& program, Function& function)
-      : program_(program), function_(function), seen_(function.end_block - function.first_block) {}
+      : program_(program),
+        function_(function),
+        red_zone_(program, function),
+        seen_(function.end_block - function.first_block) {}
 
   void run() {
     for (u32 index = function_.first_block; index < function_.end_block; index++) {
@@ -74,6 +78,7 @@ class StackTracer {
     }
     // Compilers use the red zone only in functions that call nothing.
     function_.uses_red_zone |= refers_to_stack_ && !has_calls_;
+    red_zone_.mark_calls();
     if (function_.handles_return) mark_what_follows_handling();
     if (function_.handles_return || function_.switches_stack) convert_returns_of(program_, function_);
   }
@@ -108,8 +113,8 @@ class StackTracer {
       }
       auto [index, heights] = work_.back();
       work_.pop_back();
-      Block& block = program_.blocks[index];
-      trace(block, heights);
+      const Block& block = program_.blocks[index];
+      trace(index, heights);
       if (block.is_call()) {
         after_calls_.emplace_back(block.next, heights);
         continue;
@@ -118,12 +123,14 @@ class StackTracer {
     }
   }
 
-  void trace(Block& block, Heights& heights) {
+  void trace(u32 index, Heights& heights) {
+    Block& block = program_.blocks[index];
     const std::span code = std::span(program_.instructions).subspan(block.first, block.length);
     Heights in_block{.rsp = 0};
     Height last_stored;
     for (size_t i = 0; i < code.size(); i++) {
       Instruction& instruction = code[i];
+      note_use_of_red_zone(index, instruction, heights);
       note_use_of_return(instruction, heights);
       if (instruction.stack == StackEffect::load && !block.is_guess && is_switch(code.subspan(i))) {
         function_.switches_stack = true;
@@ -158,10 +165,18 @@ class StackTracer {
   // `lock or [rsp], 0`
   bool is_fence(const Instruction& instruction) const { return program_.bytes_of(instruction)[0] == 0xf0; }
 
+  void note_use_of_red_zone(u32 block, const Instruction& instruction, const Heights& heights) {
+    if (instruction.has(x86::kLoadsAddress)) return;
+    const Height slot = heights.slot_of(instruction);
+    const i64 depth = slot && heights.rsp ? *heights.rsp - *slot : 0;
+    if (depth <= 0) return;
+    function_.uses_red_zone = true;
+    if (has_calls_) red_zone_.note(block, instruction, depth);
+  }
+
   void note_use_of_return(Instruction& instruction, const Heights& heights) {
     const bool pops_it = instruction.stack == StackEffect::pop && heights.rsp == 0;
     const Height slot = instruction.has(x86::kLoadsAddress) ? Height() : heights.slot_of(instruction);
-    if (slot && heights.rsp && *slot < *heights.rsp) function_.uses_red_zone = true;
     if (!pops_it && (slot != 0 || is_fence(instruction) || instruction.flow != Flow::next)) return;
     if (program_.operands_of(instruction).is_word_load()) {
       instruction.traits |= x86::kLoadsReturn;
@@ -182,6 +197,7 @@ class StackTracer {
 
   Program& program_;
   Function& function_;
+  RedZoneLiveness red_zone_;
   std::vector<bool> seen_;
   std::vector<std::pair<u32, Heights>> work_;
   std::vector<std::pair<u32, Heights>> after_calls_;
@@ -216,19 +232,6 @@ void find_calls_by_hand(Program& program) {
       const Instruction& before = program.instructions[i];
       if (before.stack != StackEffect::push || before.end() != program.instructions[jump].address) continue;
       convert_returns_of(program, program.functions[program.blocks[block.taken].function]);
-    }
-  }
-}
-
-// Code that jumps into another function's body runs in the same frame, red zone included.
-void share_red_zones(Program& program) {
-  for (const Block& block : program.blocks) {
-    if (block.flow == Flow::call || block.is_guess || !program.functions[block.function].uses_red_zone) continue;
-    for (const u32 target : {block.taken, block.next}) {
-      if (target == kNone || program.blocks[target].function == block.function) continue;
-      Function& other = program.functions[program.blocks[target].function];
-      // A tail call gives the red zone up, but hand-written code may run on into what looks like another function.
-      other.uses_red_zone |= !program.is_entry(target) || block.flow == Flow::next;
     }
   }
 }

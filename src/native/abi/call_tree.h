@@ -91,6 +91,7 @@ struct FrameLink {
     call = TALLY_LINK_CALL,
     tail_call = TALLY_LINK_TAIL_CALL,
     // The rest are left to the runtime's C++.
+    call_to_middle,
     to_entry,  // by a `ret`, or after a switch of stacks
     to_middle,
     to_uncounted,

@@ -30,10 +30,11 @@ struct BlockPlan {
   u8 pivot = 0;                // the instruction before which the body's counter and step go
   x86::Flags pivot_flags = 0;  // those live there
   bool has_direct_callers : 1 = false;
-  bool has_tail_calls : 1 = false;  // of a function's first block: other code may return in its place
-  bool taken_follows : 1 = false;   // its branch is inverted in the copy
-  bool is_pinned : 1 = false;       // all is charged at its start
-  bool is_out_of_line : 1 = false;  // not expected to run
+  bool calls_other_unit : 1 = false;  // directly, be it at a function's start or in its middle
+  bool has_tail_calls : 1 = false;    // of a function's first block: other code may return in its place
+  bool taken_follows : 1 = false;     // its branch is inverted in the copy
+  bool is_pinned : 1 = false;         // all is charged at its start
+  bool is_out_of_line : 1 = false;    // not expected to run
 };
 
 // The instructions that each edge charges.
@@ -72,7 +73,7 @@ struct Plan {
   bool may_open_frame(u32 index) const {
     const abi::Block& block = blocks[index];
     return block.exit == abi::Exit::indirect_call || block.exit == abi::Exit::indirect_jump ||
-           block.taken_link == abi::Link::far ||
+           block.taken_link == abi::Link::far || details[index].calls_other_unit ||
            (block.taken_link == abi::Link::entry && blocks[block.taken].has(abi::kIsEntry));
   }
   // With stacks: whether the code for the block's last instruction charges the block, which costs almost nothing more.

@@ -114,6 +114,12 @@ void form_units(const cfg::Program& program, const Options& options, Plan& plan)
   std::vector<Call> calls = link_blocks(program, options, plan, groups);
   for (Call& call : calls) call = {groups.find(call.first), groups.find(call.second)};
   std::ranges::sort(calls);
+  for (u32 i = 0; i < plan.blocks.size(); i++) {
+    const auto unit_of = [&](u32 block) { return groups.find(program.blocks[block].function); };
+    const abi::Block& block = plan.blocks[i];
+    plan.details[i].calls_other_unit =
+        block.exit == Exit::call && block.taken_link == Link::entry && unit_of(i) != unit_of(block.taken);
+  }
 
   std::vector<u32> leaders;
   std::vector<std::pair<u32, u32>> membership;

@@ -62,7 +62,9 @@ void Emitter::prepare_tail_call(u32 block, abi::BlockFlag role, i32 step) {
   if (!job_.has(abi::kHasStacks)) return;
   const cfg::Block& target = program_.blocks[successor(plan_.blocks[block], role).block];
   // Hand-written code may run on into the next function with values in its red zone.
-  const bool is_quick = plan_.gets_long_code(block) && (role == abi::kCountsTaken || !sequences_.is_red_zone_live());
+  const bool keeps_red_zone =
+      role == abi::kCountsTaken ? function_.keeps_callers_red_zone : sequences_.is_red_zone_live();
+  const bool is_quick = plan_.gets_long_code(block) && !keeps_red_zone;
   frames_.open({block, {kCallSite, block}, step, target.live_in, true, is_quick});
 }
 
@@ -198,11 +200,15 @@ bool Emitter::goes_past_stub(u32 block) const {
          hook_before_transfer(job_, stub) == abi::CallHook::none;
 }
 
+const cfg::Function& Emitter::callee_of(const cfg::Block& call) const {
+  return program_.functions[program_.blocks[call.taken].function];
+}
+
 void Emitter::emit_call(u32 block, const Instruction& call) {
   const cfg::Block& source = program_.blocks[block];
   const bool is_past_stub = goes_past_stub(block);
   const bool is_direct = plan_.blocks[block].taken_link == Link::entry && !is_past_stub;
-  const bool is_import = is_direct && program_.functions[program_.blocks[source.taken].function].is_plt_stub;
+  const bool is_import = is_direct && callee_of(source).is_plt_stub;
   const bool swaps = job_.has(abi::kSwapsReturns) && (!is_import || job_.has(abi::kSharesReturns));
   const TargetOperand target =
       is_direct ? TargetOperand() : target_of(is_past_stub ? program_.last_of(program_.blocks[source.taken]) : call);
@@ -249,7 +255,9 @@ void Emitter::emit_call(u32 block, const Instruction& call) {
 
   writer_.bind(returned);
   writer_.span(Span::returned, block);
-  if (job_.has(abi::kHasForeignLibc) && (!is_direct || plan_.details[source.taken].has_tail_calls)) {
+  const bool may_have_left_module =
+      !is_direct || (plan_.details[source.taken].has_tail_calls && !callee_of(source).keeps_callers_red_zone);
+  if (job_.has(abi::kHasForeignLibc) && may_have_left_module) {
     writer_.note("notices a fork or a longjmp in code that is not rewritten");
     out().call(routine(abi::Routine::after_foreign_call));
   }
@@ -323,8 +331,9 @@ void Emitter::emit_table_jump(u32 block) {
 void Emitter::emit_return(u32 block, const Instruction& ret) {
   const cfg::Block& source = program_.blocks[block];
   const bool swaps = job_.has(abi::kSwapsReturns);
-  const bool pops_arguments = program_.pops_arguments(source);
-  const bool is_converted = source.returns_elsewhere || (swaps && pops_arguments);
+  // The quick ways to return are for a bare `ret`, and write below rsp.
+  const bool is_usual = !program_.pops_arguments(source) && !function_.keeps_callers_red_zone;
+  const bool is_converted = source.returns_elsewhere || (swaps && !is_usual);
   const bool has_stacks = job_.has(abi::kHasStacks);
   if (opens_libraries_) {
     piece(abi::kInserted, "files opened from here on are the program's",
@@ -337,7 +346,7 @@ void Emitter::emit_return(u32 block, const Instruction& ret) {
     } else if (!has_stacks) {
       return sequences_.jump_to(source.live_out != 0 ? abi::Routine::swapped_return_keeping_flags
                                                      : abi::Routine::swapped_return);
-    } else if (!pops_arguments) {
+    } else if (is_usual) {
       return frames_.close_and_return(block);
     } else {
       frames_.close(block);

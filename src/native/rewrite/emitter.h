@@ -58,6 +58,7 @@ class Emitter {
   void emit_branch(u32 block, const x86::Instruction& branch);
   void emit_odd_branch(u32 block, const x86::Instruction& branch);
   bool goes_past_stub(u32 block) const;
+  const cfg::Function& callee_of(const cfg::Block& call) const;
   void emit_call(u32 block, const x86::Instruction& call);
   void emit_syscall(u32 block, const x86::Instruction& syscall);
   void emit_indirect_jump(u32 block, const x86::Instruction& jump);

@@ -102,10 +102,13 @@ void Sequences::swap_return(u32 address) {
     return out().append32(static_cast<u32>(image.base + address));
   }
   const Reference original{kOriginal, address};
+  const i32 skipped = is_red_zone_live() ? TALLY_RED_ZONE : 0;
+  if (skipped != 0) out().move_rsp(-skipped);
   out().push(rax);
   out().with_memory(kLoadAddress, rax, {.base = kRip}, &original);
-  out().with_memory(kStore, rax, at(rsp, 8));
+  out().with_memory(kStore, rax, at(rsp, skipped + 8));
   out().pop(rax);
+  if (skipped != 0) out().move_rsp(skipped);
 }
 
 void Sequences::call_routine(abi::Routine which, std::optional<Reference> argument) {

@@ -359,7 +359,10 @@ void follow_link(Thread& thread, u64 rsp, u32 offset) {
   if (link.is_return && !link.may_switch && top(thread).sp == rsp) set_top(thread, top(thread).returns_to);
   if (link.is_return) rsp += sizeof(u64);
   const Destination destination{link.frame, link.kind == FrameLink::to_entry, false, link.resumed_site};
-  if (link.kind == FrameLink::to_uncounted) {
+  if (link.kind == FrameLink::call_to_middle) {
+    const Lock lock;
+    open_through_link(thread, rsp, link.frame, {link.site, false, link.is_indirect}, false);
+  } else if (link.kind == FrameLink::to_uncounted) {
     // The code there is about to switch stacks, and the frames are found where it comes out.
     if (!header.has_switched)
       leave_for_uncounted_code(thread, rsp - (link.is_return ? sizeof(u64) : 0), link.may_switch);

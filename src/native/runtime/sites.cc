@@ -119,9 +119,11 @@ bool describe_link(const Module& from, abi::SiteOrigin origin, bool is_stray, co
   link.is_indirect = origin.kind != SiteKind::far_next && origin.kind != SiteKind::far_taken;
   link.starts_program = found.slot.key == process().entry;
   link.resumed_site = destination.resumed_site;
+  const bool stays_in_unit =
+      destination.frame != 0 && is_same_unit(destination.frame, from.area + graph.function_of(origin.block));
   if (is_call) {
-    link.kind = FrameLink::call;
-    return destination.is_entry;
+    link.kind = destination.is_entry ? FrameLink::call : FrameLink::call_to_middle;
+    return destination.is_entry || (destination.frame != 0 && !destination.is_door && !stays_in_unit);
   }
   // The frame is closed before a plain return into another module gets here.
   if (destination.is_door || (is_stray && link.resumed_site != 0)) return false;
@@ -130,8 +132,6 @@ bool describe_link(const Module& from, abi::SiteOrigin origin, bool is_stray, co
               : !destination.is_entry ? FrameLink::to_middle
               : is_plain              ? FrameLink::tail_call
                                       : FrameLink::to_entry;
-  const bool stays_in_unit =
-      destination.frame != 0 && is_same_unit(destination.frame, from.area + graph.function_of(origin.block));
   return link.kind != FrameLink::to_middle || !is_plain || (link.resumed_site != 0 && !stays_in_unit);
 }
 
@@ -266,6 +266,7 @@ u64 enter_by_no_edge(Thread& thread, u64 address, u64 rsp, bool has_switched) {
 u32 link_to_entry(Window& window, const FrameLink& link) {
   abi::Site& table = window.header().links;
   // The table hashes the low half of a key.
+  static_assert(FrameLink::restored_tail_call < 1 << 3);
   const u64 key = (u64{link.site} << 33 | u64{link.kind} << 30 | link.frame) + link.site * 31 % (1 << 28);
   if (const u32 slot = find_slot(window, table, key)) return window.get<Slot>(slot).step;
   const u32 offset = allocate(window, sizeof link);

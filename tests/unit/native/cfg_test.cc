@@ -143,6 +143,21 @@ TEST(StackUse, FindsTheCodeThatWouldNoticeACopy) {
   EXPECT_TRUE(code.function("switches").switches_stack);
 }
 
+TEST(RedZone, IsKeptOnlyByLeavesThatAreCalledWhileItIsLive) {
+  const Analysed code(R"(
+    function caller; call before
+      mov %rdi, -16(%rsp); call during; call with_frame; mov %rsi, -24(%rsp); test %edi, %edi; jz 1f; add -16(%rsp), %rax
+      1: call after; mov %rax, -16(%rsp); mov -16(%rsp), %rdx; ret; end caller
+    function before; ret; end before
+    function during; jmp tail; end during
+    function tail; ret; end tail
+    function with_frame; call before; ret; end with_frame
+    function after; ret; end after)");
+  for (const char* name : {"during", "tail"}) EXPECT_TRUE(code.function(name).keeps_callers_red_zone) << name;
+  for (const char* name : {"caller", "before", "with_frame", "after"})
+    EXPECT_FALSE(code.function(name).keeps_callers_red_zone) << name;
+}
+
 TEST(DeadRegisters, MustBeOverwrittenOnEveryPath) {
   const Analysed code(R"(
     function both; jz 1f; xor %ecx, %ecx; ret; 1: mov $1, %ecx; ret; end both
