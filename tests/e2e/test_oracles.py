@@ -93,7 +93,7 @@ def differences(found: Counter[Any], expected: Counter[Any]) -> list[tuple[Any, 
 def check_against_single_stepping(stepper: Path, program: str) -> None:
     truth = single_step(stepper, program)
     assert truth.instructions.total() > 300 and len(truth.edges) > 1
-    stacks = set()
+    stacks = []
     # The second run of a style has tuned code.
     for style in [style for style in STYLES for _ in range(2)]:
         tally("record", "--tune", *style, "--", program, status=truth.status, env=own_cache())
@@ -103,8 +103,9 @@ def check_against_single_stepping(stepper: Path, program: str) -> None:
         assert gap_kinds() == set(), style
         if "--stacks" in style:
             assert misplaced_instructions() == {}, style
-            stacks.add(tally("report", "--by", "top-down", "--focus", "_start", "--format", "json").stdout)
-    assert len(stacks) == 1
+            # The loader's work depends on where the kernel has put the stack.
+            stacks.append([row for row in report("top-down") if Path(row["module"]).name == "prog"])
+    assert stacks[0] and all(rows == stacks[0] for rows in stacks)
 
 
 @pytest.mark.parametrize("seed", range(FIRST_SEED, FIRST_SEED + 24))
