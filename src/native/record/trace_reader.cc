@@ -14,7 +14,8 @@ using abi::TraceEvent;
 
 namespace {
 
-u32 node_of(TraceEvent event) { return abi::node_index(event.node_in_cells * sizeof(abi::Node)); }
+u32 offset_of(TraceEvent event) { return event.node_in_cells * sizeof(abi::Node); }
+u32 node_of(TraceEvent event) { return abi::node_index(offset_of(event)); }
 
 u32 last_node_of(std::span<const TraceEvent> events, u32 node_count) {
   u32 last = 0;
@@ -131,10 +132,9 @@ void TraceReader::advance(Ring& ring, u64 window_clock) {
 }
 
 void TraceReader::apply(Process& process, Ring& ring, TraceEvent event) {
-  const u32 offset = event.node_in_cells * sizeof(abi::Node);
-  if (offset == TraceEvent::kThreadStart) ring.next_tid = static_cast<u32>(event.clock);
-  if (offset == TraceEvent::kSwitch) ring.next_context = static_cast<u32>(event.clock);
-  const u32 node = abi::node_index(offset);
+  if (offset_of(event) == TraceEvent::kThreadStart) ring.next_tid = static_cast<u32>(event.clock);
+  if (offset_of(event) == TraceEvent::kSwitch) ring.next_context = static_cast<u32>(event.clock);
+  const u32 node = node_of(event);
   if (node >= ring.places.size()) return;
   advance(ring, event.clock);
   if (ring.next_tid) {
@@ -165,6 +165,18 @@ size_t TraceReader::apply_plain_events(Ring& ring, std::span<const TraceEvent> e
   recorder_.advance(lane.track, ring.clock);
   ring.lanes->back() = lane;
   return done;
+}
+
+// The window's tree has `nodes` nodes.
+void TraceReader::apply_all(const solve::WindowView& window, Process& process, Ring& ring, u32 nodes,
+                            std::span<const TraceEvent> events) {
+  while (!(events = events.subspan(apply_plain_events(ring, events))).empty()) {
+    // The newest node may be only half written, unless an event names it.
+    const u32 node = node_of(events.front());
+    if (node < nodes && node >= ring.places.size()) learn_nodes(window, process, last_node_of(events, nodes) + 1, ring);
+    apply(process, ring, events.front());
+    events = events.subspan(1);
+  }
 }
 
 void TraceReader::refresh(const solve::ProcessPlace& place, Process& process) {
@@ -201,15 +213,7 @@ bool TraceReader::drain(const CounterFile& file, const solve::ProcessPlace& plac
                      {reinterpret_cast<u8*>(events_.data()), events_.size() * sizeof(TraceEvent)});
     done += size;
     __atomic_store_n(&header.trace_tail, tail + done, __ATOMIC_RELEASE);
-    for (std::span<const TraceEvent> rest = events_; !rest.empty();) {
-      rest = rest.subspan(apply_plain_events(ring, rest));
-      if (rest.empty()) break;
-      // The newest node may be only half written, unless an event names it.
-      const u32 node = node_of(rest.front());
-      if (node < nodes && node >= ring.places.size()) learn_nodes(source, process, last_node_of(rest, nodes) + 1, ring);
-      apply(process, ring, rest.front());
-      rest = rest.subspan(1);
-    }
+    apply_all(source, process, ring, nodes, events_);
   }
   return true;
 }

@@ -62,6 +62,8 @@ class TraceReader {
   void refresh(const solve::ProcessPlace& place, Process& process);
   bool drain(const CounterFile& file, const solve::ProcessPlace& place, Process& process, u32 window, Ring& ring);
   void learn_nodes(const solve::WindowView& window, const Process& process, u32 count, Ring& ring);
+  void apply_all(const solve::WindowView& window, Process& process, Ring& ring, u32 nodes,
+                 std::span<const abi::TraceEvent> events);
   void apply(Process& process, Ring& ring, abi::TraceEvent event);
   size_t apply_plain_events(Ring& ring, std::span<const abi::TraceEvent> events);
   void move_clock(Ring& ring, u64 window_clock);

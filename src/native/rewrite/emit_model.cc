@@ -20,11 +20,12 @@ void Emitter::emit_fetches(u32 block) {
       !program_.blocks[block - 1].is_call() && !source.is_landing_pad &&
       !program_.marks.has(source.address, cfg::kCalled | cfg::kJumpedTo | cfg::kAddressTaken | cfg::kInTable);
   u32 line = is_only_run_into ? ((source.address - 1) >> bits) + 1 : source.address >> bits;
+  if (line > (program_.last_of(source).end() - 1) >> bits) return;
+  const cfg::RegisterSet dead = registers_for_probe(block, block, details.pivot);
   for (u32 i = 0; i < source.length; i++) {
     for (; line <= (program_.instructions[source.first + i].end() - 1) >> bits; line++) {
-      piece(abi::kInserted, "models the fetch of a line of code", [&] {
-        probes_.fetch({block, i, details.pivot_flags, registers_for_probe(block, block, details.pivot)}, line);
-      });
+      piece(abi::kInserted, "models the fetch of a line of code",
+            [&] { probes_.fetch({block, i, details.pivot_flags, dead}, line); });
     }
   }
 }

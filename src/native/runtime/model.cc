@@ -131,7 +131,7 @@ void simulate_vector(Thread& thread, const abi::VectorOperands& operands, abi::M
 struct ModelCall {
   u64 place;
   ModelEvent event;
-  alignas(u64) u64 value;
+  u64 value;
 };
 
 // Returns whether a request must make an account first.
@@ -167,8 +167,9 @@ void empty_first_level(const Thread& thread) {
 // simulate.S calls the next four on the program's stack, with no request. They return what count_call() does.
 extern "C" bool tally_model_data(const ModelCall& call) {
   const Thread& thread = this_thread();
-  const auto first_write = process().settings.counts_updates_as_writes ? ModelEvent::modify : ModelEvent::write;
-  const bool is_write = (call.event.kind == ModelEvent::write) | (call.event.kind == first_write);
+  // Reads and writes come in no order that the processor could foresee, so this has no branch.
+  const bool is_write = (call.event.kind == ModelEvent::write) |
+                        ((call.event.kind == ModelEvent::modify) & process().settings.counts_updates_as_writes);
   return count_call(thread, call, access(thread, call.value, call.event.detail, is_write));
 }
 
