@@ -7,9 +7,6 @@ namespace {
 
 using x86::Operands;
 
-// The others may be needed by a landing pad, if an instruction on the way faults.
-constexpr RegisterSet kCallerSaved = 0x0fc7;
-
 // `undecided` are the registers that have been neither read nor written on the way here.
 RegisterSet dead_among(RegisterSet undecided, const Program& program, u32 index, u32 first, int budget) {
   if (index == kNone || undecided == 0 || budget <= 0) return 0;
@@ -43,6 +40,7 @@ RegisterSet dead_among(RegisterSet undecided, const Program& program, u32 index,
 }  // namespace
 
 RegisterSet dead_registers_at(const Program& program, u32 block, u32 instruction, int look_ahead) {
+  // The others may be needed by a landing pad, if an instruction on the way faults.
   return dead_among(kCallerSaved, program, block, instruction, look_ahead);
 }
 

@@ -8,6 +8,7 @@ namespace tally::cfg {
 constexpr int kLookAhead = 24;  // instructions
 
 using RegisterSet = u16;
+constexpr RegisterSet kCallerSaved = 0x0fc7;
 
 // The registers that every path from the block's instruction of this index soon overwrites without reading them. This
 // assumes no calling convention, and decodes operands, so it is for the few places that run often.

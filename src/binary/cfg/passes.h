@@ -16,6 +16,7 @@ void trace_stack_use(Program& program);
 void find_frame_walks(Program& program);
 // Also drops the jump tables that cannot be counted without changing flags that are live.
 void find_live_flags(Program& program);
+void drop_tables_with_kept_targets(Program& program);
 
 // The flags that are live before `instruction`, given those that are live after it.
 inline x86::Flags live_before(const x86::Instruction& instruction, x86::Flags live_after) {

@@ -40,6 +40,7 @@ void analyse(Program& program) {
   trace_stack_use(program);
   find_frame_walks(program);
   find_live_flags(program);
+  drop_tables_with_kept_targets(program);
 }
 
 }  // namespace tally::cfg

@@ -56,6 +56,17 @@ void resolve_original(const Module& module, SiteKind kind, const Module* from, S
   slot.target.arrival = Arrival::entry;
 }
 
+// An address in the copy is nearly always one that counts its own arrivals. The exception is a jump table's target that
+// the program has kept in a way that the rewriter did not see.
+bool is_kept_table_target(const Module& module, SiteKind kind, u64 address) {
+  if ((kind != SiteKind::jump && kind != SiteKind::tail_jump) || !module.is_in_copy(address)) return false;
+  const abi::Graph& graph = module.graph();
+  const u32 offset = module.offset_of(address);
+  const abi::Position position = abi::find_copy(graph, offset);
+  return position.state == abi::Span::body && graph.blocks[position.block].copy == offset &&
+         abi::find_call_returning_to(graph, offset) == abi::kNone;
+}
+
 // `from` is the module that makes the transfer.
 Resolution resolve(u64 address, SiteKind kind, const Module* from) {
   Resolution found{{address, address, 0, 0, {.is_elsewhere = true}}};
@@ -64,7 +75,8 @@ Resolution resolve(u64 address, SiteKind kind, const Module* from) {
   if (module == nullptr || process().is_detached) return found;
   slot.target.code = module->code & ((1U << 28) - 1);
   if (module->is_in_copy(address) || module->is_in_runtime(address)) {
-    slot.target.arrival = Arrival::resumed;
+    slot.target.arrival =
+        from != nullptr && is_kept_table_target(*module, kind, address) ? Arrival::entry : Arrival::resumed;
   } else if (module->descriptor != nullptr) {
     resolve_original(*module, kind, from, slot);
   }
@@ -163,7 +175,8 @@ bool suits_inline_slot(const Module& from, abi::SiteOrigin origin, const Resolut
                                                                         : FrameLink::to_middle;
   if (from.has(abi::kHasStacks) && (kind != expected || entry.target.has_link != (expected != FrameLink::to_middle)))
     return false;
-  if (entry.target.arrival != Arrival::entry || found.module->begin != from.begin) return true;
+  if (entry.target.arrival != Arrival::entry || found.module->begin != from.begin || from.is_in_copy(entry.key))
+    return true;
   // The lazy half of a PLT entry runs once, and lies just after the jump to it.
   const abi::Graph& graph = from.graph();
   const u32 block = abi::find_original(graph, from.offset_of(entry.key)).block;
