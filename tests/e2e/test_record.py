@@ -280,6 +280,18 @@ def test_code_behind_a_table_that_reads_as_code_is_counted() -> None:
     assert sum(row["instructions"] for row in report("module")) == 8 and notes() == ""
 
 
+def test_code_behind_a_table_keeps_its_red_zone() -> None:
+    # The only instructions that use it are swallowed by the tables before them.
+    program = build_text("""
+        .globl _start; _start: mov $7, %ecx; mov $next, %eax; jmp *%rax
+        .p2align 3; .byte 0x50, 0x50, 0x50, 0x50, 0x50, 0x50, 0x48, 0xb8
+        next: mov %rcx, -8(%rsp); nop; nop; nop; mov $last, %eax; jmp *%rax
+        .p2align 3; .byte 0x50, 0x50, 0x50, 0x50, 0x50, 0x50, 0x48, 0xb8
+        last: mov -8(%rsp), %rdi; nop; nop; nop; mov $60, %eax; syscall; ret""", "-nostdlib", "-static", "-s", suffix=".s")
+    for flags in [[], ["--stacks"]]:
+        tally("record", *flags, "--", program, status=7)
+
+
 @pytest.mark.parametrize("flags", [[], ["--stacks"]])
 def test_a_preempted_function_is_exact_or_the_profile_names_the_way_out(flags: list[str]) -> None:
     program = build(PROGRAMS / "record/preempted.c")

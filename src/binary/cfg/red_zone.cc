@@ -74,7 +74,7 @@ void RedZoneLiveness::mark_calls() {
 
 void share_red_zones(Program& program) {
   for (const Block& block : program.blocks) {
-    if (block.is_guess || !program.functions[block.function].uses_red_zone) continue;
+    if (!program.functions[block.function].uses_red_zone) continue;
     if (block.flow != Flow::call) share_with_jump_targets(program, block);
     if (block.keeps_red_zone && block.taken != kNone) share_with_callee(program, block.taken);
   }

@@ -85,16 +85,17 @@ class StackTracer {
 
  private:
   void note_shape(const Instruction& instruction) {
-    if (instruction.has(x86::kGuess)) return;
-    has_calls_ |= instruction.flow == Flow::call || instruction.flow == Flow::indirect_call;
-    has_frame_pointer_ |= instruction.stack == StackEffect::set_frame;
-    refers_to_stack_ |= instruction.has(x86::kExposesRsp);
     // Go compares an address below rsp with the end of its stack, and never goes there. libffi does read through one.
     const bool is_only_compared = instruction.has(x86::kLoadsAddress) &&
                                   &instruction != &program_.instructions.back() &&
                                   (&instruction)[1].has(x86::kOnlySetsFlags);
     function_.uses_red_zone |= instruction.has(x86::kRspSlot) && instruction.value < 0 && !is_only_compared &&
                                instruction.stack != StackEffect::adjust;
+    // A guess may well be code that runs, so it counts above. But it is no evidence for the following.
+    if (instruction.has(x86::kGuess)) return;
+    has_calls_ |= instruction.flow == Flow::call || instruction.flow == Flow::indirect_call;
+    has_frame_pointer_ |= instruction.stack == StackEffect::set_frame;
+    refers_to_stack_ |= instruction.has(x86::kExposesRsp);
   }
 
   void reach(u32 block, Heights heights) {

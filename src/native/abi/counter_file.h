@@ -220,7 +220,6 @@ struct Window {
   bool is_loading;    // files that musl's loader opens now are libraries
   bool has_switched;  // code that is not rewritten was asked to switch stacks
   u8 tracing;
-  bool has_no_stack;  // the thread has unmapped its own stack, and so can run no hook but that of `exit`
   alignas(64) u64 trace_tail;
   alignas(64) u8 hooks_before[256];  // the system calls that the runtime must see, by the low byte of their numbers
   u8 hooks_after[256];

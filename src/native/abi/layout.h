@@ -118,6 +118,8 @@
 #define TALLY_STATE_STRAY_SITE 4
 
 #define TALLY_RED_ZONE 128
+// A thread that has no stack of its own goes on this far below the top of its runtime stack.
+#define TALLY_SPARE_STACK 0x8000
 
 // The runtime's routines for generated code. The assembly files of the runtime say how each is called.
 #define TALLY_ROUTINES                                                                                                \

@@ -202,6 +202,7 @@ constexpr bool is_hooked_after(u64 number) {
     case __NR_newfstatat:
     case __NR_statx:
     case __NR_mmap:
+    case __NR_munmap:
     case __NR_execve:
     case __NR_execveat:
     case __NR_wait4:

@@ -1,7 +1,5 @@
 #include "native/record/hold.h"
 
-#include <sys/syscall.h>
-
 #include <algorithm>
 #include <chrono>
 #include <thread>
@@ -15,8 +13,6 @@ abi::Window& header_of(const std::unique_ptr<SharedPages>& page) { return page->
 
 void set_held(abi::Window& header, bool is_held) {
   for (u32 number = 0; number < std::size(header.hooks_after); number++) {
-    // The hook needs a stack, which a thread may be about to unmap.
-    if (number == __NR_munmap || (is_held && __atomic_load_n(&header.has_no_stack, __ATOMIC_SEQ_CST))) continue;
     is_held ? __atomic_fetch_or(&header.hooks_after[number], abi::Window::kHold, __ATOMIC_SEQ_CST)
             : __atomic_fetch_and(&header.hooks_after[number], ~abi::Window::kHold, __ATOMIC_SEQ_CST);
   }

@@ -196,7 +196,7 @@ routine tally_after_foreign_call
   jmp tally_request
 
 /* lea r11, [the syscall instruction]; jmp before_syscall
-   rcx and r11 are free, since the system call changes them. A thread that exits may have unmapped its stack. */
+   rcx and r11 are free, since the system call changes them. Another thread may have freed the stack of one that exits. */
 routine tally_before_syscall
   lea ecx, [rax - __NR_exit]
   jrcxz 2f
@@ -207,7 +207,7 @@ routine tally_before_syscall
   jmp tally_request
 2:
   mov rsp, gs:[TALLY_WINDOW_STACK]
-  lea rsp, [rsp - 0x8000]
+  lea rsp, [rsp - TALLY_SPARE_STACK]
   jmp 1b
 
 /* CloneResult tally_clone(const Registers* registers, Thread* child, u64 stack)

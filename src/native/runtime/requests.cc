@@ -72,7 +72,7 @@ Registers* serve(Thread& thread, Registers& registers) {
       break;
     }
     case TALLY_REQUEST_BEFORE_SYSCALL: return before_syscall(thread, registers);
-    case TALLY_REQUEST_AFTER_SYSCALL: after_syscall(thread, registers); break;
+    case TALLY_REQUEST_AFTER_SYSCALL: return after_syscall(thread, registers);
     case TALLY_REQUEST_BEFORE_CALL: before_call(thread, registers, static_cast<abi::CallHook>(argument)); break;
     case TALLY_REQUEST_AFTER_CALL: after_call(thread, registers, static_cast<abi::CallHook>(argument)); break;
     case TALLY_REQUEST_SIGNAL: return on_signal(thread, registers);

@@ -181,6 +181,7 @@ struct Thread {
   u32 unwrapped_signal;
   u64 call_argument;
   u64 stack_top;
+  u64 unmapped_rsp;  // where the program's stack was, while the thread runs on the spare one
 
   Registers start;  // for a thread that is starting: those of its creator
   u64 creator_rsp;

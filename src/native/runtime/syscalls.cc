@@ -122,12 +122,28 @@ void follow_result(Thread& thread, Registers& r, u32 number) {
   }
 }
 
-// A detached thread unmaps its own stack just before it exits. If another hook runs first, it has found a new one.
-void follow_own_stack(abi::Window& header, const Registers& r) {
-  const bool has_no_stack = static_cast<u32>(r.rax) == __NR_munmap && r.rsp() - r.rdi <= r.rsi;
-  if (has_no_stack == header.has_no_stack) return;
-  header.has_no_stack = has_no_stack;
-  set_hooks(header);
+u64 spare_stack_of(const Thread& thread) { return thread.stack_top - TALLY_SPARE_STACK; }
+
+Registers* moved_to(u64 rsp, const Registers& registers) {
+  return &(at<Registers>(rsp - TALLY_RED_ZONE)[-1] = registers);
+}
+
+// A detached thread unmaps its own stack just before it exits. Its own code needs none from then on, but the copy does.
+Registers* before_unmapping(Thread& thread, Registers& r) {
+  before_replacing(r.rdi, r.rsi);
+  if (r.rsp() - r.rdi > r.rsi) return &r;
+  thread.unmapped_rsp = r.rsp();
+  return moved_to(spare_stack_of(thread), r);
+}
+
+// The `munmap` may have failed, or the thread may have mapped its stack again.
+bool has_stack_again(const Thread& thread, const Registers& r, u32 number) {
+  if (r.rsp() != spare_stack_of(thread)) return false;
+  const bool has_failed = static_cast<i64>(r.rax) < 0;
+  if (number == __NR_munmap) return has_failed && thread.unmapped_rsp - r.rdi <= r.rsi;
+  const u64 lowest = thread.unmapped_rsp - TALLY_RED_ZONE - sizeof r;
+  return number == __NR_mmap && !has_failed && (r.rdx & PROT_WRITE) != 0 && lowest >= r.rax &&
+         thread.unmapped_rsp - r.rax <= r.rsi;
 }
 
 // The recorder is reading the counters. It may have died meanwhile.
@@ -149,7 +165,6 @@ void give_up_gs(Registers& registers) {
 
 Registers* before_syscall(Thread& thread, Registers& r) {
   const auto number = static_cast<u32>(r.rax);
-  follow_own_stack(thread.header(), r);
   begin_call(thread, r);
   if (!abi::is_always_hooked_before(number) && !(process().watches_files && abi::takes_watched_descriptor(number))) {
     return &r;
@@ -179,7 +194,7 @@ Registers* before_syscall(Thread& thread, Registers& r) {
     case __NR_chroot: process().has_changed_root = true; break;
     case __NR_mlockall: lock_programs_memory(r); break;
     case __NR_mmap: before_mapping(r); break;
-    case __NR_munmap: before_replacing(r.rdi, r.rsi); break;
+    case __NR_munmap: return before_unmapping(thread, r);
     case __NR_mremap:
       if ((r.r10 & MREMAP_FIXED) != 0) before_replacing(r.r8, r.rdx);
       break;
@@ -191,14 +206,15 @@ Registers* before_syscall(Thread& thread, Registers& r) {
   return &r;
 }
 
-void after_syscall(Thread& thread, Registers& r) {
+Registers* after_syscall(Thread& thread, Registers& r) {
   const u32 number = thread.header().syscall - TALLY_IN_SYSCALL;
   end_call(thread, r);
   const u8& hook = thread.header().hooks_after[number % 256];
-  if (!abi::is_hooked_after(number) && (acquire(hook) & abi::Window::kHold) == 0) return;
+  if (!abi::is_hooked_after(number) && (acquire(hook) & abi::Window::kHold) == 0) return &r;
   const OwnTime own_time(thread);
   wait_while_held(hook);
   follow_result(thread, r, number);
+  return has_stack_again(thread, r, number) ? moved_to(thread.unmapped_rsp, r) : &r;
 }
 
 }  // namespace tally::runtime

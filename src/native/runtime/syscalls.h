@@ -5,9 +5,9 @@
 
 namespace tally::runtime {
 
-// Returns the registers to go on with, which move if a clone changes the stack.
+// These return the registers to go on with, which move if the thread changes its stack.
 Registers* before_syscall(Thread& thread, Registers& registers);
-void after_syscall(Thread& thread, Registers& registers);
+Registers* after_syscall(Thread& thread, Registers& registers);
 
 // The program is about to use the GS segment, so the process goes on uncounted.
 void give_up_gs(Registers& registers);

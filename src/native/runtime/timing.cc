@@ -112,7 +112,7 @@ void begin_call(Thread& thread, const Registers& registers) {
     process().has_lost_ticks = true;
     header.tracing = 0;
   }
-  if (!header.has_no_stack && !is_only_counted(number)) start_clock(thread, account);
+  if (!is_only_counted(number)) start_clock(thread, account);
 }
 
 void end_call(Thread& thread, const Registers& registers) {

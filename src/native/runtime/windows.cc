@@ -98,9 +98,7 @@ void set_hooks(abi::Window& header) {
   const Hooks& table = kHooks[process().watches_files ? 1 : 0];
   memcpy(header.hooks_before, table.before, sizeof table.before);
   memcpy(header.hooks_after, table.after, sizeof table.after);
-  // A later system call shares this entry.
-  if (header.has_no_stack) header.hooks_after[__NR_munmap] = 0;
-  if (!process().settings.is_timing() || header.has_no_stack) return;
+  if (!process().settings.is_timing()) return;
   memset(header.hooks_before, 1, sizeof header.hooks_before);
   memset(header.hooks_after, 1, sizeof header.hooks_after);
 }
