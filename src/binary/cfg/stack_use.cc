@@ -190,6 +190,10 @@ class StackTracer {
   // A function with a frame pointer also loads rsp for alloca and its undoing, and then goes on as usual.
   bool is_switch(std::span<const Instruction> code) const {
     if (!has_frame_pointer_ && !function_.is_part) return true;
+    // That takes rsp from a register or from the frame, which LLVM may address by rbx. Go's mcall has it elsewhere.
+    const Operand source = program_.operands_of(code.front()).at[1];
+    const x86::Register base = source.address.base;
+    if (source.kind == Operand::memory && base != x86::rbp && base != x86::rsp && base != x86::rbx) return true;
     const bool restores_frame = std::ranges::any_of(code, [](const Instruction& instruction) {
       return instruction.stack == StackEffect::leave || instruction.stack == StackEffect::from_frame;
     });

@@ -212,6 +212,9 @@ bool is_verified(Window& window, u32 offset) {
 
 // The cases that need no Lock: nothing is unwound that could be resumed later.
 bool try_to_land_simply(Thread& thread, u64 rsp, const Destination& destination, bool has_switched) {
+  // With rsp at the innermost return address, the stack is the same whatever the jump looks like. Haskell's code runs
+  // so, and has data between its functions that can read as a switch of stacks or as a call.
+  if (is_function(top(thread)) && top(thread).sp == rsp) return true;
   if (has_switched && top(thread).sp + sizeof(u64) != rsp) return false;
   const u32 open = find_open_frame(thread, rsp, destination, has_switched);
   if (open == 0 || (has_switched && !is_verified(*thread.window, open))) return false;

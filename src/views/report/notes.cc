@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <map>
 #include <tuple>
 
@@ -10,6 +11,14 @@
 #include "profile/model/query.h"
 
 namespace tally::report {
+namespace {
+
+bool was_called(const Profile& profile, const Gap& gap) {
+  const Function* function = gap.module != kNoModule ? function_at(profile.modules[gap.module], gap.address) : nullptr;
+  return function != nullptr && function->calls != 0;
+}
+
+}  // namespace
 
 std::vector<std::string> gap_notes(const Profile& profile) {
   constexpr size_t kShownOfAKind = 3;
@@ -22,11 +31,17 @@ std::vector<std::string> gap_notes(const Profile& profile) {
     if (gap.kind != GapKind::functions_only) groups[{gap.kind, module, detail}].push_back(&gap);
   }
   std::vector<std::string> notes;
-  for (const auto& [key, gaps] : groups) {
-    for (size_t i = 0; i < gaps.size() && i < kShownOfAKind; i++) notes.push_back(describe(profile, *gaps[i]));
-    if (gaps.size() > kShownOfAKind) {
+  for (auto& [key, gaps] : groups) {
+    size_t shown = std::min(gaps.size(), kShownOfAKind);
+    if (gaps.front()->kind == GapKind::missing_entries) {
+      // Every run with a JIT has some, and most are placeholders that nothing calls. One that ran is the best example.
+      std::ranges::stable_partition(gaps, [&](const Gap* gap) { return was_called(profile, *gap); });
+      shown = 1;
+    }
+    for (size_t i = 0; i < shown; i++) notes.push_back(describe(profile, *gaps[i]));
+    if (gaps.size() > shown) {
       notes.back() +=
-          fmt::format("; likewise at {} more, which `tally dump` lists", with_separators(gaps.size() - kShownOfAKind));
+          fmt::format("; likewise at {} more, which `tally dump` lists", with_separators(gaps.size() - shown));
     }
   }
   for (std::string& note : missing_metric_notes(profile)) notes.push_back(std::move(note));

@@ -127,7 +127,9 @@ TEST(StackUse, FindsTheCodeThatWouldNoticeACopy) {
     function red_zone; mov %rdi, -8(%rsp); ret; end red_zone
     function reads_return; push %rbp; mov %rsp, %rbp; mov 8(%rbp), %rax; pop %rbp; ret; end reads_return
     function changes_return; addq $2, (%rsp); ret; end changes_return
-    function switches; mov %rsp, (%rdi); mov (%rsi), %rsp; ret; end switches)");
+    function switches; mov %rsp, (%rdi); mov (%rsi), %rsp; ret; end switches
+    function framed; push %rbp; mov %rsp, %rbp; mov 56(%r14), %rsp; call *%rax; ud2; end framed
+    function undoes_alloca; push %rbp; mov %rsp, %rbp; mov -8(%rbp), %rsp; call *%rax; leave; ret; end undoes_alloca)");
   const auto touches_return = [&](const char* label) {
     return std::ranges::any_of(code.program.instructions_of(code.block(label)), [](const x86::Instruction& at) {
       return at.has(x86::kLoadsReturn | x86::kHandlesReturn);
@@ -141,6 +143,8 @@ TEST(StackUse, FindsTheCodeThatWouldNoticeACopy) {
   EXPECT_TRUE(touches_return("changes_return"));
   EXPECT_TRUE(code.block("changes_return").returns_elsewhere);
   EXPECT_TRUE(code.function("switches").switches_stack);
+  EXPECT_TRUE(code.function("framed").switches_stack);
+  EXPECT_FALSE(code.function("undoes_alloca").switches_stack);
 }
 
 TEST(RedZone, IsKeptOnlyByLeavesThatAreCalledWhileItIsLive) {
