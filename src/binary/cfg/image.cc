@@ -73,6 +73,7 @@ Image::Image(const elf::File& from) : Bounds(checked(&from)), file(from), dynami
   symbols_ = file.sections().empty() ? dynamic.symbols() : file.symbols(SHT_DYNSYM);
   dynamic_symbols_ = symbols_.size();
   for (const elf::Symbol& symbol : file.symbols(SHT_SYMTAB)) symbols_.push_back(symbol);
+  refuse_engines();
   relocations_ = dynamic.relocations(R_X86_64_RELATIVE);
   std::ranges::stable_sort(relocations_, {}, &elf::Relocation::address);
   find_code();

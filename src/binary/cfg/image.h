@@ -86,6 +86,7 @@ class Image : public Bounds {
   void find_code_pointers();
   // These are in left_out.cc.
   void leave_out(Range range, LeftOut::Cause cause);
+  void refuse_engines() const;
   void leave_out_embedded_engines();
   void leave_out_restartable_sequences();
 

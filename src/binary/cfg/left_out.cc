@@ -44,6 +44,16 @@ bool Image::leave_out_function(u32 address, LeftOut::Cause cause) {
   return true;
 }
 
+// These are bound up with their own machine code throughout. Mono decodes the calls and stubs of its precompiled
+// libraries. CoreCLR copies some of its functions as templates, and compares others. A program from .NET's Native AOT
+// has its threads' return addresses replaced for each collection.
+void Image::refuse_engines() const {
+  if (has_symbol("mono_aot_file_info")) fail("Mono reads its code, which must therefore run where it is");
+  if (has_symbol("g_dacTable") || file.find_section("__managedcode") != nullptr) {
+    fail("the runtime of .NET reads its code, which must therefore run where it is");
+  }
+}
+
 // V8's built-in code is JIT output that was saved at build time: its collector looks return addresses up in it.
 void Image::leave_out_embedded_engines() {
   const auto blob = std::ranges::find_if(symbols_, [&](const elf::Symbol& symbol) {

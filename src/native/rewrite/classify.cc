@@ -6,12 +6,14 @@
 namespace tally::rewrite {
 namespace {
 
-// These runtimes find a frame's layout by looking its return address up in tables that tally does not rewrite.
+// These runtimes find a frame's layout by looking its return address up in tables that tally does not rewrite. The
+// section .svm_heap is that of a native image from GraalVM.
 bool looks_up_return_addresses(const cfg::Image& image) {
   const bool has_go_note =
       std::ranges::any_of(image.file.notes(), [](const elf::Note& note) { return note.owner == "Go"; });
   const bool has_sections = std::ranges::any_of(image.file.sections(), [](const elf::Section& section) {
-    return section.name.ends_with(".gopclntab") || section.name == ".go.buildinfo" || section.name == ".llvm_stackmaps";
+    return section.name.ends_with(".gopclntab") || section.name == ".go.buildinfo" ||
+           section.name == ".llvm_stackmaps" || section.name == ".svm_heap";
   });
   const bool has_ocaml_tables = std::ranges::any_of(image.starts, [](const cfg::DeclaredStart& start) {
     return start.name == "caml_start_program" || (start.name.starts_with("caml") && start.name.ends_with("__entry"));

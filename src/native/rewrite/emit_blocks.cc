@@ -2,8 +2,10 @@
 #include <bit>
 
 #include "binary/cfg/dead_registers.h"
+#include "binary/x86/opcodes.h"
 #include "native/rewrite/call_hooks.h"
 #include "native/rewrite/emitter.h"
+#include "native/rewrite/ocaml_stacks.h"
 
 namespace tally::rewrite {
 
@@ -95,6 +97,10 @@ void Emitter::emit_entry_hooks() {
   if (const abi::CallHook hook = hook_on_entry(job_, function_); hook != abi::CallHook::none) {
     tell_runtime(TALLY_REQUEST_BEFORE_CALL, static_cast<u32>(hook));
   }
+  if (const std::optional<u32> size = ocaml_fiber_size_read_by(program_.image, function_)) {
+    piece(abi::kInserted, "gives each fiber room for the runtime",
+          [&] { sequences_.set_variable(*size, kWordsOfOcamlFiber); });
+  }
   if (opens_libraries_) {
     piece(abi::kInserted, "files opened from here on are libraries",
           [&] { sequences_.set_byte(TALLY_WINDOW_LOADING, 1); });
@@ -178,6 +184,12 @@ void Emitter::emit_instruction(const Instruction& instruction) {
       sequences_.long_no_op();
       copy(instruction);
       lookups_.convert_to_original({.kind = TargetOperand::in_register, .reg = operands.at[0].reg});
+    });
+  }
+  if (starts_ocaml_stack_check(program_, instruction)) {
+    return replace(instruction, "makes the stack grow while it still has room for the runtime", [&] {
+      out().with_memory(x86::opcodes::kLoadAddress, x86::r10,
+                        x86::opcodes::at(x86::rsp, instruction.value - kRoomOnOcamlStack));
     });
   }
   writer_.note(nullptr, instruction.address);

@@ -81,6 +81,13 @@ void Sequences::set_byte(u32 gs_offset, u8 value) {
   out().append({value});
 }
 
+void Sequences::set_variable(u32 address, u32 value) {
+  out().with_memory(kStoreConstant, 0, at(kRip, 0));
+  const u32 field = out().position() - sizeof(u32);
+  out().append32(value);
+  out().relative_at(field, sizeof value, {kOriginal, address});
+}
+
 void Sequences::long_no_op() { out().append({0x0f, 0x1f, 0x44, 0x00, 0x00}); }
 
 void Sequences::touch(const Memory& word) {

@@ -21,6 +21,8 @@ class Sequences {
   void charge_around_syscall(i32 instructions);
 
   void set_byte(u32 gs_offset, u8 value);
+  // A word of the program's, by its original address.
+  void set_variable(u32 address, u32 value);
   void long_no_op();
   // Before a call: faults now, while all registers are the program's, if the word cannot be read.
   void touch(const x86::Memory& word);

@@ -9,12 +9,13 @@ void StyleOptions::add_stacks_to(std::vector<cli::Option>& options) {
 }
 
 void StyleOptions::add_to(std::vector<cli::Option>& options) {
-  options.push_back({"--returns",
-                     &returns_,
-                     "Which return addresses calls push: `copy`, `original` (slower; for code that looks them up in "
-                     "tables of its own) or `auto` (the default; `original` for Go, OCaml, sanitizers and libunwind)",
-                     "KIND",
-                     {"auto", "copy", "original"}});
+  options.push_back(
+      {"--returns",
+       &returns_,
+       "Which return addresses calls push: `copy`, `original` (slower; for code that looks them up in "
+       "tables of its own) or `auto` (the default; `original` for Go, OCaml, GraalVM, sanitizers and libunwind)",
+       "KIND",
+       {"auto", "copy", "original"}});
   options.push_back(
       {"--no-fast-paths", &style_.is_plain, "Count every edge and look up every target, as a check on the usual code"});
 }

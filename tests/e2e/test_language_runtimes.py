@@ -1,0 +1,70 @@
+"""Runtimes that know their own code by its addresses or its bytes, or that leave little room on their stacks."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import pytest
+from harness import run
+from native import build_text, calls, notes, record
+
+WORKER = "__attribute__((noipa)) void work(void) {}\nint main(void) { work(); }\n"
+
+
+def test_mono_runs_with_its_precompiled_code_left_out() -> None:
+    Path("hello.cs").write_text("""
+        class Hello {
+          static void Main() {
+            object none = null;
+            try { none.ToString(); } catch (System.NullReferenceException) { System.Console.WriteLine("caught"); }
+          }
+        }""")
+    run("mcs", "hello.cs")
+    run("mono", "--aot", "hello.exe")
+    assert record("--", "mono", "hello.exe").stdout == "caught\n"
+    assert "hello.exe.so ran uncounted" in notes() and "Mono reads" in notes() and calls("mono_main") == 1
+
+
+@pytest.mark.parametrize("mark", ["char g_dacTable;", '__attribute__((section("__managedcode"))) void managed(void) {}'])
+def test_dotnet_is_left_out(mark: str) -> None:
+    record("--", build_text(f"{mark}\n{WORKER}"))
+    assert "prog ran uncounted" in notes() and ".NET" in notes()
+
+
+def test_a_graalvm_image_gets_original_return_addresses() -> None:
+    # It finds them in a way that no analysis follows.
+    program = build_text("""
+        __attribute__((section(".svm_heap"))) char heap[8];
+        extern char etext[];
+        __attribute__((noipa)) char *word_at(char **place, long index) { return place[index]; }
+        __attribute__((noipa)) int is_original(long one) { return word_at(__builtin_frame_address(0), one) < etext; }
+        int main(int argc, char **argv) { return !is_original(argc); }""")
+    record("--", program)
+    assert calls("is_original") == 1
+
+
+@pytest.mark.parametrize("flags", [[], ["--stacks"]])
+def test_the_header_below_a_stack_of_ocaml_5_is_not_overwritten(flags: list[str]) -> None:
+    # `descend` has the check that ocamlopt emits, and calls through a pointer where the stack would grow.
+    program = build_text(r"""
+        asm("descend: lea -0x148(%rsp), %r10; cmp 0x28(%r14), %r10; jb 1f; call descend; ret\n"
+            "1: call *%rdx; ret\n"
+            "grow: ret\n"
+            "run_on: push %r14; push %rbx; mov %rsp, %rbx; mov %rdi, %r14; mov %rsi, %rsp; lea grow(%rip), %rdx\n"
+            "call descend; mov %rbx, %rsp; pop %rbx; pop %r14; ret");
+        void run_on(char **state, char *top);
+        char memory[8192] __attribute__((aligned(16)));
+        int main(void) {
+          char *header = memory + 1024;
+          run_on((char *[6]){[5] = header}, memory + sizeof memory);
+          for (char *byte = memory; byte < header + 64; byte++) if (*byte) return 1;
+        }""")
+    record(*flags, "--", program)
+
+
+def test_a_fiber_of_ocaml_5_starts_with_that_room() -> None:
+    program = build_text("""
+        long caml_fiber_wsz = 64;
+        __attribute__((noipa)) long caml_alloc_stack(void) { return caml_fiber_wsz; }
+        int main(void) { return caml_alloc_stack() - 64; }""")
+    record("--", program, status=512 // 8)
