@@ -24,15 +24,20 @@ struct RegisterUse {
   RegisterSet written = 0;
 };
 
+// As `xor eax, eax`, `sbb eax, eax` and `or eax, -1` do.
+bool ignores_old_value(const x86::Operands& operands) {
+  const auto& [to, from] = operands.at;
+  if (to.kind != x86::Operand::general_register || !operands.writes(to.reg)) return false;
+  return from.is(to.reg) || (operands.operation == x86::Operands::inclusive_or &&
+                             from.kind == x86::Operand::immediate && from.value == -1);
+}
+
 RegisterUse use_of(const Program& program, const Block& block) {
   RegisterUse use;
   for (const x86::Instruction& instruction : program.instructions_of(block)) {
     if (instruction.has(x86::kPadding)) continue;
     const x86::Operands operands = program.operands_of(instruction);
-    // `xor eax, eax` and `sbb eax, eax` do not depend on the old value.
-    const bool is_reset = operands.at[0].kind == x86::Operand::general_register &&
-                          operands.at[1].is(operands.at[0].reg) && operands.writes(operands.at[0].reg);
-    if (!is_reset) use.read_first |= operands.registers_read & ~use.written;
+    if (!ignores_old_value(operands)) use.read_first |= operands.registers_read & ~use.written;
     use.written |= operands.registers_written;
   }
   if (block.is_call()) use.written |= kCallerSaved;

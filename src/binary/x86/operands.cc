@@ -14,6 +14,7 @@ Operands::Operation operation_of(ZydisMnemonic mnemonic) {
     case ZYDIS_MNEMONIC_LEA: return Operands::lea;
     case ZYDIS_MNEMONIC_ADD: return Operands::add;
     case ZYDIS_MNEMONIC_SUB: return Operands::subtract;
+    case ZYDIS_MNEMONIC_OR: return Operands::inclusive_or;
     case ZYDIS_MNEMONIC_XOR: return Operands::exclusive_or;
     case ZYDIS_MNEMONIC_CMP: return Operands::compare;
     case ZYDIS_MNEMONIC_PUSH: return Operands::push;

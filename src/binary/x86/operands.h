@@ -32,7 +32,19 @@ struct Operand {
 };
 
 struct Operands {
-  enum Operation : u8 { other, mov, sign_extend, extend, lea, add, subtract, exclusive_or, compare, push };
+  enum Operation : u8 {
+    other,
+    mov,
+    sign_extend,
+    extend,
+    lea,
+    add,
+    subtract,
+    inclusive_or,
+    exclusive_or,
+    compare,
+    push
+  };
 
   Operation operation = other;
   std::array<Operand, 2> at;  // the destination first

@@ -147,6 +147,23 @@ TEST(StackUse, FindsTheCodeThatWouldNoticeACopy) {
   EXPECT_FALSE(code.function("undoes_alloca").switches_stack);
 }
 
+TEST(JumpTables, AreNotUsedWhereTheTargetIsReadAgain) {
+  const auto has_table = [](const std::string& later) {
+    const Analysed code(R"(
+      function f; lea 9f(%rip), %rcx; movslq (%rcx,%rdi,4), %rax; add %rcx, %rax; jmp *%rax
+        1: call g; mov %rax, %rdx
+        2: test %esi, %esi; jz 3f; )" +
+                        later + R"(
+        3: ret; end f
+      function g; ret; end g
+      .section .rodata; 9: .long 1b - 9b, 2b - 9b)");
+    return code.block("f").table != kNone;
+  };
+  for (const char* later : {"nop", "xor %eax, %eax", "or $-1, %rax", "mov $1, %eax; push %rax", "nopl (%rax)"})
+    EXPECT_TRUE(has_table(later)) << later;
+  for (const char* later : {"jmp *%rax", "mov %rax, (%rdi)", "or $1, %rax"}) EXPECT_FALSE(has_table(later)) << later;
+}
+
 TEST(RedZone, IsKeptOnlyByLeavesThatAreCalledWhileItIsLive) {
   const Analysed code(R"(
     function caller; call before
