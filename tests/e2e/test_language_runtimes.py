@@ -25,7 +25,7 @@ def test_mono_runs_with_its_precompiled_code_left_out() -> None:
     assert "hello.exe.so ran uncounted" in notes() and "Mono reads" in notes() and calls("mono_main") == 1
 
 
-@pytest.mark.parametrize("mark", ["char g_dacTable;", '__attribute__((section("__managedcode"))) void managed(void) {}'])
+@pytest.mark.parametrize("mark", ["char g_dacTable;", '__attribute__((section("__managedcode"))) void run(void) {}'])
 def test_dotnet_is_left_out(mark: str) -> None:
     record("--", build_text(f"{mark}\n{WORKER}"))
     assert "prog ran uncounted" in notes() and ".NET" in notes()

@@ -287,7 +287,8 @@ def test_code_behind_a_table_keeps_its_red_zone() -> None:
         .p2align 3; .byte 0x50, 0x50, 0x50, 0x50, 0x50, 0x50, 0x48, 0xb8
         next: mov %rcx, -8(%rsp); nop; nop; nop; mov $last, %eax; jmp *%rax
         .p2align 3; .byte 0x50, 0x50, 0x50, 0x50, 0x50, 0x50, 0x48, 0xb8
-        last: mov -8(%rsp), %rdi; nop; nop; nop; mov $60, %eax; syscall; ret""", "-nostdlib", "-static", "-s", suffix=".s")
+        last: mov -8(%rsp), %rdi; nop; nop; nop; mov $60, %eax; syscall; ret""",
+                         "-nostdlib", "-static", "-s", suffix=".s")
     for flags in [[], ["--stacks"]]:
         tally("record", *flags, "--", program, status=7)
 
