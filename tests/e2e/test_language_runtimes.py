@@ -43,6 +43,30 @@ def test_a_graalvm_image_gets_original_return_addresses() -> None:
     assert calls("is_original") == 1
 
 
+def test_a_program_saved_with_its_heap_runs_as_it_is() -> None:
+    # `unexec` leaves such a second .data section. Without randomisation, the heap starts at the program's end.
+    program = build_text("""
+        #include <unistd.h>
+        __attribute__((section("saved"))) char objects[8] = {1};
+        extern char end[];
+        int main(void) { return (char *)sbrk(0) - end >= 4096; }""", "-no-pie")
+    run("objcopy", "--rename-section", "saved=.data", program)
+    record("--", "setarch", "-R", program)
+    assert "saved together with its heap" in notes()
+
+
+@pytest.mark.parametrize("linking", ["-static", "-Wl,--no-export-dynamic"])
+def test_ocaml_is_known_without_its_symbols(linking: str) -> None:
+    # The collector runs while the frames of `build` are open, and looks their return addresses up.
+    Path("prog.ml").write_text("""
+        let rec build n = if n = 0 then (Gc.compact (); [])
+                          else let cell = ref n in let rest = build (n - 1) in cell :: rest
+        let () = print_int (List.fold_left (fun sum cell -> sum + !cell) 0 (build 100))""")
+    run("ocamlopt", "prog.ml", "-ccopt", f"-s {linking}", "-o", "prog")
+    assert record("--", "./prog").stdout == "5050"
+    assert notes() == ""
+
+
 @pytest.mark.parametrize("flags", [[], ["--stacks"]])
 def test_the_header_below_a_stack_of_ocaml_5_is_not_overwritten(flags: list[str]) -> None:
     # `descend` has the check that ocamlopt emits, and calls through a pointer where the stack would grow.

@@ -6,6 +6,15 @@
 #include "base/support/error.h"
 
 namespace tally::cfg {
+namespace {
+
+// `unexec`, which GCL and old versions of Emacs use, saves a running program with its heap as a second .data section.
+// The saved heap goes on growing from the program's end, which is where the copy would lie.
+bool has_saved_heap(const elf::File& file) {
+  return file.header().e_type == ET_EXEC && std::ranges::count(file.sections(), ".data", &elf::Section::name) > 1;
+}
+
+}  // namespace
 
 Bounds::Bounds(const elf::File& file) : is_relocatable(file.header().e_type == ET_DYN) {
   // Every instruction of the copy must reach all that its original does, with a 32-bit displacement.
@@ -21,6 +30,7 @@ Bounds::Bounds(const elf::File& file) : is_relocatable(file.header().e_type == E
     if ((segment.p_flags & PF_X) != 0) code_size += segment.p_filesz;
   }
   if (end <= base) fail("it has nothing to load");
+  if (has_saved_heap(file)) fail("it was saved together with its heap, which leaves no room for tally's code");
   const u64 room_for_copy = align_up(std::min(32 * code_size + (u64{4} << 20), kReach / 4), alignment);
   if (base < kReach / 2 && end - (is_relocatable ? base : 0) + room_for_copy > kReach) {
     room_below = static_cast<u32>(is_relocatable ? room_for_copy : base - std::min(base, kLowestAddress));

@@ -8,6 +8,7 @@ namespace tally::cfg {
 constexpr u64 kPageSize = 4096;
 
 struct Bounds {
+  // Fails if there is no such room.
   explicit Bounds(const elf::File& file);
 
   // The lowest page that the file loads, less `room_below`. It wraps around if the file starts at 0.

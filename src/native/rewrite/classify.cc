@@ -6,6 +6,15 @@
 namespace tally::rewrite {
 namespace {
 
+// A stripped program may export no symbols, but OCaml's runtime in it still holds the name of its environment variable.
+bool is_ocaml(const cfg::Image& image) {
+  const bool has_symbols = std::ranges::any_of(image.starts, [](const cfg::DeclaredStart& start) {
+    return start.name == "caml_start_program" || (start.name.starts_with("caml") && start.name.ends_with("__entry"));
+  });
+  return has_symbols || (image.file.find_section(".symtab") == nullptr &&
+                         to_text(image.file.bytes()).find("OCAMLRUNPARAM") != std::string_view::npos);
+}
+
 // These runtimes find a frame's layout by looking its return address up in tables that tally does not rewrite. The
 // section .svm_heap is that of a native image from GraalVM.
 bool looks_up_return_addresses(const cfg::Image& image) {
@@ -15,10 +24,7 @@ bool looks_up_return_addresses(const cfg::Image& image) {
     return section.name.ends_with(".gopclntab") || section.name == ".go.buildinfo" ||
            section.name == ".llvm_stackmaps" || section.name == ".svm_heap";
   });
-  const bool has_ocaml_tables = std::ranges::any_of(image.starts, [](const cfg::DeclaredStart& start) {
-    return start.name == "caml_start_program" || (start.name.starts_with("caml") && start.name.ends_with("__entry"));
-  });
-  return has_go_note || has_sections || has_ocaml_tables;
+  return has_go_note || has_sections || is_ocaml(image);
 }
 
 // An exception table whose types need relocation at load time cannot be written again.
