@@ -25,6 +25,11 @@ def test_mono_runs_with_its_precompiled_code_left_out() -> None:
     assert "hello.exe.so ran uncounted" in notes() and "Mono reads" in notes() and calls("mono_main") == 1
 
 
+def test_valgrind_runs_as_it_is() -> None:
+    assert record("--", "valgrind", "-q", "echo", "checked").stdout == "checked\n"
+    assert "valgrind reads its code" in notes()
+
+
 @pytest.mark.parametrize("mark", ["char g_dacTable;", '__attribute__((section("__managedcode"))) void run(void) {}'])
 def test_dotnet_is_left_out(mark: str) -> None:
     record("--", build_text(f"{mark}\n{WORKER}"))

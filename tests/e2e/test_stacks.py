@@ -11,6 +11,7 @@ import pytest
 from harness import PROGRAMS, failure, report, run, tally
 from native import build, build_text, gap_kinds, notes, record
 from perfetto import collapsed_weights, read_tracks, replayed_weights
+from stack_sums import misplaced_instructions
 
 # Each of 2^12 bit patterns takes a path of its own.
 BRANCHING = """
@@ -85,6 +86,28 @@ def test_a_replayed_trace_gives_the_stacks_weights(name: str) -> None:
     for stack, weight in stacks().items():
         expected[stack.partition(";")[2] if name == "vfork_spawn" else stack] += weight
     assert replayed_weights("trace") == expected
+
+
+def test_a_function_that_boost_runs_on_top_of_a_fiber_keeps_the_fibers_frames() -> None:
+    program = build_text("""
+        #include <boost/context/fiber.hpp>
+        using boost::context::fiber;
+        extern "C" {
+        __attribute__((noipa)) void on_top() {}
+        __attribute__((noipa)) void resumed() {}
+        __attribute__((noipa)) void body(fiber &back) {
+          for (int i = 0; i < 10; i++) { back = std::move(back).resume(); resumed(); }
+        }
+        }
+        int main() {
+          fiber other = fiber([](fiber &&back) { body(back); return std::move(back); }).resume();
+          while (other) other = std::move(other).resume_with([](fiber &&back) { on_top(); return std::move(back); });
+        }""", "-lboost_context", "-lstdc++", suffix=".cc")
+    record("--stacks", "--", program)
+    for leaf in (";on_top", ";resumed"):
+        weights = {stack: weight for stack, weight in stacks().items() if stack.endswith(leaf)}
+        assert sum(weights.values()) == 10 and all(";body;" in stack for stack in weights)
+    assert gap_kinds() == set() and misplaced_instructions() == {}
 
 
 def test_a_trace_has_a_track_for_each_fiber_and_obeys_its_limits() -> None:

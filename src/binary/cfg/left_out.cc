@@ -46,11 +46,16 @@ bool Image::leave_out_function(u32 address, LeftOut::Cause cause) {
 
 // These are bound up with their own machine code throughout. Mono decodes the calls and stubs of its precompiled
 // libraries. CoreCLR copies some of its functions as templates, and compares others. A program from .NET's Native AOT
-// has its threads' return addresses replaced for each collection.
+// has its threads' return addresses replaced for each collection. Valgrind's tools, which are static and often
+// stripped, run some of their own functions on the CPU that they simulate.
 void Image::refuse_engines() const {
   if (has_symbol("mono_aot_file_info")) fail("Mono reads its code, which must therefore run where it is");
   if (has_symbol("g_dacTable") || file.find_section("__managedcode") != nullptr) {
     fail("the runtime of .NET reads its code, which must therefore run where it is");
+  }
+  if (!is_relocatable && file.find_segment(PT_INTERP) == nullptr &&
+      to_text(file.bytes()).find("Valgrind's memory management") != std::string_view::npos) {
+    fail("valgrind reads its code, which must therefore run where it is");
   }
 }
 

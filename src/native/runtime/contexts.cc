@@ -188,4 +188,15 @@ Match find_context(Window& window, u64 rsp, const Destination& destination) {
   return best.match;
 }
 
+Match find_context_waiting_at(Window& window, u64 sp) {
+  if (process().contexts == nullptr) return {};
+  for (Context* context = bucket_for(sp); context != nullptr; context = context->next_in_bucket) {
+    const SavedFrame* frames = context->frames();
+    // A new fiber often starts just where the outermost frame of an ended one was.
+    if (frames[context->count - 1].sp == sp && frames[0].sp != sp && is_verified(window, frames, context->count, 0))
+      return {context, context->count, 0, true};
+  }
+  return {};
+}
+
 }  // namespace tally::runtime

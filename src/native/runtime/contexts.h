@@ -34,6 +34,8 @@ struct Match {
 };
 // The context in which control goes on, with this rsp.
 Match find_context(Window& window, u64 rsp, const Destination& destination);
+// The context whose innermost return address is at `sp`.
+Match find_context_waiting_at(Window& window, u64 sp);
 
 // Whether the word at `sp` is the return address of a call from this site. True if the site is no call.
 bool holds_return_address(Window& window, u32 site, u64 sp);

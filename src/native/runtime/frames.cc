@@ -153,6 +153,13 @@ void switch_context(Thread& thread, u32 number) {
   trace(thread, TraceEvent::kSwitch, number);
 }
 
+void resume(Thread& thread, const Match& match) {
+  Context& context = *match.context;
+  switch_context(thread, context.number != 0 || context.tree != 0 ? context.number : new_context_number());
+  restore_frames(thread, context.frames(), match.count, context.tree, context.base, match.shift);
+  resume_context(context);
+}
+
 void open_through_link(Thread& thread, u64 sp, u32 frame, Way way, bool is_tail_call) {
   Window& window = *thread.window;
   const u32 key =
@@ -175,6 +182,11 @@ void enter_function(Thread& thread, u64 rsp, u32 frame, Way way) {
   const bool is_new_stack = !is_tail_call && (has_switched || (node == window.root && node != thread.header().node));
   if (is_new_stack) {
     suspend(thread, window.root);
+    // Boost.Context can run a function on top of a waiting fiber, in place of the one that the fiber called to yield.
+    if (const Match match = find_context_waiting_at(*thread.window, rsp); match.context != nullptr) {
+      resume(thread, match);
+      return open_through_link(thread, rsp, frame, way, true);
+    }
     switch_context(thread, new_context_number());
     node = window.root;
   }
@@ -236,13 +248,8 @@ void land(Thread& thread, u64 rsp, const Destination& destination, bool has_swit
   if (!has_switched && destination.resumed_site == 0 && rsp <= top(thread).sp) return;
   suspend(thread, window.root);
   const Match match = find_context_anywhere(thread, rsp, destination);
-  switch_context(thread, match.context != nullptr && (match.context->number != 0 || match.context->tree != 0)
-                             ? match.context->number
-                             : new_context_number());
-  if (match.context != nullptr) {
-    restore_frames(thread, match.context->frames(), match.count, match.context->tree, match.context->base, match.shift);
-    return resume_context(*match.context);
-  }
+  if (match.context != nullptr) return resume(thread, match);
+  switch_context(thread, new_context_number());
   set_top(thread, window.root);
   // Anywhere else, this is where a fiber starts.
   if (destination.resumed_site != 0) thread.header().lost_frames++;
