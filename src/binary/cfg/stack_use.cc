@@ -117,6 +117,7 @@ class StackTracer {
       const Block& block = program_.blocks[index];
       trace(index, heights);
       if (block.is_call()) {
+        if (function_.holds(block.next)) note_check_of_return(program_.blocks[block.next]);
         after_calls_.emplace_back(block.next, heights);
         continue;
       }
@@ -185,6 +186,21 @@ class StackTracer {
       instruction.traits |= x86::kHandlesReturn;
       function_.handles_return = true;
     }
+  }
+
+  // With -mspeculative-load-hardening, LLVM copies rsp after each call, and checks that the call came back to the
+  // right place. If not, it makes every pointer invalid.
+  void note_check_of_return(const Block& block) {
+    const std::span code = std::span(program_.instructions).subspan(block.first, block.length);
+    const auto below_rsp = std::ranges::find_if(code, [](const Instruction& instruction) {
+      return instruction.stack != StackEffect::none || (instruction.has(x86::kRspSlot) && instruction.value < 0);
+    });
+    if (below_rsp == code.end() || below_rsp->stack != StackEffect::none || below_rsp->value != -8 ||
+        below_rsp->has(x86::kWritesMemory | x86::kLoadsAddress)) {
+      return;
+    }
+    const auto copies_rsp = [](const Instruction& instruction) { return instruction.has(x86::kExposesRsp); };
+    if (std::ranges::any_of(code, copies_rsp)) below_rsp->traits |= x86::kRereadsReturn;
   }
 
   // A function with a frame pointer also loads rsp for alloca and its undoing, and then goes on as usual.

@@ -59,6 +59,7 @@ enum Trait : u16 {
   kGuess = 1 << 12,          // decoded from bytes that may well be data
   kLoadsReturn = 1 << 13,    // moves a return address into a register, or computes with it there
   kHandlesReturn = 1 << 14,  // uses the return address in any other way
+  kRereadsReturn = 1 << 15,  // reads the return address that the call before its block has left below rsp
 };
 
 struct Instruction {

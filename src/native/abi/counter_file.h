@@ -92,7 +92,7 @@ struct Note {
     no_trampolines,     // uncounted code may have entered `code` unseen
     made_code,          // memory was made executable
     uncounted_program,  // started without the recorder's knowing which
-    child_was_killed,   // `value` is its process id, and `code` the signal
+    child_ended,        // `value` is its process id, and `code` the signal that killed it, or 0
     stale_code,         // `code` changed at `value`, and its copy could not be retired
     lost_region,        // there was no room for a region's window
     preempted,          // a signal handler pushed an original address, to which a plain `ret` may go

@@ -102,9 +102,9 @@ void Harvest::sweep() {
   });
 }
 
-void Harvest::set_exit(u64 process, const std::string& exit) {
+void Harvest::set_exit(u64 process, int wait_status) {
   wait();
-  summation_.set_exit(process, exit);
+  summation_.set_exit(process, wait_status);
 }
 
 void Harvest::forget_runs_of_regions() {

@@ -30,7 +30,7 @@ class Harvest {
   void forget_runs_of_regions();
   // As of the last profile.
   const std::set<std::string>& without_allocator() const { return without_allocator_; }
-  void set_exit(u64 process, const std::string& exit);
+  void set_exit(u64 process, int wait_status);
 
  private:
   using Files = std::vector<std::shared_ptr<CounterFile>>;

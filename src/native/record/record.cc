@@ -55,7 +55,7 @@ class Recorder : public Steering {
     Recording recording{
         .wall_time = Clock::now() - start, .usage = supervisor_.usage(), .wait_status = *supervisor_.poll()};
     exit_ = exit_text(recording.wait_status);
-    harvest_.set_exit(supervisor_.pid(), exit_);
+    harvest_.set_exit(supervisor_.pid(), recording.wait_status);
     wait_for_children();
     server_.listener.reset();
     solve::BuiltProfile built = snapshot(Harvest::Occasion::end);

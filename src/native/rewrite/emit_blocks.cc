@@ -164,6 +164,12 @@ void Emitter::emit_preparations(u32 block, const Instruction& instruction) {
     piece(abi::kInserted, "ends the counting, since the program needs GS",
           [&] { sequences_.request(TALLY_REQUEST_USES_GS); });
   }
+  if (instruction.has(x86::kRereadsReturn)) {
+    piece(abi::kInserted, "leaves the original return address below rsp", [&] {
+      sequences_.push_original(program_.blocks[block].address);
+      out().move_rsp(sizeof(u64));
+    });
+  }
   if (instruction.has(x86::kHandlesReturn) && !job_.has(abi::kSwapsReturns)) {
     const bool is_popped = instruction.stack == x86::StackEffect::pop;
     const x86::Memory slot{.base = is_popped || instruction.has(x86::kRspSlot) ? x86::rsp : x86::rbp,

@@ -73,12 +73,18 @@
 .macro adjust_slowly name, sp, leaves_module
   .if \leaves_module
 .Lelsewhere_\name:
-  unswap [rsp+\sp], .Lunswap_failed_\name, .Lunswap_failed_\name
-.Lunswap_failed_\name:
+  unswap [rsp+\sp], .Lunswapped_\name, .Lother_module_\name
+.Lunswapped_\name:
   mov rax, gs:[TALLY_WINDOW_THREAD]
   mov edx, gs:[TALLY_WINDOW_NODE]
   mov [rax + TALLY_THREAD_CALLER], edx
   jmp .Lcharge_\name
+  /* After a tail call, the return address may be an original one of another module. */
+.Lother_module_\name:
+  cmp byte ptr [rdx + TALLY_HEADER_SHARES_RETURNS], 0
+  je .Lunswapped_\name
+  request TALLY_REQUEST_RETURN_TO_COPY, \sp
+  jmp .Lunswapped_\name
   .endif
 .Llink_\name:
   mov [rsp - 56], rsi

@@ -111,6 +111,11 @@ Registers* serve(Thread& thread, Registers& registers) {
       break;
     case TALLY_REQUEST_RING_ROOM: wait_for_ring_room(thread); break;
     case TALLY_REQUEST_TO_ORIGINAL: stack[0] = to_original(stack[0]); break;
+    case TALLY_REQUEST_RETURN_TO_COPY: {
+      u64& return_address = stack[argument / sizeof(u64)];
+      return_address = return_address_in_copy(return_address);
+      break;
+    }
     default: give_up_gs(registers); registers.resume = to_original(registers.resume - 1);
   }
   return &registers;

@@ -276,6 +276,8 @@ u64 enter_by_no_edge(Thread& thread, u64 address, u64 rsp, bool has_switched) {
   return found.slot.destination;
 }
 
+u64 return_address_in_copy(u64 address) { return resolve(address, SiteKind::to_copy, nullptr).slot.destination; }
+
 u32 link_to_entry(Window& window, const FrameLink& link) {
   abi::Site& table = window.header().links;
   // The table hashes the low half of a key.

@@ -17,6 +17,9 @@ i32 cross(Thread& thread, u64 place, i64 change);
 // Counts an arrival at an original address that comes by no edge, as a signal handler's does. Returns where to go.
 u64 enter_by_no_edge(Thread& thread, u64 address, u64 rsp, bool has_switched = false);
 
+// Any other value than an original return address comes back as it is. The caller need not hold the Lock.
+u64 return_address_in_copy(u64 address);
+
 // The one FrameLink of this window from a site to the entry of a function; 0 if there is no room for it.
 u32 link_to_entry(Window& window, const abi::FrameLink& link);
 

@@ -78,21 +78,22 @@ void after_status(Thread& thread, i64 file, u64 status) {
   after_stat(*at<FileStatus>(status));
 }
 
-// A child that is killed by a signal cannot say so itself.
-void note_killed_child(u64 pid, u32 signal) {
+// A child cannot say itself that it was killed by a signal, or that it left the copy and exited from its original code.
+void note_ended_child(u64 pid, u32 signal) {
   const Lock lock;
-  add_note({abi::Note::child_was_killed, abi::Note::none, signal, pid});
+  add_note({abi::Note::child_ended, abi::Note::none, signal, pid});
 }
 
 void after_waiting(u32 number, const Registers& r) {
-  constexpr i32 kKilled = 2, kDumped = 3;
+  constexpr i32 kExited = 1, kKilled = 2, kDumped = 3;
   if (number == __NR_wait4 && r.rax != 0 && r.rsi != 0) {
     const u32 signal = *at<u32>(r.rsi) & 0x7f;
-    if (signal != 0 && signal != 0x7f) note_killed_child(r.rax, signal);
+    if (signal != 0x7f) note_ended_child(r.rax, signal);
   }
   const i32* info = at<i32>(r.rdx);
-  if (number == __NR_waitid && info != nullptr && (info[2] == kKilled || info[2] == kDumped))
-    note_killed_child(info[4], info[6]);
+  if (number != __NR_waitid || info == nullptr) return;
+  if (info[2] == kExited) note_ended_child(info[4], 0);
+  if (info[2] == kKilled || info[2] == kDumped) note_ended_child(info[4], info[6]);
 }
 
 void follow_result(Thread& thread, Registers& r, u32 number) {

@@ -42,6 +42,13 @@ const char* cause_text(Note::Cause cause) {
   }
 }
 
+// Whether a thread stopped in the middle of counted code, and no code that is known to be uncounted could have exited.
+bool would_see_exit(const ProcessView& process, const Readings& readings) {
+  const auto has_foreign_libc = [](const Code& code) { return (code.record.flags & abi::kHasForeignLibc) != 0; };
+  return readings.gaps.count(GapKind::cut_off) != 0 && readings.gaps.count(GapKind::unexplained) == 0 &&
+         !readings.met_uncounted_code && std::ranges::none_of(process.code, has_foreign_libc);
+}
+
 struct PartView {
   abi::PartRecord record{};
   std::vector<std::string> names;
@@ -204,7 +211,7 @@ void Summation::add_notes(const ProcessView& process, const ProcessModules& modu
       case Note::uncounted_program:
         gaps.add(GapKind::uncounted_process, "a program that was started where the recorder could not be reached");
         break;
-      case Note::child_was_killed: killing_signals_[{id, static_cast<u32>(note.value)}] = note.code; break;
+      case Note::child_ended: killing_signals_[{id, static_cast<u32>(note.value)}] = note.code; break;
       case Note::lost_region:
         gaps.add(GapKind::unexplained,
                  "a process had no room for more regions, so some count as the region around them");
@@ -248,14 +255,38 @@ void Summation::add_process(const ProcessPlace& place, bool is_running) {
     if (!read.windows.contains(number)) read_window(place, process, number, is_running, read.readings);
   }
   processes_.push_back(process_row(place, process));
-  own_ids_.push_back(process.record.state == ProcessRecord::replaced ? 0 : process.record.pid);
   add_notes(process, identify(place.source, process), processes_.back().id, read.readings);
+  if (processes_.back().exit.empty() && process.record.state != ProcessRecord::replaced) {
+    unseen_ends_.push_back(
+        {processes_.size() - 1, process.record.pid, !is_running && would_see_exit(process, read.readings)});
+  }
   const auto has_allocator = [](const Code& code) { return (code.record.flags & abi::kHasAllocator) != 0; };
   if (measures_.settings.tracks_heap && !is_running && std::ranges::none_of(process.code, has_allocator)) {
     without_allocator_.insert(processes_.back().name);
   }
   count_instructions(read.readings);
   total_.add(read.readings);
+}
+
+// A process that exits without its runtime's knowing has left the copy, by a `ret` to an original address that it had
+// put on its stack unnoticed. Nothing else shows that the rest of its run is missing.
+void Summation::explain_unseen_ends() {
+  for (const UnseenEnd& end : unseen_ends_) {
+    Process& row = processes_[end.process];
+    bool has_exited = false;
+    if (const auto exit = exits_.find(row.id); exit != exits_.end()) {
+      row.exit = exit_text(exit->second);
+      has_exited = WIFEXITED(exit->second);
+    } else if (const auto signal = killing_signals_.find({row.parent, end.own_id}); signal != killing_signals_.end()) {
+      has_exited = signal->second == 0;
+      if (!has_exited) row.exit = exit_text(static_cast<int>(signal->second % 127));
+    }
+    if (!has_exited || !end.would_see_exit) continue;
+    total_.gaps.add(GapKind::unexplained,
+                    fmt::format("{} returned into its original code, and ran uncounted from there to its end; try "
+                                "--returns original",
+                                row.name));
+  }
 }
 
 Profile Summation::build_part(Part part, const LeftOutFiles& left_out) const {
@@ -270,6 +301,7 @@ BuiltProfile Summation::finish(const LeftOutFiles& left_out, std::vector<Frame> 
                   fmt::format("threads ran while their counters were read, so a count may be off by about {}",
                               with_separators(drift_)),
                   drift_ != 0 ? 1 : 0);
+  explain_unseen_ends();
   for (const auto& [path, file] : left_out) catalog_.uncounted(abi::CodeRecord::file, path);
   BuiltProfile built = build_profile(catalog_, std::move(total_), std::move(threads_), left_out);
   Profile& profile = built.profile;
@@ -285,14 +317,6 @@ BuiltProfile Summation::finish(const LeftOutFiles& left_out, std::vector<Frame> 
   for (const auto& [module, share] : shares_) {
     processes_[share.first_user].instructions +=
         std::max(instruction_total(profile.modules[module]), share.of_others) - share.of_others;
-  }
-  for (size_t i = 0; i < processes_.size(); i++) {
-    Process& row = processes_[i];
-    if (!row.exit.empty() || own_ids_[i] == 0) continue;
-    if (const auto signal = killing_signals_.find({row.parent, own_ids_[i]}); signal != killing_signals_.end()) {
-      row.exit = exit_text(static_cast<int>(signal->second % 127));
-    }
-    if (const auto exit = exits_.find(row.id); exit != exits_.end()) row.exit = exit->second;
   }
   profile.processes = std::move(processes_);
   return built;

@@ -38,7 +38,7 @@ class Summation {
   // `is_running` if the process may be changing its counters meanwhile.
   void add_process(const ProcessPlace& place, bool is_running);
   // For a process whose parent is not counted.
-  void set_exit(u64 process, const std::string& exit) { exits_[process] = exit; }
+  void set_exit(u64 process, int wait_status) { exits_[process] = wait_status; }
 
   // For a zeroing: the runs of regions so far no longer count.
   void forget_runs_of_regions() { regions_.clear(); }
@@ -64,6 +64,13 @@ class Summation {
     std::vector<Thread> threads;
   };
 
+  // A process whose runtime has not said how it ended.
+  struct UnseenEnd {
+    size_t process;  // an index into processes_
+    u32 own_id;      // as the process sees itself
+    bool would_see_exit;
+  };
+
   void read_window(const ProcessPlace& place, const ProcessView& process, u32 number, bool is_running,
                    Readings& readings);
   void check_stillness(const WindowView& window, const abi::Window& header, const ProcessModules& modules,
@@ -73,6 +80,7 @@ class Summation {
   void add_threads(std::vector<Thread> threads);
   void add_notes(const ProcessView& process, const ProcessModules& modules, u64 id, Readings& readings);
   void count_instructions(const Readings& readings);
+  void explain_unseen_ends();
 
   GraphSource graphs_;
   StackLimits limits_;
@@ -90,9 +98,9 @@ class Summation {
   std::set<std::string> without_allocator_;
 
   std::vector<Process> processes_;
-  std::vector<u32> own_ids_;                            // of each of those, as it sees itself
-  std::map<std::pair<u64, u32>, u32> killing_signals_;  // by parent, and the child's own id
-  std::map<u64, std::string> exits_;
+  std::vector<UnseenEnd> unseen_ends_;
+  std::map<std::pair<u64, u32>, u32> killing_signals_;  // by parent, and the child's own id; 0 if it exited
+  std::map<u64, int> exits_;
   // A module's first user gets what the others leave of its instructions, and so needs no solving of its own.
   struct Share {
     size_t first_user;
