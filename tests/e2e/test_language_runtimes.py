@@ -97,3 +97,19 @@ def test_a_fiber_of_ocaml_5_starts_with_that_room() -> None:
         __attribute__((noipa)) long caml_alloc_stack(void) { return caml_fiber_wsz; }
         int main(void) { return caml_alloc_stack() - 64; }""")
     record("--", program, status=512 // 8)
+
+
+def test_generated_code_that_holds_the_bytes_of_syscall_by_chance_retires_nothing() -> None:
+    # Read as those of `syscall(SYS_mprotect, ...)`, the arguments would name all of memory.
+    program = build_text(r"""
+        #include <string.h>
+        #include <sys/mman.h>
+        __attribute__((noipa)) void work(void) {}
+        int main(void) {
+          void *code = mmap(0, 4096, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+          memcpy(code, "\xb8\x0f\x05\x00\x00\xc3", 6);  // mov eax, 0x50f; ret
+          ((void (*)(long, long, long))code)(0, 0, 1L << 47);
+          work();
+        }""")
+    record("--", program)
+    assert calls("work") == 1 and "writable" not in notes()

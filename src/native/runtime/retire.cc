@@ -286,8 +286,10 @@ bool retire_for_generated_syscall(const Thread& thread, u64 target) {
   const u64 begin = is_shifted ? registers.rsi : registers.rdi;
   const u64 size = is_shifted ? at<u64>(registers.rsp())[-6] : registers.rsi;
   if (!has_syscall || begin % kPage != 0) return has_syscall;
-  for_each_module_in(begin, begin + align_up(size, kPage), [](Module& changed, u32 first, u32 after) {
-    retire(changed, first, after, abi::Note::made_writable);
+  const u64 end = begin + align_up(size, kPage);
+  for_each_module_in(begin, end, [&](Module& changed, u32 first, u32 after) {
+    // A compiler's output can hold those two bytes by chance, and then the registers are no range of one module.
+    if (begin >= changed.begin && end <= changed.end) retire(changed, first, after, abi::Note::made_writable);
   });
   return true;
 }
