@@ -32,6 +32,17 @@ def test_speculative_load_hardening_finds_the_return_address_that_it_expects(lin
     assert misplaced_instructions() == {}
 
 
+@pytest.mark.parametrize("flags", [[], ["--stacks"]])
+def test_a_return_address_that_a_callee_replaces_leads_into_the_copy(flags: list[str]) -> None:
+    program = build_text(AFTER + r"""
+        extern char back[];
+        __attribute__((noipa)) void redirect(void **place) { *place = back; }
+        __attribute__((noipa)) int leave(void) { redirect((void **)__builtin_frame_address(0) + 1); return 0; }
+        asm(".globl main; main: push %rax; call leave; ud2; back: call after; pop %rax; xor %eax, %eax; ret");""")
+    record(*flags, "--", program)
+    assert calls("after") == 1 and gap_kinds() == set()
+
+
 @pytest.mark.parametrize("start", [[], ["sh", "-c", '"$0"; true']], ids=["command", "child"])
 def test_a_process_that_leaves_the_copy_unnoticed_is_named(start: list[str]) -> None:
     # No analysis sees that `store` overwrites the return address of `leave`.

@@ -80,7 +80,8 @@ class StackTracer {
     function_.uses_red_zone |= refers_to_stack_ && !has_calls_;
     red_zone_.mark_calls();
     if (function_.handles_return) mark_what_follows_handling();
-    if (function_.handles_return || function_.switches_stack) convert_returns_of(program_, function_);
+    if (function_.handles_return || function_.switches_stack || points_at_return_)
+      convert_returns_of(program_, function_);
   }
 
  private:
@@ -177,6 +178,9 @@ class StackTracer {
   }
 
   void note_use_of_return(Instruction& instruction, const Heights& heights) {
+    // Whoever gets this pointer may store another address there. With rsp as its base, it is mostly an array's end.
+    points_at_return_ |=
+        instruction.has(x86::kLoadsAddress) && instruction.has(x86::kRbpSlot) && heights.slot_of(instruction) == 0;
     const bool pops_it = instruction.stack == StackEffect::pop && heights.rsp == 0;
     const Height slot = instruction.has(x86::kLoadsAddress) ? Height() : heights.slot_of(instruction);
     if (!pops_it && (slot != 0 || is_fence(instruction) || instruction.flow != Flow::next)) return;
@@ -225,6 +229,7 @@ class StackTracer {
   bool has_calls_ = false;
   bool has_frame_pointer_ = false;
   bool refers_to_stack_ = false;
+  bool points_at_return_ = false;
 };
 
 // A switch of stacks may end in another function: glibc's setcontext has a new FDE for its last two instructions.
