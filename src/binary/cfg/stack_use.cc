@@ -97,6 +97,12 @@ class StackTracer {
     has_calls_ |= instruction.flow == Flow::call || instruction.flow == Flow::indirect_call;
     has_frame_pointer_ |= instruction.stack == StackEffect::set_frame;
     refers_to_stack_ |= instruction.has(x86::kExposesRsp);
+    returns_ |= instruction.flow == Flow::ret;
+    restores_frame_ |= restores_frame(instruction);
+  }
+
+  static bool restores_frame(const Instruction& instruction) {
+    return instruction.stack == StackEffect::leave || instruction.stack == StackEffect::from_frame;
   }
 
   void reach(u32 block, Heights heights) {
@@ -209,15 +215,14 @@ class StackTracer {
 
   // A function with a frame pointer also loads rsp for alloca and its undoing, and then goes on as usual.
   bool is_switch(std::span<const Instruction> code) const {
-    if (!has_frame_pointer_ && !function_.is_part) return true;
+    // It must restore rsp from rbp before it returns. OCaml's functions have a frame pointer, and do not.
+    if (!function_.is_part && (!has_frame_pointer_ || (returns_ && !restores_frame_))) return true;
     // That takes rsp from a register or from the frame, which LLVM may address by rbx. Go's mcall has it elsewhere.
     const Operand source = program_.operands_of(code.front()).at[1];
     const x86::Register base = source.address.base;
     if (source.kind == Operand::memory && base != x86::rbp && base != x86::rsp && base != x86::rbx) return true;
-    const bool restores_frame = std::ranges::any_of(code, [](const Instruction& instruction) {
-      return instruction.stack == StackEffect::leave || instruction.stack == StackEffect::from_frame;
-    });
-    return !restores_frame && (code.back().flow == Flow::ret || code.back().flow == Flow::indirect_jump);
+    return std::ranges::none_of(code, restores_frame) &&
+           (code.back().flow == Flow::ret || code.back().flow == Flow::indirect_jump);
   }
 
   Program& program_;
@@ -230,6 +235,8 @@ class StackTracer {
   bool has_frame_pointer_ = false;
   bool refers_to_stack_ = false;
   bool points_at_return_ = false;
+  bool returns_ = false;
+  bool restores_frame_ = false;
 };
 
 // A switch of stacks may end in another function: glibc's setcontext has a new FDE for its last two instructions.

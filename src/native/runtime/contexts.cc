@@ -78,31 +78,29 @@ bool is_verified(Window& window, const SavedFrame* frames, u32 count, i64 shift)
   return true;
 }
 
-Candidate judge_in_place(Window& window, Context& context, u64 rsp, const Destination& destination) {
+Candidate judge_in_place(Window& window, const SavedFrame* frames, u32 count, u64 rsp, const Destination& destination) {
   // Larger than the frame of any function that switches stacks in its own body.
   constexpr u64 kLargestFrame = 1 << 20;
-  const SavedFrame* frames = context.frames();
   Candidate best;
-  for (u32 i = context.count; i-- > 0 && best.evidence < same_function;) {
+  for (u32 i = count; i-- > 0 && best.evidence < same_function;) {
     if (frames[i].frame == abi::kSignalFrame || frames[i].sp < rsp) continue;
-    const bool is_innermost = i + 1 == context.count || frames[i + 1].frame == abi::kSignalFrame;
+    const bool is_innermost = i + 1 == count || frames[i + 1].frame == abi::kSignalFrame;
     if (is_innermost ? frames[i].sp - rsp > kLargestFrame : frames[i + 1].sp >= rsp) continue;
     const Evidence evidence = !is_same_unit(frames[i].frame, destination.frame)
                                   ? (is_innermost ? none : lies_between_frames)
                               : is_verified(window, frames, i + 1, 0) ? verified
                                                                       : same_function;
-    if (evidence > best.evidence) best = {{&context, i + 1}, evidence, frames[i].sp - rsp};
+    if (evidence > best.evidence) best = {{.count = i + 1}, evidence, frames[i].sp - rsp};
   }
   return best;
 }
 
-Candidate judge_as_moved(Window& window, Context& context, u64 rsp, u32 resumed_site) {
+Candidate judge_as_moved(Window& window, const SavedFrame* frames, u32 count, u64 rsp, u32 resumed_site) {
   // The call that comes back is near the end. A scheduler's frames follow it, if its stack lies just below this one.
   constexpr u32 kInnermost = 24;
-  const SavedFrame* frames = context.frames();
-  for (u32 i = context.count, end = greatest(context.count, kInnermost + 1) - kInnermost; i-- > end;) {
+  for (u32 i = count, end = greatest(count, kInnermost + 1) - kInnermost; i-- > end;) {
     const auto shift = static_cast<i64>(rsp - sizeof(u64) - frames[i].sp);
-    if (frames[i].site == resumed_site && is_verified(window, frames, i, shift)) return {{&context, i, shift}, moved};
+    if (frames[i].site == resumed_site && is_verified(window, frames, i, shift)) return {{nullptr, i, shift}, moved};
   }
   return {};
 }
@@ -169,23 +167,33 @@ Match find_context(Window& window, u64 rsp, const Destination& destination) {
   constexpr u32 kSearchedForOtherThanReturns = 1024;
   if (process().contexts == nullptr) return {};
   Candidate best;
-  const auto consider = [&](const Candidate& candidate) {
+  const auto consider = [&](Context* context, Candidate candidate) {
+    candidate.match.context = context;
     if (candidate.evidence != none && (best.evidence == none || candidate.beats(best))) best = candidate;
   };
   for (u64 sp = rsp - 2 * kPage; sp <= rsp + 2 * kPage; sp += kPage) {
     for (Context* context = bucket_for(sp); context != nullptr; context = context->next_in_bucket) {
-      consider(judge_in_place(window, *context, rsp, destination));
+      consider(context, judge_in_place(window, context->frames(), context->count, rsp, destination));
     }
   }
   u32 searched = 0;
   for (Context* context = process().contexts->newest; context != nullptr && best.evidence < moved;
        context = context->older) {
     if (destination.resumed_site == 0 && ++searched > kSearchedForOtherThanReturns) break;
-    consider(judge_in_place(window, *context, rsp, destination));
-    if (destination.resumed_site != 0) consider(judge_as_moved(window, *context, rsp, destination.resumed_site));
+    consider(context, judge_in_place(window, context->frames(), context->count, rsp, destination));
+    if (destination.resumed_site != 0)
+      consider(context, judge_as_moved(window, context->frames(), context->count, rsp, destination.resumed_site));
   }
   best.match.is_verified = best.evidence >= moved;
   return best.match;
+}
+
+Match match_frames(Window& window, const SavedFrame* frames, u32 count, u64 rsp, const Destination& destination) {
+  Candidate found = judge_in_place(window, frames, count, rsp, destination);
+  if (found.evidence < verified && destination.resumed_site != 0)
+    found = judge_as_moved(window, frames, count, rsp, destination.resumed_site);
+  found.match.is_verified = found.evidence >= moved;
+  return found.match;
 }
 
 Match find_context_waiting_at(Window& window, u64 sp) {

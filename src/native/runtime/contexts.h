@@ -34,6 +34,8 @@ struct Match {
 };
 // The context in which control goes on, with this rsp.
 Match find_context(Window& window, u64 rsp, const Destination& destination);
+// The same test for frames that are in no context.
+Match match_frames(Window& window, const SavedFrame* frames, u32 count, u64 rsp, const Destination& destination);
 // The context whose innermost return address is at `sp`.
 Match find_context_waiting_at(Window& window, u64 sp);
 

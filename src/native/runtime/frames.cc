@@ -234,6 +234,21 @@ bool try_to_land_simply(Thread& thread, u64 rsp, const Destination& destination,
   return true;
 }
 
+// OCaml 5 calls its own code on a second stack. If control stays on that one, as it does when an exception is caught or
+// the stack has moved, then the frames on the first stack stay open.
+bool try_to_stay_on_inner_stack(Thread& thread, u64 rsp, const Destination& destination) {
+  Window& window = *thread.window;
+  const Node* first = &top(thread);
+  while (is_function(*first) && !starts_other_stack(*first, window.node(first->parent()), kPage))
+    first = &window.node(first->parent());
+  if (!is_function(*first) || !is_function(window.node(first->parent()))) return false;
+  list_frames(window, thread.frames, thread.header().node, first->parent());
+  const Match match = match_frames(window, thread.frames.begin(), thread.frames.size(), rsp, destination);
+  if (!match.is_verified || find_context(window, rsp, destination).is_verified) return false;
+  restore_frames(thread, thread.frames.begin(), match.count, window.tree, first->parent(), match.shift);
+  return true;
+}
+
 void land(Thread& thread, u64 rsp, const Destination& destination, bool has_switched) {
   Window& window = *thread.window;
   if (try_to_land_simply(thread, rsp, destination, has_switched)) return;
@@ -246,6 +261,7 @@ void land(Thread& thread, u64 rsp, const Destination& destination, bool has_swit
   if (!has_switched && !is_function(top(thread))) return open_guessed_frame(thread, rsp, destination.frame);
   // A jump into the body of an unrelated function, by hand-written code, stays in its frame.
   if (!has_switched && destination.resumed_site == 0 && rsp <= top(thread).sp) return;
+  if (try_to_stay_on_inner_stack(thread, rsp, destination)) return;
   suspend(thread, window.root);
   const Match match = find_context_anywhere(thread, rsp, destination);
   if (match.context != nullptr) return resume(thread, match);

@@ -104,6 +104,15 @@ u64 balance_stacks(Profile& profile) {
   return found - wanted;
 }
 
+// What ran after a return from the outermost frame that was on record.
+u64 instructions_without_frame(const std::vector<Thread>& threads) {
+  u64 instructions = 0;
+  for (const Thread& thread : threads) {
+    for (const StackNode& node : thread.stacks) instructions += node.frame == kLostFrames ? node.self : 0;
+  }
+  return instructions;
+}
+
 std::vector<Frame> frames_that_may_not_have_run(const std::vector<Thread>& threads) {
   std::vector<Frame> frames;
   for (const Thread& thread : threads) {
@@ -138,7 +147,9 @@ BuiltProfile build_profile(const Catalog& catalog, Readings readings, std::vecto
   add_module_gaps(catalog, readings, left_out, profile);
 
   list_functions_of(frames_that_may_not_have_run(profile.threads), catalog, profile);
-  const u64 misplaced = balance_stacks(profile);
+  const bool has_said_so = readings.gaps.count(GapKind::stacks_lost) != 0;
+  const u64 frameless = has_said_so ? 0 : instructions_without_frame(profile.threads);
+  const u64 misplaced = frameless + balance_stacks(profile);
   if (readings.gaps.count(GapKind::cut_off) == 0 && readings.gaps.count(GapKind::unexplained) == 0) {
     readings.gaps.add(GapKind::stacks_lost, "instructions ran where no stack was kept", misplaced);
   }
