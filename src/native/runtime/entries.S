@@ -178,6 +178,10 @@ routine tally_after_foreign_call
   jne 4f
   mov ecx, gs:[TALLY_WINDOW_NODE]
   mov rcx, gs:[rcx + TALLY_NODE_SP]
+  /* That is the root's. With no frame open, a fiber has ended, and the C library has gone on with another. */
+  cmp rcx, -1
+  sete byte ptr gs:[TALLY_WINDOW_SWITCHED]
+  je 4f
   sub rcx, 24
   cmp rsp, rcx
   ja 4f
