@@ -119,7 +119,11 @@ def rewriter_of(process: subprocess.Popen[bytes]) -> int:
         children = Path(f"/proc/{pid}/task/{pid}/children")
         eventually(lambda: children.read_text() != "")
         return int(children.read_text())
-    return child(child(process.pid))
+    recorder = child(process.pid)
+    rewriter = child(recorder)
+    # Until its exec, a stop would hold up the recorder too.
+    eventually(lambda: Path(f"/proc/{rewriter}/cmdline").read_text() != Path(f"/proc/{recorder}/cmdline").read_text())
+    return rewriter
 
 
 def test_slow_rewriting_shows_one_whole_line_on_a_terminal_and_ends_at_once_on_ctrl_c() -> None:

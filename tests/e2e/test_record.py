@@ -166,6 +166,14 @@ def test_a_fault_on_a_branchs_target_shows_the_programs_registers(flags: str) ->
     assert (calls("target"), calls("handle"), gap_kinds()) == (1, 4, set())
 
 
+def test_a_stopped_recording_does_not_hold_up_the_control_of_another() -> None:
+    program = build(PROGRAMS / "record/server.c")
+    with serving("-o", "stopped.tally", "--", program) as stopped, serving("--", program) as running:
+        os.killpg(stopped.pid, signal.SIGSTOP)
+        tally("control", running.pid, "dump", "now.tally", timeout=60)
+    assert calls("work", "now.tally") == 1000
+
+
 def test_a_running_program_that_is_killed_states_its_bound() -> None:
     with serving("--stacks", "--", build(PROGRAMS / "record/server.c"), "spin") as recorder:
         assert recorder.stdin
